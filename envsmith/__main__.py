@@ -1,0 +1,3 @@
+from envsmith.cli.main import main
+
+main()

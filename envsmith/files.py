@@ -1,0 +1,94 @@
+"""Read what people saved, and write without ever losing a file."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from envsmith.errors import UsageError
+
+_LARGEST_TEXT = 16 << 20
+CHUNK_SIZE = 1 << 20
+
+
+def read_text(path: Path) -> str:
+    """The text of a file, in any encoding and line ending that an editor or PowerShell writes."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(_LARGEST_TEXT + 1)
+    except OSError as error:
+        raise UsageError.because(
+            "bad-input", f"cannot read {path}: {error.strerror}", "Check the path."
+        ) from error
+    if len(data) > _LARGEST_TEXT:
+        message = f"{path} is larger than {_LARGEST_TEXT >> 20} MB"
+        raise UsageError.because("bad-input", message, "Check that it is the right file.")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears at `path` whole, or not at all."""
+    path = Path(os.path.realpath(path))  # Write through a link; do not replace it.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    if path.exists() and not path.is_file():  # A pipe or /dev/stdout must not be replaced.
+        path.write_text(text, encoding="utf-8")
+        return
+    with atomic_file(path) as stream:
+        stream.write(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def refuse_foreign(path: Path, is_ours: Callable[[str], bool], *, force: bool) -> None:
+    """Stop before any work is done if writing `path` would destroy someone else's file."""
+    if path.is_dir():
+        raise UsageError.because("bad-input", f"{path} is a folder", "Give the name of a file.")
+    if force or not path.is_file():
+        return
+    text = read_text(path)
+    if text.strip() and not is_ours(text):
+        raise UsageError.because("would-overwrite", f"{path} exists, and envsmith did not write it")
+
+
+def is_occupied(path: Path) -> bool:
+    """Whether there is anything at `path` but an empty folder."""
+    return path.exists() and (not path.is_dir() or any(path.iterdir()))
+
+
+def read_chunks(stream: BinaryIO, length: int | None = None) -> Iterator[bytes]:
+    """The rest of a stream, or its next `length` bytes."""
+    while length is None or length > 0:
+        chunk = stream.read(CHUNK_SIZE if length is None else min(CHUNK_SIZE, length))
+        if not chunk:
+            return
+        if length is not None:
+            length -= len(chunk)
+        yield chunk

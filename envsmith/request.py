@@ -1,0 +1,111 @@
+"""What the user asked to have locked, and the parsers for each of its values."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, fields, replace
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envsmith.errors import UsageError
+from envsmith.target import Release
+
+
+@dataclass(frozen=True)
+class Request:
+    gpus: tuple[str, ...] = ()
+    cuda: Release | None = None
+    driver: Version | None = None
+    python: Release | None = None
+    glibc: Release | None = None
+    required: tuple[Requirement, ...] = ()
+    without: tuple[str, ...] = ()
+    base: str | None = None
+
+    def overlaid(self, other: Request) -> Request:
+        """This request, with whatever `other` says winning."""
+        given = {f.name: getattr(other, f.name) for f in fields(other) if getattr(other, f.name)}
+        kept = replace(
+            self,
+            required=tuple(r for r in self.required if name_of(r) not in other.without),
+            without=tuple(name for name in self.without if name not in other.required_names),
+        )
+        return replace(kept, **given)
+
+    @property
+    def required_names(self) -> set[str]:
+        return {name_of(requirement) for requirement in self.required}
+
+
+def name_of(requirement: Requirement) -> str:
+    return canonicalize_name(requirement.name)
+
+
+def _release(text: str, what: str, major: int | None, example: str) -> Release:
+    try:
+        release = Release.parse(text.strip())
+    except ValueError:
+        release = None
+    if release is None or major not in (None, release.major):
+        raise UsageError.because(
+            "bad-input",
+            f"{text!r} is not a {what} version",
+            f"Give major.minor, such as {example}.",
+        )
+    return release
+
+
+def parse_cuda(text: str) -> Release:
+    """Takes 11.8, 11.8.0 and cu118."""
+    tag = re.fullmatch(r"cu([0-9]{2})([0-9])", text.strip().lower())
+    return Release(int(tag[1]), int(tag[2])) if tag else _release(text, "CUDA", None, "12.4")
+
+
+def parse_python(text: str) -> Release:
+    return _release(text, "Python", 3, "3.11")
+
+
+def parse_glibc(text: str) -> Release:
+    return _release(text, "glibc", 2, "2.31; `ldd --version` prints it")
+
+
+def parse_driver(text: str) -> Version:
+    if not re.fullmatch(r"[0-9]{3,4}(\.[0-9]+){0,2}", text.strip()):
+        raise UsageError.because(
+            "bad-input",
+            f"{text!r} is not a driver version",
+            "Give what nvidia-smi prints after `Driver Version`, such as 535.104.05.",
+        )
+    return Version(text)
+
+
+def driver_text(version: Version) -> str:
+    """NVIDIA writes two digits after each dot, which parsing drops: 450.80.02."""
+    return ".".join(f"{part:02d}" for part in version.release)
+
+
+def driver_meets(driver: Version, floor: Version) -> bool:
+    """Compare only the parts that were given: driver 525 stands for its whole branch."""
+    return driver.release >= floor.release[: len(driver.release)]
+
+
+def parse_requirement(text: str) -> Requirement:
+    fix = "Write a name and, if you like, versions: trl, or 'trl>=0.9,<1'."
+    try:
+        requirement = Requirement(text.strip())
+    except InvalidRequirement as error:
+        raise UsageError.because("bad-input", f"{text!r} is not a requirement", fix) from error
+    if requirement.url:
+        raise UsageError.because("bad-input", f"{requirement.name} is given by a URL", fix)
+    return requirement
+
+
+def parse_package_name(text: str) -> str:
+    try:
+        return canonicalize_name(text.strip(), validate=True)
+    except ValueError as error:
+        raise UsageError.because(
+            "bad-input", f"{text!r} is not a package name", "Give a name alone, such as deepspeed."
+        ) from error

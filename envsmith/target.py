@@ -1,0 +1,82 @@
+"""The machine that a lock is made for."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from packaging import tags
+from packaging.markers import Environment, default_environment
+
+
+class Release(NamedTuple):
+    """A major.minor number: of CUDA, Python or glibc, or a compute capability."""
+
+    major: int
+    minor: int
+
+    @classmethod
+    def parse(cls, text: str) -> Release:
+        match = re.fullmatch(r"([0-9]{1,3})\.([0-9]{1,3})(\.[0-9]+)?", text)
+        if match is None:
+            raise ValueError(f"{text!r} is not a version of the form X.Y")
+        return cls(int(match[1]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: Release
+    machine: str = "x86_64"
+
+    @property
+    def sm(self) -> int:
+        """The capability as in sm_80."""
+        return self.capability.major * 10 + self.capability.minor
+
+    def __str__(self) -> str:
+        code = f"sm_{self.sm}"
+        return code if self.name == code else f"{self.name} ({code})"
+
+
+@dataclass(frozen=True)
+class Target:
+    gpus: tuple[Gpu, ...]
+    python: Release
+    glibc: Release
+
+    @property
+    def machine(self) -> str:
+        return self.gpus[0].machine
+
+    def wheel_tags(self) -> list[tags.Tag]:
+        """The tags that the target's interpreter accepts, best first."""
+        legacy = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+        platforms = []
+        for minor in range(self.glibc.minor, 4, -1):
+            platforms.append(f"manylinux_2_{minor}_{self.machine}")
+            if minor in legacy:
+                platforms.append(f"{legacy[minor]}_{self.machine}")
+        platforms.append(f"linux_{self.machine}")
+        interpreter = f"cp{self.python.major}{self.python.minor}"
+        return [
+            *tags.cpython_tags(self.python, [interpreter], platforms),
+            *tags.compatible_tags(self.python, interpreter, platforms),
+        ]
+
+    def marker_environment(self) -> Environment:
+        return {
+            **default_environment(),
+            "implementation_name": "cpython",
+            "os_name": "posix",
+            "platform_machine": self.machine,
+            "platform_python_implementation": "CPython",
+            "platform_system": "Linux",
+            "python_full_version": f"{self.python}.0",
+            "python_version": str(self.python),
+            "sys_platform": "linux",
+        }

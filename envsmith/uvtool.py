@@ -1,0 +1,52 @@
+"""Run uv with nothing but the settings that envsmith gives it."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from uv import find_uv_bin
+
+# These say how to reach a server or where Pythons are kept, not what to install.
+_HARMLESS_SETTINGS = (
+    "UV_HTTP_",
+    "UV_INSECURE_HOST",
+    "UV_KEYRING_PROVIDER",
+    "UV_NATIVE_TLS",
+    "UV_OFFLINE",
+    "UV_PYTHON_INSTALL_",
+    "UV_SYSTEM_CERTS",
+)
+
+
+def run_uv(
+    *arguments: str | Path, cwd: Path, environment: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_HARMLESS_SETTINGS)
+        or not name.startswith(("UV_", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH"))
+    }
+    # Downloads go through requests, so both must trust the same certificates.
+    bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("PIP_CERT")
+    if bundle:
+        inherited.setdefault("SSL_CERT_FILE", bundle)
+    own_config = [] if "--config-file" in arguments else ["--no-config"]
+    return subprocess.run(
+        [find_uv_bin(), "--color", "never", *own_config, *map(str, arguments)],
+        cwd=cwd,
+        env={
+            **inherited,
+            "UV_NO_WRAP": "1",
+            "UV_PYTHON_DOWNLOADS": "manual",
+            **(environment or {}),
+        },
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
