@@ -1,0 +1,1 @@
+"""The curated facts in matrices/, loaded and validated."""

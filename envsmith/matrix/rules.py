@@ -1,0 +1,117 @@
+"""Rules about combinations of packages, and how they are matched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envsmith.findings import Finding, Severity, finding
+from envsmith.target import Release, Target
+
+_OPPOSITES = {">=": "<", ">": "<=", "<": ">=", "<=": ">", "==": "!=", "!=": "=="}
+OPERATORS = tuple(_OPPOSITES)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Packages on a target: all of a lock, or the few that are known before resolving."""
+
+    target: Target
+    cuda: Release
+    versions: Mapping[str, Version]
+    from_source: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Condition:
+    packages: Mapping[str, SpecifierSet]
+    cuda: SpecifierSet
+    capability: SpecifierSet
+    glibc: SpecifierSet
+    gpus: frozenset[str]
+    from_source: frozenset[str]
+    prebuilt: frozenset[str]
+
+    def fits_target(self, stack: Stack) -> bool:
+        """Whether everything holds that does not depend on the packages."""
+        return (
+            str(stack.cuda) in self.cuda
+            and str(stack.target.glibc) in self.glibc
+            and any(
+                str(gpu.capability) in self.capability and (not self.gpus or gpu.name in self.gpus)
+                for gpu in stack.target.gpus
+            )
+        )
+
+    def unmet_packages(self, stack: Stack) -> list[str]:
+        return [
+            name
+            for name, versions in self.packages.items()
+            if name not in stack.versions
+            or not versions.contains(stack.versions[name], prereleases=True)
+        ]
+
+    def deciding_package(self, stack: Stack) -> str | None:
+        """The one package that keeps the condition from holding, if everything else is in place."""
+        unmet = self.unmet_packages(stack)
+        return unmet[0] if len(unmet) == 1 and self.fits_target(stack) else None
+
+    def holds(self, stack: Stack) -> bool:
+        return (
+            self.fits_target(stack)
+            and not self.unmet_packages(stack)
+            and self.from_source <= stack.from_source
+            and self.prebuilt.isdisjoint(stack.from_source)
+        )
+
+
+@dataclass(frozen=True)
+class Rule:
+    condition: Condition
+    reason: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Conflict(Rule):
+    """An error is never locked, a warning is avoided if it can be, and a note is only said."""
+
+    cause: str
+    severity: Severity
+
+    def escapes(self) -> Iterator[Requirement]:
+        """Each bound that would end the conflict: last package first, upwards before downwards."""
+        for name in reversed(list(self.condition.packages)):
+            yield from self.escapes_of(name)
+
+    def escapes_of(self, name: str) -> list[Requirement]:
+        clauses = sorted(self.condition.packages[name], key=lambda clause: clause.operator)
+        return [Requirement(f"{name}{_OPPOSITES[c.operator]}{c.version}") for c in clauses]
+
+    def describe(self, stack: Stack, fix: str | None = None) -> Finding:
+        names = list(self.condition.packages)
+        subject = " with ".join(
+            f"{name} {stack.versions[name]}" if name in stack.versions else name for name in names
+        )
+        return finding(
+            self.cause,
+            f"{subject}: {self.reason}",
+            severity=self.severity,
+            fix=fix,
+            packages=names,
+            evidence=[f"source: {self.source}"],
+        )
+
+
+@dataclass(frozen=True)
+class Undeclared(Rule):
+    needs: str
+
+
+@dataclass(frozen=True)
+class DriverFloor(Rule):
+    driver: Version

@@ -1,0 +1,101 @@
+# GPU names. A name is matched without regard to case, punctuation, the maker's name, the memory size
+# or the form factor, so `names` lists only what those rules would not find.
+source: >-
+  Capabilities: developer.nvidia.com/cuda-gpus. Names: the README of NVIDIA/open-gpu-kernel-modules
+  595.45.04 and gpuhunt 0.1.34. Instances: rapidsai/deployment, skypilot 0.14.1 and gpuhunt 0.1.34.
+  Not confirmed in a source: the capabilities of the A800, H800 and H20; the usual host machines;
+  and the instances g7e, p4de, p5e, p5en, p6, a4x and ND H100 v5.
+
+# Every compute capability, with the first CUDA release that knows it where that is 11.8 or later.
+# A driver older than that release's cannot run the GPU.
+capabilities:
+  3.7:
+  5.0:
+  5.2:
+  6.0:
+  6.1:
+  7.0:
+  7.5:
+  8.0:
+  8.6:
+  8.9: 11.8
+  9.0: 11.8
+  10.0: 12.8
+  10.3: 12.9
+  11.0: 13.0
+  12.0: 12.8
+  12.1: 12.9
+
+gpus:
+  P100: {capability: 6.0}
+  V100:
+    capability: 7.0
+    names: [V100S]
+    instances: [p3.*, p3dn.*, Standard_NC*s_v3, Standard_ND*rs_v2]
+  T4:
+    capability: 7.5
+    instances: [g4dn.*, Standard_NC*as_T4_v3]
+  RTX 2060: {capability: 7.5}
+  RTX 2070: {capability: 7.5}
+  RTX 2080: {capability: 7.5}
+  RTX 2080 Ti: {capability: 7.5}
+  Quadro RTX 6000: {capability: 7.5}
+  A100:
+    capability: 8.0
+    instances: [p4d.*, p4de.*, a2-highgpu-*, a2-megagpu-*, a2-ultragpu-*, Standard_NC*ads_A100_v4, Standard_ND*asr_v4, Standard_ND*amsr_A100_v4]
+  A800: {capability: 8.0}
+  A30: {capability: 8.0}
+  A10:
+    capability: 8.6
+    instances: [Standard_NV*ads_A10_v5]
+  A10G:
+    capability: 8.6
+    instances: [g5.*]
+  A40: {capability: 8.6}
+  RTX A4000: {capability: 8.6}
+  RTX A5000: {capability: 8.6}
+  RTX A6000: {capability: 8.6}
+  RTX 3060: {capability: 8.6}
+  RTX 3070: {capability: 8.6}
+  RTX 3080: {capability: 8.6}
+  RTX 3090: {capability: 8.6}
+  L4:
+    capability: 8.9
+    instances: [g6.*, gr6.*, g2-standard-*]
+  L40: {capability: 8.9}
+  L40S:
+    capability: 8.9
+    instances: [g6e.*]
+  RTX 6000 Ada: {capability: 8.9, names: [6000 Ada]}
+  RTX 4060: {capability: 8.9}
+  RTX 4070: {capability: 8.9}
+  RTX 4080: {capability: 8.9}
+  RTX 4090: {capability: 8.9, names: [RTX 4090D]}
+  H100:
+    capability: 9.0
+    instances: [p5.*, a3-highgpu-*, a3-megagpu-*, Standard_NC*ads_H100_v5, Standard_ND*isr_H100_v5]
+  H800: {capability: 9.0}
+  H200:
+    capability: 9.0
+    instances: [p5e.*, p5en.*, a3-ultragpu-*, Standard_ND*isr_H200_v5]
+  H20: {capability: 9.0, names: [H20-3e]}
+  GH200: {capability: 9.0, machine: aarch64, names: [Grace Hopper]}
+  B200:
+    capability: 10.0
+    instances: [p6-b200.*, a4-highgpu-*]
+  GB200:
+    capability: 10.0
+    machine: aarch64
+    instances: [a4x-highgpu-*]
+  B300:
+    capability: 10.3
+    instances: [p6-b300.*]
+  GB300: {capability: 10.3, machine: aarch64}
+  RTX 5060: {capability: 12.0}
+  RTX 5070: {capability: 12.0}
+  RTX 5080: {capability: 12.0}
+  RTX 5090: {capability: 12.0, names: [RTX 5090D]}
+  RTX PRO 6000:
+    capability: 12.0
+    instances: [g7e.*, g4-standard-*]
+  GB10: {capability: 12.1, machine: aarch64, names: [DGX Spark, Spark]}

@@ -1,0 +1,297 @@
+# What the packages' metadata leaves out. docs/matrix.md explains the format.
+#
+# A rule applies when every package in `when` is locked within its range and every fact in `on`
+# holds. To escape a conflict the resolver first moves the package that is listed last.
+
+conflicts:
+  # --- torch
+  - when: {torch: "<2.3", numpy: ">=2"}
+    cause: numpy-abi-mismatch
+    reason: torch before 2.3 was built for numpy 1 alone, so tensor.numpy() fails
+    source: wheel contents; reproduced with torch 2.0.1
+  - when: {torch: "<2.2", setuptools: ">=70"}
+    reason: torch.utils.cpp_extension, which DeepSpeed uses, imports a name that setuptools 70 removed
+    source: pytorch/serve#3176; reproduced with torch 2.0.1
+  - when: {torch: ""}
+    on: {cuda: "==12.1", gpu: [H20]}
+    cause: gpu-arch-unsupported
+    reason: the cuBLAS of CUDA 12.1 dies with SIGFPE in half-precision products on the H20
+    source: pytorch/pytorch#133548; huggingface/diffusers#11241
+  - when: {torchaudio: "==2.11.0"}
+    on: {cuda: "!=13.0"}
+    cause: cuda-library-missing
+    reason: torchaudio 2.11.0 refuses to import beside any torch but a CUDA 13.0 build
+    source: wheel contents
+  - when: {torchaudio: ">=2.11.1"}
+    on: {cuda: "<13"}
+    cause: cuda-library-missing
+    reason: torchaudio from 2.11.1 refuses to import beside a torch of another CUDA major than 13
+    source: wheel contents
+
+  # --- Triton
+  - when: {triton: "<=3.5.1"}
+    on: {capability: "==10.3"}
+    cause: gpu-arch-unsupported
+    reason: the ptxas bundled up to Triton 3.5.1 does not know sm_103
+    source: triton-lang/triton#8539
+  - when: {triton: "<=3.5.1"}
+    on: {capability: "==12.1"}
+    cause: gpu-arch-unsupported
+    reason: the ptxas bundled up to Triton 3.5.1 does not know sm_121
+    source: sgl-project/sglang#14075
+  - when: {triton: ""}
+    on: {capability: "<7.0"}
+    severity: note
+    cause: gpu-arch-unsupported
+    reason: Triton is installed because torch requires it, but it and torch.compile need sm_70 or newer
+    source: torch/_inductor/scheduler.py
+
+  # --- flash-attn
+  - when: {flash-attn: ">=2"}
+    on: {capability: "<8.0"}
+    cause: gpu-arch-unsupported
+    reason: flash-attn 2 runs only on sm_80 or newer
+    source: Dao-AILab/flash-attention v2.8.3, csrc/flash_attn/flash_api.cpp
+  - when: {flash-attn: "<2"}
+    on: {capability: "<7.5"}
+    cause: gpu-arch-unsupported
+    reason: flash-attn 1 runs only on sm_75 or newer
+    source: Dao-AILab/flash-attention v1.0.9, setup.py
+  - when: {flash-attn: "<2.7.3"}
+    on: {capability: ">9.0"}
+    cause: gpu-arch-unsupported
+    reason: flash-attn before 2.7.3 rejects GPUs newer than sm_90
+    source: Dao-AILab/flash-attention v2.7.2.post1, csrc/flash_attn/flash_api.cpp
+  - when: {torch: ">=2.14", flash-attn: "<=2.8.3.post2"}
+    on: {from-source: [flash-attn]}
+    cause: host-compiler-unsupported
+    reason: flash-attn compiles as C++17, and torch's headers need C++20 from 2.14
+    source: Dao-AILab/flash-attention#2863; reproduced with torch 2.16.0
+  - when: {torch: "==2.6.*", flash-attn: ">=2.8"}
+    on: {cuda: "<12.6", prebuilt: [flash-attn]}
+    cause: cxx11-abi-mismatch
+    reason: flash-attn 2.8's wheels for torch 2.6 use the new C++ ABI, whatever their label says
+    source: "Dao-AILab/flash-attention#1717 and #1783"
+  - when: {flash-attn: ">=2.8.0.post2"}
+    on: {glibc: "<2.32", prebuilt: [flash-attn]}
+    cause: glibc-too-old
+    reason: flash-attn's wheels need glibc 2.32 from 2.8, although their tag does not say so
+    source: Dao-AILab/flash-attention#1708
+  - when: {flash-attn: "<2.1", transformers: ">=4.36"}
+    severity: note
+    reason: transformers will not use a flash-attn older than 2.1
+    source: wheel contents
+  - when: {flash-attn: ">=2.1,<2.3.3", transformers: ">=5.4"}
+    severity: warning
+    reason: transformers from 5.4 will not use a flash-attn older than 2.3.3
+    source: wheel contents
+
+  # --- xformers
+  - when: {xformers: ">=0.0.30,<=0.0.35", flash-attn: "<2.7.1"}
+    reason: xformers.ops refuses to import beside a flash-attn older than 2.7.1
+    source: wheel contents, xformers/ops/fmha/flash.py
+  - when: {xformers: "==0.0.30", flash-attn: ">=2.7.5"}
+    reason: xformers.ops refuses to import beside a flash-attn newer than 2.7.4
+    source: wheel contents, xformers/ops/fmha/flash.py
+  - when: {xformers: "==0.0.31.*", flash-attn: ">=2.8.1"}
+    reason: xformers.ops refuses to import beside a flash-attn newer than 2.8.0
+    source: wheel contents, xformers/ops/fmha/flash.py
+  - when: {xformers: "==0.0.32.*", flash-attn: ">=2.8.3"}
+    reason: xformers.ops refuses to import beside a flash-attn newer than 2.8.2
+    source: wheel contents, xformers/ops/fmha/flash.py
+  - when: {xformers: ">=0.0.33,<=0.0.35", flash-attn: ">=2.8.5"}
+    reason: xformers.ops refuses to import beside a flash-attn newer than 2.8.4
+    source: wheel contents, xformers/ops/fmha/flash.py
+  - when: {xformers: "==0.0.33"}
+    on: {cuda: "<13"}
+    cause: cuda-library-missing
+    reason: xformers 0.0.33 was built for CUDA 13, unlike the torch that it requires
+    source: wheel contents, xformers/cpp_lib.json
+  - when: {xformers: "==0.0.35"}
+    on: {cuda: ">=13"}
+    cause: cuda-library-missing
+    reason: xformers 0.0.35 links libcudart.so.12, which a CUDA 13 torch does not bring
+    source: wheel contents
+  - when: {mslk: "==0.0.0", xformers: ">=0.0.36"}
+    reason: xformers 0.0.36 takes its attention from mslk, whose release on PyPI is empty
+    source: wheel contents
+
+  # --- bitsandbytes
+  - when: {triton: ">=3.2", bitsandbytes: ">=0.39,<=0.45.0"}
+    reason: bitsandbytes up to 0.45.0 imports triton.ops, which Triton 3.2 removed
+    source: bitsandbytes-foundation/bitsandbytes 0.45.0, bitsandbytes/triton
+  - when: {triton: "<2.1", bitsandbytes: ">=0.45.1,<0.45.5"}
+    reason: these releases import triton.runtime.driver, which Triton 2.0 lacks
+    source: reproduced with bitsandbytes 0.45.1; 0.45.5 imports
+  - when: {bitsandbytes: ">=0.45.0", peft: "<0.14"}
+    reason: 8-bit LoRA in peft before 0.14 reads an attribute that bitsandbytes 0.45 removed
+    source: wheel contents
+  - when: {bitsandbytes: ">=0.46"}
+    on: {cuda: "<11.8"}
+    cause: cuda-library-missing
+    reason: bitsandbytes from 0.46 has no library for CUDA 11.7
+    source: wheel contents
+  - when: {bitsandbytes: "<0.43.1"}
+    on: {cuda: "==12.4"}
+    cause: cuda-library-missing
+    reason: bitsandbytes has a library for CUDA 12.4 only from 0.43.1
+    source: wheel contents
+  - when: {bitsandbytes: "<0.45.0"}
+    on: {cuda: "==12.6"}
+    cause: cuda-library-missing
+    reason: bitsandbytes has a library for CUDA 12.6 only from 0.45.0
+    source: wheel contents
+  - when: {bitsandbytes: "<0.45.3"}
+    on: {cuda: "==12.8"}
+    cause: cuda-library-missing
+    reason: bitsandbytes has a library for CUDA 12.8 only from 0.45.3
+    source: wheel contents
+  - when: {bitsandbytes: "<0.46.1"}
+    on: {cuda: "==12.9"}
+    cause: cuda-library-missing
+    reason: bitsandbytes has a library for CUDA 12.9 only from 0.46.1
+    source: wheel contents
+  - when: {bitsandbytes: "<0.48"}
+    on: {cuda: "==13.0"}
+    cause: cuda-library-missing
+    reason: bitsandbytes has a library for CUDA 13.0 only from 0.48
+    source: wheel contents
+  - when: {bitsandbytes: "<0.50"}
+    on: {cuda: ">13.0"}
+    cause: cuda-library-missing
+    reason: bitsandbytes serves a CUDA newer than 13.0 only from 0.50
+    source: wheel contents
+  - when: {bitsandbytes: ">=0.48"}
+    on: {capability: "<6.0"}
+    cause: gpu-arch-unsupported
+    reason: bitsandbytes from 0.48 has no kernels below sm_60
+    source: bitsandbytes-foundation/bitsandbytes, .github/scripts/build-cuda.sh
+  - when: {bitsandbytes: "==0.46.*"}
+    on: {cuda: ">=12.8", capability: "<7.5"}
+    cause: gpu-arch-unsupported
+    reason: bitsandbytes 0.46 for CUDA 12.8 has no kernels below sm_75
+    source: bitsandbytes-foundation/bitsandbytes, .github/scripts/build-cuda.sh
+
+  # --- DeepSpeed
+  - when: {torch: ">=2.0", deepspeed: "<=0.8.1"}
+    reason: DeepSpeed up to 0.8.1 imports torch._six, which torch 2.0 removed
+    source: deepspeedai/DeepSpeed v0.8.1, deepspeed/runtime/utils.py
+  - when: {torch: ">=2.4", deepspeed: "<=0.14.3"}
+    reason: DeepSpeed up to 0.14.3 imports names that torch 2.4's elastic agent no longer has
+    source: deepspeedai/DeepSpeed v0.14.3, deepspeed/elasticity/elastic_agent.py
+  - when: {torch: "<2.3", deepspeed: ">=0.19.5"}
+    reason: DeepSpeed from 0.19.5 cannot take a ZeRO step on a torch older than 2.3
+    source: reproduced with 0.19.5, 0.19.9 and 0.20.3 on torch 2.0.1, 2.1.2 and 2.2.2
+  - when: {torch: "<2.4", deepspeed: ">=0.19.5,<0.19.9"}
+    reason: these releases use torch.library.custom_op, which came with torch 2.4
+    source: reproduced with 0.19.5 on torch 2.3.1; 0.19.9 steps
+  - when: {deepspeed: ">=0.14.1,<=0.19.4"}
+    severity: warning  # It works where the host or the base has a toolkit.
+    cause: build-tool-missing
+    reason: DeepSpeed 0.14.1 to 0.19.4 does not import where there is a GPU and no nvcc
+    source: hiyouga/LlamaFactory#9270; qualcomm/aimet#3984
+  - when: {deepspeed: "<=0.14.3", numpy: ">=2"}
+    reason: DeepSpeed up to 0.14.3 imports numpy.BUFSIZE, which numpy 2 removed
+    source: deepspeedai/DeepSpeed v0.14.3, deepspeed/autotuning/scheduler.py
+  - when: {deepspeed: "<=0.9.0", pydantic: ">=2"}
+    reason: DeepSpeed up to 0.9.0 was written for pydantic 1
+    source: deepspeedai/DeepSpeed v0.9.1, which added that cap to requirements/requirements.txt
+  - when: {torch: ">=2.6", deepspeed: "<0.16"}
+    severity: warning
+    reason: DeepSpeed before 0.16 cannot resume a checkpoint under torch 2.6's weights_only default
+    source: deepspeedai/DeepSpeed v0.16.0, deepspeed/runtime/checkpoint_engine
+  - when: {torch: ">=2.14", deepspeed: "<=0.19.4"}
+    cause: host-compiler-unsupported
+    reason: DeepSpeed up to 0.19.4 compiles its operators as C++17, and torch's headers need C++20
+    source: deepspeedai/DeepSpeed v0.19.4, op_builder/builder.py
+  - when: {deepspeed: ">=0.16.0", transformers: ">=4.46.2,<=4.47.0"}
+    reason: gradient accumulation under ZeRO-2 or ZeRO-3 trips DeepSpeed's no_sync assertion
+    source: deepspeedai/DeepSpeed v0.16.0, deepspeed/runtime/engine.py
+  - &zero3-with-4-bit
+    when: {deepspeed: "", bitsandbytes: "<0.43.0"}
+    severity: warning
+    cause: zero3-quantization
+    reason: ZeRO-3 cannot shard 4-bit weights with releases from before March 2024; ZeRO-2 can
+    source: huggingface/peft v0.10.0, docs/source/accelerate/deepspeed.md; deepspeedai/DeepSpeed#3620
+  - {like: *zero3-with-4-bit, when: {deepspeed: "", bitsandbytes: "", transformers: "<4.39"}}
+  - {like: *zero3-with-4-bit, when: {deepspeed: "", bitsandbytes: "", accelerate: "<0.28"}}
+  - {like: *zero3-with-4-bit, when: {deepspeed: "", bitsandbytes: "", peft: "<0.10"}}
+  - {like: *zero3-with-4-bit, when: {deepspeed: "", bitsandbytes: "", trl: "<0.8"}}
+
+  # --- transformers against torch
+  - when: {torch: "<2.1", transformers: ">=4.50"}
+    reason: transformers from 4.50 uses torch.compiler, which came with torch 2.1
+    source: reproduced with 4.50.3 and 4.51.3 on torch 2.0.1; 4.49.0 trains
+  - &switched-off
+    when: {torch: "<2.2", transformers: ">=5.0"}
+    reason: transformers switches its torch support off for a torch this old
+    source: wheel contents, transformers/utils/import_utils.py
+  - {like: *switched-off, when: {torch: "<2.4", transformers: ">=5.1"}}
+  - {like: *switched-off, when: {torch: "<2.5", transformers: ">=5.15"}}
+  - {like: *switched-off, when: {torch: "<2.6", transformers: ">=5.20"}}
+  - when: {torch: "<2.6", transformers: ">=4.52"}
+    severity: warning  # Checkpoints in safetensors still load.
+    reason: transformers from 4.52 refuses to load .bin checkpoints with a torch older than 2.6
+    source: wheel contents, transformers/utils/import_utils.py
+
+  # --- The Hugging Face libraries against each other
+  - when: {torch: "<2.1", accelerate: ">=1.13"}
+    reason: accelerate from 1.13 uses torch.compiler, which came with torch 2.1
+    source: reproduced with 1.13.0 and 1.14.0 on torch 2.0.1; 1.12.0 trains
+  - &run-time-floor
+    when: {transformers: ">=4.37", accelerate: "<0.21"}
+    reason: transformers checks this package's version at run time and rejects one so old
+    source: wheel contents
+  - {like: *run-time-floor, when: {transformers: ">=4.45", accelerate: "<0.26"}}
+  - {like: *run-time-floor, when: {transformers: ">=5.0", accelerate: "<1.1"}}
+  - {like: *run-time-floor, when: {transformers: ">=5.0", bitsandbytes: "<0.46.1"}}
+  - {like: *run-time-floor, when: {transformers: ">=4.36", peft: "<0.5"}}
+  - {like: *run-time-floor, when: {transformers: ">=5.0", peft: "<0.18"}}
+  - {like: *run-time-floor, when: {transformers: ">=5.6", peft: "<0.18.2"}}
+  - {like: *run-time-floor, when: {transformers: ">=5.10,!=5.11.*", peft: "<0.19"}}
+  - {like: *run-time-floor, when: {transformers: ">=5.13", peft: "<0.19.1"}}
+  - {like: *run-time-floor, when: {transformers: ">=5.18", peft: "<0.20"}}
+  - {like: *run-time-floor, when: {transformers: ">=5.24", peft: "<0.22"}}
+  - when: {transformers: "<4.43", peft: ">=0.14"}
+    reason: peft from 0.14 imports EncoderDecoderCache, which came with transformers 4.43
+    source: wheel contents
+  - &hybrid-cache
+    when: {transformers: "<4.44", peft: ">=0.16,<=0.17.1"}
+    reason: peft 0.16 to 0.17.1 imports HybridCache, which only transformers 4.44 to 4.57 has
+    source: wheel contents
+  - {like: *hybrid-cache, when: {transformers: ">=5.0", peft: ">=0.16,<=0.17.1"}}
+  - when: {accelerate: "<0.32", peft: ">=0.15"}
+    reason: peft from 0.15 imports clear_device_cache, which came with accelerate 0.32
+    source: wheel contents
+  - when: {trl: "<=0.7.11", transformers: ">=4.39"}
+    reason: trl up to 0.7.11 imports top_k_top_p_filtering, which transformers 4.39 removed
+    source: wheel contents
+  - when: {transformers: ">=4.33,<4.38", accelerate: ">=1.0"}
+    reason: this Trainer passes dispatch_batches, which accelerate 1.0 removed
+    source: wheel contents
+  - when: {datasets: "<=2.20.0", numpy: ">=2"}
+    reason: datasets up to 2.20 asks numpy for copy=False, which raises in numpy 2
+    source: wheel contents
+  - when: {datasets: "<=2.14.6", pyarrow: ">=21"}
+    reason: datasets up to 2.14.6 uses PyExtensionType, which pyarrow 21 removed
+    source: wheel contents
+
+undeclared:
+  - when: {torch: ""}
+    needs: setuptools
+    reason: torch.utils.cpp_extension imports it, as do Triton 2.1 to 3.2 and DeepSpeed
+    source: wheel contents; reproduced with Triton 3.1.0
+  - when: {torch: ""}
+    needs: numpy
+    reason: without it torch warns at every import and has no tensor.numpy()
+    source: wheel contents
+  - when: {bitsandbytes: ">=0.39,<=0.41.3.post2"}
+    needs: scipy
+    reason: bitsandbytes imports it without declaring it
+    source: wheel contents; reproduced with bitsandbytes 0.41.1
+
+driver-floors:
+  - when: {triton: ">=2.2"}
+    driver: 525.60.13
+    reason: Triton's bundled ptxas is from CUDA 12, whatever torch's CUDA is
+    source: pytorch/pytorch#119054; triton-lang/triton#3001
