@@ -1,0 +1,151 @@
+"""Choose among the candidates: what the user names is required, the default stack is wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+from packaging.requirements import Requirement
+
+from envsmith.errors import BrokenError
+from envsmith.findings import Finding, finding
+from envsmith.matrix.model import Matrix
+from envsmith.matrix.rules import Conflict
+from envsmith.progress import Progress
+from envsmith.request import Request, name_of
+from envsmith.resolve.candidates import Candidate, cuda_rank
+from envsmith.resolve.search import Blocked, Search, Solution
+from envsmith.resolve.uv_engine import Unsolvable, UvEngine
+
+
+@dataclass(frozen=True)
+class Choice:
+    solution: Solution
+    left_out: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Chooser:
+    request: Request
+    matrix: Matrix
+    engine: UvEngine
+    progress: Progress
+
+    def choose(self, candidates: list[Candidate]) -> Choice:
+        for _, group in groupby(candidates, lambda c: cuda_rank(c, self.request, self.matrix)):
+            equals = list(group)
+            # An older torch that takes the whole stack beats a newer one that does not.
+            for attempt in (self._with_all_wanted, self._with_what_fits):
+                for candidate in equals:
+                    if choice := attempt(candidate):
+                        return choice
+                    if candidate is candidates[0] and attempt == self._with_all_wanted:
+                        self._require_solvable_alone(candidate)
+        raise BrokenError(self._explain(candidates))
+
+    @property
+    def _required(self) -> list[Requirement]:
+        tools = [name for name in self.matrix.defaults.tools if name not in self.request.without]
+        return [*self.request.required, *map(Requirement, tools)]
+
+    def _wanted(self, candidate: Candidate) -> tuple[list[Requirement], dict[str, str]]:
+        """The defaults worth trying, and the reasons for leaving out the rest."""
+        wanted, left_out = [], {}
+        for requirement in self.matrix.defaults.wanted:
+            name = name_of(requirement)
+            if name in self.request.required_names:
+                continue
+            if reason := self._why_not(requirement, candidate):
+                left_out[name] = reason
+            else:
+                wanted.append(requirement)
+        return wanted, left_out
+
+    def _why_not(self, requirement: Requirement, candidate: Candidate) -> str | None:
+        name = name_of(requirement)
+        if name in self.request.without:
+            return f"left out by --without {name}"
+        if name == "triton" and candidate.build.triton is None:
+            return f"no release of it goes with torch {candidate.build.version}"
+        for conflict in self.matrix.conflicts:
+            if _rules_out(conflict, requirement, candidate):
+                return conflict.reason
+        if name in self.matrix.sdists and self.matrix.sdists[name].compiles:
+            return (
+                "PyPI has only its source, which takes hours to compile; "
+                f"--with {name} locks that source"
+            )
+        return None
+
+    def _with_all_wanted(self, candidate: Candidate) -> Choice | None:
+        self.progress.step(f"Resolving around {candidate.build}")
+        wanted, left_out = self._wanted(candidate)
+        result = Search(self.engine, self.matrix, candidate).solve([*self._required, *wanted])
+        return Choice(result, left_out) if isinstance(result, Solution) else None
+
+    def _with_what_fits(self, candidate: Candidate) -> Choice | None:
+        search = Search(self.engine, self.matrix, candidate)
+        requirements = self._required
+        solution = search.solve(requirements)
+        if not isinstance(solution, Solution):
+            return None
+        wanted, left_out = self._wanted(candidate)
+        for requirement in wanted:
+            result = search.solve([*requirements, requirement])
+            if isinstance(result, Solution):
+                solution, requirements = result, [*requirements, requirement]
+            else:
+                name = name_of(requirement)
+                left_out[name] = f"no release of it fits the rest; --with {name} shows why"
+        return Choice(solution, left_out)
+
+    def _require_solvable_alone(self, candidate: Candidate) -> None:
+        """A misspelt name fails beside every torch, so do not try them all."""
+        result = self.engine.resolve(candidate.target, self._required)
+        if isinstance(result, Unsolvable):
+            raise BrokenError(self._unsolvable(result, f"for Python {candidate.target.python}"))
+
+    def _explain(self, candidates: list[Candidate]) -> Finding:
+        """A broken rule says more than a resolver's conflict, so look for one first."""
+        first: Finding | None = None
+        for candidate in candidates:
+            result = Search(self.engine, self.matrix, candidate).solve(self._required, explain=True)
+            if isinstance(result, Blocked):
+                return result.conflict.describe(result.stack, _way_out(result.conflict))
+            if isinstance(result, Unsolvable):
+                first = first or self._unsolvable(result, f"beside {candidate.build}")
+        return first or finding("requirement-conflict", "no set obeys the matrix's rules")
+
+    def _unsolvable(self, result: Unsolvable, where: str) -> Finding:
+        evidence = result.explanation.splitlines()
+        if result.without_wheels:
+            name = result.without_wheels[0]
+            message = f"{name} has no wheel {where}, and locking its source would run its code"
+            return finding("source-build-needed", message, packages=[name], evidence=evidence)
+        return finding(
+            "requirement-conflict",
+            f"{', '.join(map(str, self.request.required)) or 'torch'} cannot be resolved {where}",
+            packages=sorted(self.request.required_names),
+            evidence=evidence,
+        )
+
+
+def _rules_out(conflict: Conflict, requirement: Requirement, candidate: Candidate) -> bool:
+    """Whether the target alone makes every acceptable version of a package an error."""
+    name, condition = name_of(requirement), conflict.condition
+    return (
+        conflict.severity == "error"
+        and not condition.prebuilt
+        and condition.deciding_package(candidate.stack) == name
+        and name not in candidate.stack.versions
+        and all(
+            (escape.specifier & requirement.specifier).is_unsatisfiable()
+            for escape in conflict.escapes_of(name)
+        )
+    )
+
+
+def _way_out(conflict: Conflict) -> str:
+    escapes = " or ".join(map(str, conflict.escapes()))
+    return f"Allow {escapes}, or change the target." if escapes else "Leave that package out."

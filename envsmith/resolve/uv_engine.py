@@ -1,0 +1,147 @@
+"""Resolve requirements for a target with uv, running no package's code."""
+
+from __future__ import annotations
+
+import re
+import sys
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from packaging.pylock import Package, PackageSdist, PackageWheel, Pylock
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from envsmith.errors import UnfinishedError
+from envsmith.lockfile import Artifact, LockedPackage
+from envsmith.matrix.model import Sdist
+from envsmith.sources.cache import Cache
+from envsmith.sources.urls import redact
+from envsmith.target import Target
+from envsmith.uvtool import run_uv
+
+_NO_SOLUTION = "No solution found when resolving dependencies"
+_WHEELS_REQUIRED = re.compile(r"Wheels are required for `([^`]+)`")
+_INDEX_REFUSED = re.compile(r"could not be queried|\b40[13] (Unauthorized|Forbidden)")
+# The glibc minors for which uv has a --python-platform.
+_UV_GLIBC_MINORS = (17, 28, *range(31, 41))
+
+
+@dataclass(frozen=True)
+class Unsolvable:
+    explanation: str
+
+    @property
+    def without_wheels(self) -> list[str]:
+        """Packages that the resolver passed over because they come only as source."""
+        return [canonicalize_name(name) for name in _WHEELS_REQUIRED.findall(self.explanation)]
+
+
+@dataclass(frozen=True)
+class UvEngine:
+    index_url: str
+    sdists: Mapping[str, Sdist]
+    cache: Cache
+    # Pins to keep wherever they still fit.
+    preferred: tuple[LockedPackage, ...] = ()
+
+    def resolve(
+        self, target: Target, requirements: Iterable[object], constraints: Iterable[object] = ()
+    ) -> list[LockedPackage] | Unsolvable:
+        wanted, bounds = list(map(str, requirements)), list(map(str, constraints))
+        as_source = {name for name, sdist in self.sdists.items() if not sdist.last_resort}
+        result = self._compile(target, wanted, bounds, as_source)
+        if isinstance(result, Unsolvable):
+            described = self.sdists.keys() & result.without_wheels
+            if described - as_source:
+                return self._compile(target, wanted, bounds, as_source | described)
+        return result
+
+    def _compile(
+        self, target: Target, requirements: list[str], constraints: list[str], as_source: set[str]
+    ) -> list[LockedPackage] | Unsolvable:
+        sdists = [self.sdists[name] for name in sorted(as_source)]
+        described = [f"{s.name}>={min(s.releases)},<={max(s.releases)}" for s in sdists]
+        glibc = max(minor for minor in _UV_GLIBC_MINORS if minor <= max(target.glibc.minor, 17))
+        with self.cache.scratch() as folder:
+            (folder / "requirements.in").write_text("\n".join(requirements))
+            (folder / "constraints.txt").write_text("\n".join(constraints + described))
+            (folder / "uv.toml").write_text(tomli_w.dumps(_configuration(sdists)))
+            output = folder / "pylock.toml"
+            if self.preferred:
+                output.write_text(_as_preferences(self.preferred))
+            result = run_uv(
+                *("pip", "compile", "requirements.in", "--constraints", "constraints.txt"),
+                *("--config-file", "uv.toml", "--cache-dir", self.cache.entry("uv", "")),
+                *("--only-binary", ":all:", *(f"--no-binary={name}" for name in as_source)),
+                *("--python", sys.executable, "--python-version", str(target.python)),
+                *("--python-platform", f"{target.machine}-manylinux_2_{glibc}"),
+                *("--output-file", output),
+                cwd=folder,
+                # Not an argument, which other users of the machine could read.
+                environment={"UV_DEFAULT_INDEX": self.index_url},
+            )
+            if result.returncode == 0:
+                return _locked_packages(output, target)
+        complaint = _tidy(result.stderr)
+        if _NO_SOLUTION in complaint and not _INDEX_REFUSED.search(complaint):
+            return Unsolvable(complaint.partition(_NO_SOLUTION)[2].lstrip(": \n"))
+        raise UnfinishedError.because(
+            "source-unreachable",
+            f"the package index at {redact(self.index_url)} could not be read",
+            evidence=complaint.splitlines(),
+        )
+
+
+def _configuration(sdists: list[Sdist]) -> dict[str, Any]:
+    entries: list[dict[str, Any]] = []
+    for sdist in sdists:
+        entries += [
+            {"name": sdist.name, "version": str(v), "requires-dist": sdist.requirements_of(v)}
+            for v in sdist.releases
+        ]
+        # Without this, uv would run the setup.py of a release between two listed ones.
+        newest = sdist.requirements_of(max(sdist.releases))
+        entries.append({"name": sdist.name, "requires-dist": newest})
+    return {"dependency-metadata": entries}
+
+
+def _as_preferences(packages: Iterable[LockedPackage]) -> str:
+    pins = [{"name": package.name, "version": str(package.version)} for package in packages]
+    return tomli_w.dumps({"lock-version": "1.0", "created-by": "envsmith", "packages": pins})
+
+
+def _tidy(stderr: str) -> str:
+    lines = (re.sub(r"^[^\w`]+", "", line).strip() for line in redact(stderr).splitlines())
+    return "\n".join(line for line in lines if line and not line.startswith("warning:"))
+
+
+def _locked_packages(path: Path, target: Target) -> list[LockedPackage]:
+    pylock = Pylock.from_dict(tomllib.loads(path.read_text(encoding="utf-8")))
+    rank = {tag: position for position, tag in enumerate(reversed(target.wheel_tags()))}
+
+    def preference(wheel: PackageWheel) -> tuple[int, tuple[()] | tuple[int, str]]:
+        _, _, build, tags = parse_wheel_filename(wheel.filename)
+        return max(rank.get(tag, -1) for tag in tags), build
+
+    packages = []
+    for package in pylock.packages:
+        usable = [wheel for wheel in package.wheels or () if preference(wheel)[0] >= 0]
+        file = max(usable, key=preference) if usable else package.sdist
+        artifact = _artifact(package, file, path.parent)
+        packages.append(LockedPackage(package.name, Version(str(package.version)), artifact))
+    return packages
+
+
+def _artifact(package: Package, file: PackageWheel | PackageSdist | None, folder: Path) -> Artifact:
+    if file is None or "sha256" not in file.hashes:
+        raise UnfinishedError.because(
+            "source-unreachable",
+            f"the index has no file with a sha256 for {package.name} {package.version}",
+            "Use an index that publishes hashes.",
+        )
+    url = redact(file.url) if file.url else (folder / str(file.path)).resolve().as_uri()
+    return Artifact(file.filename, url, file.hashes["sha256"], file.size)

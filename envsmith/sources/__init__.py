@@ -1,0 +1,1 @@
+"""Where packages come from, and the cache that keeps them."""

@@ -1,0 +1,45 @@
+"""Which sources may be contacted, and at which addresses."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from envsmith.errors import UsageError
+from envsmith.sources.index import configured_index
+from envsmith.sources.urls import redact
+
+SOURCE_NAMES = ("pypi", "pytorch", "github", "astral", "conda-forge", "dockerhub")
+
+
+@dataclass(frozen=True)
+class Sources:
+    # Each allowed source, with its mirror if it has one.
+    mirrors: Mapping[str, str | None]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.mirrors
+
+    @cached_property
+    def index_url(self) -> str:
+        """The main package index. It may hold credentials, which must never be stored or shown."""
+        return self.mirrors.get("pypi") or configured_index()
+
+
+def select_sources(flags: Sequence[str] = (), settings: Sequence[str] = ()) -> Sources:
+    """From `--source`, else ENVSMITH_SOURCES, else envsmith.yaml, else every source."""
+    variable = os.environ.get("ENVSMITH_SOURCES", "").strip()
+    lists = flags or ([variable] if variable else settings) or SOURCE_NAMES
+    mirrors: dict[str, str | None] = {}
+    for entry in filter(str.strip, ",".join(lists).split(",")):
+        name, _, mirror = (part.strip() for part in entry.partition("="))
+        if name.lower() not in SOURCE_NAMES:
+            fix = f"Use {', '.join(SOURCE_NAMES)}, each with =MIRROR if you like."
+            raise UsageError.because("bad-input", f"{redact(name)!r} is not a source", fix)
+        if mirror and not mirror.startswith(("http://", "https://", "file://")):
+            message = f"the mirror for {name} is not a URL"
+            raise UsageError.because("bad-input", message, "Begin it with https:// or file://.")
+        mirrors[name.lower()] = mirror or None
+    return Sources(mirrors)
