@@ -1,0 +1,1 @@
+"""Turn a lock into a virtual environment or an image."""

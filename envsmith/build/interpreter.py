@@ -1,0 +1,48 @@
+"""Find the lock's Python on this machine, or fetch it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from subprocess import CompletedProcess
+
+from envsmith.errors import UnfinishedError
+from envsmith.progress import Progress
+from envsmith.sources.cache import Cache
+from envsmith.sources.selection import Sources
+from envsmith.target import Release
+from envsmith.uvtool import run_uv
+
+
+def find_python(version: Release, sources: Sources, cache: Cache, progress: Progress) -> Path:
+    if found := _installed(version, cache):
+        return found
+    missing = f"the lock needs Python {version}, which is not on PATH and not in pyenv or uv"
+    # uv's builds of Python are assets of GitHub releases.
+    if "github" not in sources:
+        raise UnfinishedError.because(
+            "python-missing", f"{missing}; github is not an allowed source"
+        )
+    progress.step(f"Fetching Python {version}")
+    result = _uv_python(cache, "install", "--no-bin", str(version))
+    if found := _installed(version, cache):
+        return found
+    raise UnfinishedError.because(
+        "python-missing", f"{missing}, and fetching it failed", evidence=result.stderr.splitlines()
+    )
+
+
+def _installed(version: Release, cache: Cache) -> Path | None:
+    result = _uv_python(cache, "find", "--system", "--no-project", f"cpython@{version}")
+    return Path(result.stdout.strip()) if result.returncode == 0 else None
+
+
+def _uv_python(cache: Cache, *arguments: str) -> CompletedProcess[str]:
+    # pyenv's shims run only the version that is selected, so look behind them too.
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    folders = sorted(pyenv.glob("versions/3.*/bin"), reverse=True)
+    search_path = os.pathsep.join([os.environ.get("PATH", ""), *map(str, folders)])
+    with cache.scratch() as folder:
+        return run_uv(
+            "python", *arguments, "--no-cache", cwd=folder, environment={"PATH": search_path}
+        )

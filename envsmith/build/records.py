@@ -1,0 +1,87 @@
+"""What was last built in this folder, so that `smoke` and `run` can find it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock
+
+from envsmith.errors import UsageError
+from envsmith.files import write_json
+from envsmith.lockfile import Lock
+
+STATE_FOLDER = Path(".envsmith")
+_RECORDS = STATE_FOLDER / "builds.json"
+
+
+@dataclass(frozen=True)
+class Built:
+    lock_path: str
+    lock_digest: str
+    into: Literal["image", "venv"]
+    path: str | None = None
+    image: str | None = None
+    digest: str | None = None
+    image_id: str | None = None
+    engine_id: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {
+            "into": self.into,
+            "path": self.path and str(Path(self.path).absolute()),
+            "image": self.image,
+            "digest": self.digest,
+            "image_id": self.image_id,
+        }
+        return {key: value for key, value in fields.items() if value}
+
+
+def state_folder() -> Path:
+    STATE_FOLDER.mkdir(exist_ok=True)
+    (STATE_FOLDER / ".gitignore").write_text("*\n")
+    return STATE_FOLDER
+
+
+def venv_path(lock_path: Path) -> Path:
+    """pylock.toml builds into `venv`, and pylock.NAME.toml into `venv-NAME`."""
+    name = lock_path.stem.removeprefix("pylock").strip(".")
+    return STATE_FOLDER / (f"venv-{name}" if name else "venv")
+
+
+def remember(built: Built) -> None:
+    with FileLock(state_folder() / "builds.lock"):
+        others = [
+            other
+            for other in _recorded()
+            if other.lock_path != built.lock_path and (not built.path or other.path != built.path)
+        ]
+        write_json(_RECORDS, {"format": 1, "builds": [asdict(b) for b in [*others, built]]})
+
+
+def latest_build() -> Built:
+    builds = _recorded()
+    if not builds:
+        raise UsageError.because("not-built", "nothing has been built in this folder")
+    return builds[-1]
+
+
+def build_of(lock: Lock, lock_path: Path) -> Built:
+    builds = _recorded()
+    for built in reversed(builds):
+        if built.lock_digest == lock.digest:
+            return built
+    has_older = any(built.lock_path == str(lock_path) for built in builds)
+    state = "has changed since it was built" if has_older else "has not been built in this folder"
+    raise UsageError.because(
+        "not-built", f"{lock_path} {state}", f"Run `envsmith build {lock_path}`."
+    )
+
+
+def _recorded() -> list[Built]:
+    try:
+        return [Built(**fields) for fields in json.loads(_RECORDS.read_bytes())["builds"]]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return []  # Only pointers are lost, and building again restores them.

@@ -1,0 +1,76 @@
+"""Install a lock's wheels into a virtual environment."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+from envsmith.build.platforms import glibc_shortfall
+from envsmith.build.wheels import Wheel, uv_or_fail
+from envsmith.errors import BrokenError, UsageError
+from envsmith.files import is_occupied
+from envsmith.host import host_glibc
+from envsmith.lockfile import DEFAULT_LOCK, Lock, format_lock
+
+
+def require_suitable_host(lock: Lock) -> None:
+    here = f"{platform.system()} on {platform.machine()}"
+    if here != f"Linux on {lock.target.machine}":
+        message = f"the lock is for Linux on {lock.target.machine}, and this is {here}"
+        raise BrokenError.because("host-unsuitable", message)
+    if shortfall := glibc_shortfall(lock, host_glibc()):
+        raise BrokenError.because("glibc-too-old", f"this machine {shortfall}")
+
+
+def refuse_foreign_venv(path: Path, *, force: bool) -> None:
+    if is_occupied(path) and not (path / DEFAULT_LOCK).exists() and not force:
+        message = f"{path} exists, and envsmith did not build it"
+        raise UsageError.because("would-overwrite", message, "Move it away, or pass --force.")
+
+
+def build_venv(lock: Lock, wheels: list[Wheel], python: Path, path: Path) -> None:
+    """Build beside `path` and swap it in, so that a failure leaves the old environment whole."""
+    path = path.resolve()
+    work = path.with_name(f"{path.name}.partial")
+    draft = work / "venv"
+    with FileLock(path.with_name(f"{path.name}.lock")):
+        shutil.rmtree(work, ignore_errors=True)
+        work.mkdir(parents=True)
+        try:
+            creation = ("venv", "--relocatable", "--prompt", "envsmith", "--python", python, draft)
+            uv_or_fail("create the virtual environment", *creation, cwd=work)
+            uv_or_fail(
+                "install the wheels",
+                *("pip", "install", "--python", draft / "bin/python", "--no-index", "--no-deps"),
+                *(wheel.path for wheel in wheels),
+                cwd=work,
+            )
+            _forget_origins(draft)
+            (draft / DEFAULT_LOCK).write_text(format_lock(lock), encoding="utf-8")
+            if path.exists():
+                path.rename(work / "previous")
+            draft.rename(path)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def _forget_origins(venv: Path) -> None:
+    """Otherwise `pip freeze` would print paths into the cache in place of versions."""
+    for origin in venv.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
+        origin.unlink()
+        record = origin.with_name("RECORD")
+        rows = record.read_bytes().splitlines(keepends=True)
+        listed = f"{origin.parent.name}/{origin.name},".encode()
+        record.write_bytes(b"".join(row for row in rows if not row.startswith(listed)))
+
+
+def activated_environment(venv: Path) -> dict[str, str]:
+    """This process's variables, as the environment's activate script would leave them."""
+    venv = venv.absolute()
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
+    search_path = os.pathsep.join([str(venv / "bin"), os.environ.get("PATH", os.defpath)])
+    return {**variables, "VIRTUAL_ENV": str(venv), "PATH": search_path}

@@ -1,0 +1,1 @@
+"""Clients for container engines, registries and image layouts."""

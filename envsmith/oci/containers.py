@@ -1,0 +1,122 @@
+"""Run a command in an image, with the GPUs if the engine will give them."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import socket
+import tarfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import requests
+from docker.errors import APIError, DockerException, NotFound
+from docker.types import DeviceRequest
+from docker.utils.socket import STDERR, frames_iter
+
+from envsmith.oci.engine import Engine, engine_errors
+
+# `--gpus all`, then `--device nvidia.com/gpu=all`, then no GPUs.
+_GPU_REQUESTS: tuple[list[DeviceRequest], ...] = (
+    [DeviceRequest(count=-1, capabilities=[["gpu"]])],
+    [DeviceRequest(driver="cdi", device_ids=["nvidia.com/gpu=all"])],
+    [],
+)
+_LABELS = {"envsmith.temporary": "true"}
+
+
+@dataclass(frozen=True)
+class Container:
+    engine: Engine
+    id: str
+    connection: Any
+    tty: bool
+    # Why the engine would not pass the GPUs on, if it would not.
+    gpu_refusal: str | None
+
+    def output(self) -> Iterator[tuple[bool, bytes]]:
+        """Pieces of output until the command ends, each marked with whether it is stderr's."""
+        for stream, data in frames_iter(self.connection, self.tty):
+            yield stream == STDERR, data
+
+    def send(self, data: bytes) -> None:
+        """Write to the command's stdin; no data ends it."""
+        raw = getattr(self.connection, "_sock", self.connection)
+        if data:
+            raw.sendall(data)
+        else:
+            raw.shutdown(socket.SHUT_WR)
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(APIError):  # It has already ended.
+            self.engine.api.kill(self.id, number)
+
+    def resize(self, columns: int, lines: int) -> None:
+        with contextlib.suppress(APIError):
+            self.engine.api.resize(self.id, lines, columns)
+
+    def wait(self) -> int:
+        with engine_errors("wait for the container"):
+            return int(self.engine.api.wait(self.id)["StatusCode"])
+
+
+@contextmanager
+def running_container(
+    engine: Engine,
+    image: str,
+    command: Sequence[str],
+    options: Mapping[str, Any],
+    host_options: Mapping[str, Any],
+) -> Iterator[Container]:
+    """A started container, which is removed on the way out whatever happens."""
+    refusal = None
+    for gpus in _GPU_REQUESTS:
+        host_config = engine.api.create_host_config(device_requests=gpus, **host_options)
+        with _created(
+            engine, image, entrypoint=list(command), host_config=host_config, **options
+        ) as id_:
+            with engine_errors("start a container"):
+                streams = {"stdin": bool(options.get("stdin_open")), "stdout": 1, "stderr": 1}
+                connection = engine.api.attach_socket(id_, {**streams, "stream": 1})
+                getattr(connection, "_sock", connection).settimeout(None)
+                try:
+                    engine.api.start(id_)
+                except APIError as error:
+                    connection.close()
+                    if not gpus:
+                        raise
+                    refusal = refusal or str(error.explanation)
+                    continue
+            with contextlib.closing(connection):
+                yield Container(
+                    engine, id_, connection, bool(options.get("tty")), None if gpus else refusal
+                )
+            return
+
+
+def read_file(engine: Engine, image: str, path: str) -> bytes | None:
+    """A file from an image, without running anything in it."""
+    with _created(engine, image, entrypoint=["none"]) as id_, engine_errors(f"read {path}"):
+        try:
+            chunks, _ = engine.api.get_archive(id_, path)
+        except NotFound:
+            return None
+        with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+            stream = archive.extractfile(archive.getmembers()[0])
+            return stream.read() if stream else None
+
+
+@contextmanager
+def _created(engine: Engine, image: str, **options: Any) -> Iterator[str]:
+    with engine_errors("create a container"):
+        # Docker's proxy settings would otherwise reach a container that is meant to be offline.
+        created = engine.api.create_container(
+            image, labels=_LABELS, use_config_proxy=False, **options
+        )
+    try:
+        yield created["Id"]
+    finally:
+        with contextlib.suppress(DockerException, requests.RequestException):
+            engine.api.remove_container(created["Id"], force=True, v=True)

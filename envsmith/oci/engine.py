@@ -1,0 +1,158 @@
+"""The Docker engine's images, through the docker SDK."""
+
+from __future__ import annotations
+
+import json
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+import docker
+import requests
+from docker.errors import DockerException, NotFound
+
+from envsmith.errors import UnfinishedError
+from envsmith.files import CHUNK_SIZE, atomic_file
+from envsmith.oci.image import ARCHITECTURES, BaseImage, Image
+from envsmith.oci.layers import StoredLayer
+from envsmith.oci.registry import Reference
+from envsmith.sources.cache import Cache
+from envsmith.sources.urls import redact
+
+_SECONDS_TO_ANSWER = 10
+# Unpacking a large image can keep the engine silent for many minutes.
+_SECONDS_OF_SILENCE = 3600
+
+
+@contextmanager
+def engine_errors(doing: str, cause: str = "engine-unavailable") -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, requests.RequestException) as error:
+        detail = redact(str(getattr(error, "explanation", None) or error))
+        message = f"the Docker engine could not {doing}: {detail}"
+        cause = "disk-error" if "no space left" in detail else cause
+        raise UnfinishedError.because(cause, message) from error
+
+
+@dataclass(frozen=True)
+class Engine:
+    api: docker.APIClient
+
+    @classmethod
+    def connect(cls) -> Engine:
+        try:
+            api = docker.from_env(timeout=_SECONDS_TO_ANSWER).api
+            api.ping()
+        except (DockerException, requests.RequestException) as error:
+            denied = "Permission denied" in str(error)
+            message = (
+                "Docker's socket is closed to this user" if denied else "no Docker engine answers"
+            )
+            raise UnfinishedError.because(
+                "engine-unavailable", message, evidence=[redact(str(error))]
+            ) from error
+        api.timeout = _SECONDS_OF_SILENCE
+        return cls(api)
+
+    @classmethod
+    def if_present(cls) -> Engine | None:
+        try:
+            return cls.connect()
+        except UnfinishedError:
+            return None
+
+    def find(self, reference: str) -> str | None:
+        """The engine's id for an image that it holds."""
+        with engine_errors(f"look up {reference}"):
+            try:
+                return str(self.api.inspect_image(reference)["Id"])
+            except NotFound:
+                return None
+
+    def registry_digest(self, engine_id: str, reference: Reference) -> str | None:
+        """The digest under which the image is known to the reference's registry, if it is."""
+        with engine_errors(f"look up {reference.name}"):
+            image = self.api.inspect_image(engine_id)
+        for entry in image.get("RepoDigests") or []:
+            name, _, digest = entry.partition("@")
+            # containerd's store lists its own id here for images that no registry has seen.
+            if name == reference.name and digest != engine_id:
+                return str(digest)
+        return None
+
+    def pull(self, name: str, tag_or_digest: str, machine: str) -> str:
+        reference = f"{name}{'@' if ':' in tag_or_digest else ':'}{tag_or_digest}"
+        with engine_errors(f"pull {reference}", "base-unavailable"):
+            platform = f"linux/{ARCHITECTURES[machine]}"
+            events = self.api.pull(name, tag_or_digest, stream=True, decode=True, platform=platform)
+            _raise_for_errors(events)
+            return str(self.api.inspect_image(reference)["Id"])
+
+    def load(self, image: Image, advance: Callable[[int], None]) -> str:
+        """Load an image, unless it is there already, and return the engine's id for it."""
+        if engine_id := self.find(image.image_id):
+            return engine_id
+        with engine_errors("load the image"):
+            events = self.api.load_image(
+                _in_large_pieces(image.docker_archive(), advance), quiet=True
+            )
+            output = "".join(event.get("stream", "") for event in _raise_for_errors(events))
+        # With containerd's store, the engine's id is not the configuration's digest.
+        return output.rpartition("Loaded image ID:")[2].strip()
+
+    def import_filesystem(self, archive: Path, tag: Reference) -> None:
+        with engine_errors(f"import {archive.name}"):
+            answer = self.api.import_image_from_file(str(archive), tag.name, tag.tag)
+            _raise_for_errors(map(json.loads, answer.splitlines()))
+
+    def tag(self, engine_id: str, tag: Reference) -> None:
+        with engine_errors("tag the image"):
+            self.api.tag(engine_id, tag.name, tag.tag, force=True)
+
+    def export(self, engine_id: str, cache: Cache) -> BaseImage:
+        """An image's configuration and layers, from a copy kept in the cache."""
+        with cache.exclusive("bases", engine_id.replace(":", "-") + ".tar") as path:
+            if not path.exists():
+                with engine_errors("export the base"), atomic_file(path) as file:
+                    file.writelines(self.api.get_image(engine_id, CHUNK_SIZE))
+        with _archive_member(path, "manifest.json") as stream:
+            manifest = json.load(stream)[0]
+        with _archive_member(path, manifest["Config"]) as stream:
+            config = json.load(stream)
+        layers = tuple(
+            StoredLayer(f"{engine_id}/{name}", partial(_archive_member, path, name))
+            for name in manifest["Layers"]
+        )
+        return BaseImage(engine_id, config, layers)
+
+
+@contextmanager
+def _archive_member(archive: Path, name: str) -> Iterator[BinaryIO]:
+    with tarfile.open(archive) as tar:
+        yield cast(BinaryIO, tar.extractfile(name))
+
+
+def _raise_for_errors(events: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The engine reports a failure half-way through as an event, under status 200."""
+    received = list(events)
+    for event in received:
+        if "error" in event:
+            raise DockerException(event["error"])
+    return received
+
+
+def _in_large_pieces(chunks: Iterable[bytes], advance: Callable[[int], None]) -> Iterator[bytes]:
+    """Each piece is one HTTP chunk, and a layer is mostly small files."""
+    pending = bytearray()
+    for chunk in chunks:
+        pending += chunk
+        if len(pending) >= CHUNK_SIZE:
+            advance(len(pending))
+            yield bytes(pending)
+            pending.clear()
+    yield bytes(pending)

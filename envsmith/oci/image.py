@@ -1,0 +1,96 @@
+"""An image in memory: its configuration and its layers."""
+
+from __future__ import annotations
+
+import json
+import tarfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from envsmith.oci.layers import Layer, LayerDigests, StoredLayer, digest_of
+
+MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
+INDEX_TYPES = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+)
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class BaseImage:
+    # What a lock pins: an image id or a manifest's digest.
+    digest: str
+    config: dict[str, Any]
+    layers: tuple[StoredLayer, ...]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        entries = (self.config.get("config") or {}).get("Env") or []
+        return {"PATH": _DEFAULT_PATH} | dict(entry.partition("=")[::2] for entry in entries)
+
+
+@dataclass(frozen=True)
+class Image:
+    config: bytes
+    layers: tuple[tuple[Layer, LayerDigests], ...]
+
+    @property
+    def image_id(self) -> str:
+        return digest_of(self.config)
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.manifest)
+
+    @property
+    def tar_size(self) -> int:
+        return sum(digests.tar_size for _, digests in self.layers)
+
+    @property
+    def manifest(self) -> bytes:
+        layer_type = "application/vnd.oci.image.layer.v1.tar+gzip"
+        config_type = "application/vnd.oci.image.config.v1+json"
+        return canonical_json(
+            {
+                "schemaVersion": 2,
+                "mediaType": MANIFEST_TYPE,
+                "config": descriptor(config_type, self.image_id, len(self.config)),
+                "layers": [descriptor(layer_type, d.digest, d.gzip_size) for _, d in self.layers],
+            }
+        )
+
+    def docker_archive(self) -> Iterator[bytes]:
+        """What `docker load` reads, made as it is sent. Plain tar loads faster than gzip."""
+        names = [f"{digests.diff_id.partition(':')[2]}.tar" for _, digests in self.layers]
+        for name, (layer, digests) in dict(zip(names, self.layers, strict=True)).items():
+            yield from _archive_member(name, digests.tar_size, layer.tar())
+        index = canonical_json([{"Config": "config.json", "Layers": names}])
+        for name, data in (("config.json", self.config), ("manifest.json", index)):
+            yield from _archive_member(name, len(data), [data])
+        yield END_OF_TAR
+
+
+END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
+
+
+def tar_padding(size: int) -> bytes:
+    return bytes(-size % tarfile.BLOCKSIZE)
+
+
+def descriptor(media_type: str, digest: str, size: int) -> dict[str, Any]:
+    return {"mediaType": media_type, "digest": digest, "size": size}
+
+
+def canonical_json(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _archive_member(name: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    header = tarfile.TarInfo(name)
+    header.size = size
+    yield header.tobuf(tarfile.PAX_FORMAT)
+    yield from chunks
+    yield tar_padding(size)

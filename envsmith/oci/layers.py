@@ -1,0 +1,101 @@
+"""Image layers as two streams of the same content: plain tar for an engine, gzip for a registry."""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO, Protocol, cast
+
+from isal import igzip, isal_zlib
+
+from envsmith.errors import UsageError
+from envsmith.files import read_chunks
+
+_GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_STORED_BLOCK = 0xFFFF
+
+
+class Layer(Protocol):
+    @property
+    def key(self) -> str:
+        """Changes whenever the layer's bytes would."""
+
+    def tar(self) -> Iterator[bytes]: ...
+
+    def gzip(self) -> Iterator[bytes]: ...
+
+
+@dataclass(frozen=True)
+class LayerDigests:
+    diff_id: str
+    tar_size: int
+    digest: str
+    gzip_size: int
+
+    @classmethod
+    def of(cls, layer: Layer) -> LayerDigests:
+        return cls(*_measure(layer.tar()), *_measure(layer.gzip()))
+
+
+def _measure(chunks: Iterable[bytes]) -> tuple[str, int]:
+    digest, size = hashlib.sha256(), 0
+    for chunk in chunks:
+        digest.update(chunk)
+        size += len(chunk)
+    return f"sha256:{digest.hexdigest()}", size
+
+
+def digest_of(data: bytes) -> str:
+    return _measure([data])[0]
+
+
+def gzip_member(deflated: Iterable[bytes], crc: int, size: int) -> Iterator[bytes]:
+    """Frame a raw deflate stream. A gzip file is any number of these, end to end."""
+    yield _GZIP_HEADER
+    yield from deflated
+    yield struct.pack("<II", crc, size & 0xFFFFFFFF)
+
+
+def stored_member(data: bytes) -> bytes:
+    """A gzip member with no compression, whose bytes depend on no compressor's version."""
+    blocks = []
+    for start in range(0, max(len(data), 1), _STORED_BLOCK):
+        block = data[start : start + _STORED_BLOCK]
+        is_last = start + _STORED_BLOCK >= len(data)
+        blocks += [struct.pack("<BHH", is_last, len(block), len(block) ^ 0xFFFF), block]
+    return b"".join(gzip_member(blocks, isal_zlib.crc32(data), len(data)))
+
+
+@dataclass(frozen=True)
+class StoredLayer:
+    """A base image's layer, kept on disk as tar or as tar+gzip."""
+
+    key: str
+    opener: Callable[[], AbstractContextManager[BinaryIO]]
+
+    def tar(self) -> Iterator[bytes]:
+        with self.open_tar() as stream:
+            yield from read_chunks(stream)
+
+    def gzip(self) -> Iterator[bytes]:
+        with self.opener() as stream:
+            chunks = read_chunks(stream)
+            yield from chunks if _is_gzip(stream) else map(stored_member, chunks)
+
+    @contextmanager
+    def open_tar(self) -> Iterator[BinaryIO]:
+        with self.opener() as stream:
+            yield cast(BinaryIO, igzip.IGzipFile(fileobj=stream)) if _is_gzip(stream) else stream
+
+
+def _is_gzip(stream: BinaryIO) -> bool:
+    magic = stream.read(4)
+    stream.seek(0)
+    if magic == _ZSTD_MAGIC:
+        fix = "Convert it: skopeo copy --dest-compress-format gzip --dest-force-compress-format."
+        raise UsageError.because("base-unsuitable", "the base has zstd layers", fix)
+    return magic.startswith(_GZIP_HEADER[:2])
