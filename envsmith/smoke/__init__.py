@@ -1,0 +1,1 @@
+"""Run the probe inside an environment and judge what it saw."""

@@ -1,0 +1,100 @@
+"""Is there a usable GPU, is its driver new enough, and is it the GPU that was asked for?"""
+
+from __future__ import annotations
+
+import os
+import re
+from importlib import util
+from pathlib import Path
+
+from . import hardware, libcuda
+from .installed import numbers
+from .outcome import Outcome, Problem, failed, passed, skipped
+from .plan import Plan
+
+
+def check(plan: Plan) -> Outcome:
+    try:
+        driver = libcuda.Driver()
+        devices = driver.devices()
+    except OSError as error:
+        return _no_usable_gpu(f"there is no NVIDIA driver library ({error})")
+    except libcuda.DriverError as error:
+        is_plain_absence = error.status in (libcuda.NO_DEVICE, libcuda.STUB_LIBRARY)
+        return _no_usable_gpu(str(error), driver_is_broken=not is_plain_absence)
+    if not devices:
+        return _no_usable_gpu("the driver lists no device")
+
+    names = [driver.name(device) for device in devices]
+    capabilities = [driver.capability(device) for device in devices]
+    version = libcuda.driver_version()
+    problems = _driver_age(plan, version, driver.newest_cuda())
+    problems += _off_target(plan, dict(zip(names, capabilities)))
+    return passed(
+        f"driver {version or 'of unknown version'} with {len(names)} x {names[0]}",
+        *problems,
+        names=names,
+        capabilities=capabilities,
+        driver=version,
+        kernel_driver=hardware.has_kernel_driver(),
+    )
+
+
+def _no_usable_gpu(why: str, *, driver_is_broken: bool = False) -> Outcome:
+    signs = hardware.signs_of_a_gpu()
+    if not signs and not driver_is_broken:
+        return skipped("this machine has no NVIDIA GPU")
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        why += f", with CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']!r}"
+    subject = "an NVIDIA GPU is present" if signs else "an NVIDIA driver is installed"
+    message = f"{subject} but cannot be used: {why}"
+    return failed(Problem(message, "gpu-not-visible", evidence=[why, *signs]))
+
+
+def _driver_age(plan: Plan, version: str | None, newest_cuda: tuple[int, int]) -> list[Problem]:
+    torch_major = _torch_cuda_major()
+    floor = plan.min_driver or plan.driver_by_cuda_major.get(str(torch_major))
+    served = "{}.{}".format(*newest_cuda)
+    if torch_major is not None and newest_cuda[0] < torch_major:
+        message = f"the driver serves CUDA up to {served}, and torch is built for {torch_major}.x"
+        message += f", which needs driver {floor}" if floor else ""
+        return [Problem(message, "driver-too-old", packages=["torch"])]
+    if floor is None:
+        return []
+    if version is None:
+        message = f"the driver's version cannot be read, so it was not compared with {floor}"
+        return [Problem(message, "driver-too-old", severity="warning")]
+    if numbers(version) >= numbers(floor):
+        return []
+    message = f"the driver is {version}, and this environment needs {floor} or newer"
+    # NVIDIA's forward-compatibility package puts a newer libcuda over an old kernel module.
+    library_floor = plan.driver_by_cuda_major.get(str(newest_cuda[0]), "0")
+    if numbers(version) < numbers(library_floor):
+        message += f"; a forward-compatibility library serves CUDA {served}"
+        return [Problem(message, "driver-too-old", severity="warning")]
+    return [Problem(message, "driver-too-old")]
+
+
+def _torch_cuda_major() -> int | None:
+    """Read without importing torch, which may be what is broken."""
+    spec = util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        return None
+    version_file = Path(spec.origin).with_name("version.py")
+    text = version_file.read_text() if version_file.exists() else ""
+    match = re.search(r"^cuda\b.*= *['\"](\d+)", text, re.MULTILINE)
+    return int(match[1]) if match else None
+
+
+def _off_target(plan: Plan, gpus: dict[str, int]) -> list[Problem]:
+    wanted = ", ".join(f"sm_{capability}" for capability in plan.target_capabilities)
+    return [
+        Problem(
+            f"{name} is sm_{capability}, but the lock was made for {wanted}; "
+            "these results hold for this GPU alone",
+            "gpu-off-target",
+            severity="warning",
+        )
+        for name, capability in gpus.items()
+        if plan.target_capabilities and capability not in plan.target_capabilities
+    ]

@@ -1,0 +1,169 @@
+"""Load the compiled code of every package, the way the dynamic loader will during a job.
+
+Importing a package is not enough: bitsandbytes, xformers and torchvision all catch a library's
+failure to load and carry on.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import json
+import mmap
+import os
+import re
+import sys
+from dataclasses import asdict, replace
+from functools import partial
+from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Callable
+
+import torch
+
+from .failures import describe_exit, problem_from_exception
+from .installed import Package, RecordedFile, installed_packages, numbers
+from .outcome import Outcome, Problem, passed
+from .plan import Plan
+
+_HAVE_THEIR_OWN_CHECKS = ("torch", "triton", "pytorch-triton")
+_TORCH_LIBRARIES = (b"libc10.so\0", b"libtorch.so\0", b"libtorch_cpu.so\0")
+_DRIVER_MISSING = re.compile(r"lib(cuda|nvidia-ml)\.so[.\d]*: cannot open")
+# torchaudio and torchcodec ship one library per FFmpeg or SoX, and use whichever the host has.
+_CODEC_MISSING = re.compile(r"lib(av\w+|sw\w+|sox)\.so[.\d]*: cannot open")
+
+
+def check(plan: Plan) -> Outcome:
+    problems: list[Problem] = []
+    loaded: list[str] = []
+    left = modules = 0
+    for package in installed_packages().values():
+        if package.name in _HAVE_THEIR_OWN_CHECKS or package.is_cuda_library:
+            continue
+        libraries = [file for file in package.libraries if _is_usable_here(file)]
+        if package.name == "bitsandbytes":
+            extensions, found = _bitsandbytes_libraries(package)
+        else:
+            extensions, found = [file for file in libraries if _links_torch(file)], []
+        for file in extensions:
+            failures = _in_fork(partial(_load_extension, package, file), package, file)
+            if any(_is_host_condition(failure, plan) for failure in failures):
+                left += 1
+            elif failures:
+                found += failures
+            else:
+                loaded.append(file.name)
+        plain = [file for file in libraries if file not in extensions and _is_module(file)]
+        if plain and not found:
+            failures = _in_fork(partial(_load_modules, plain), package, None)
+            found += [failure for failure in failures if not _is_host_condition(failure, plan)]
+            modules += len(plain)
+        problems += found
+
+    reason = f"loaded {', '.join(loaded)} and " if loaded else "loaded "
+    reason += f"{modules} compiled Python modules"
+    if left:
+        reason += f"; {left} libraries need a GPU driver or a codec and were not loaded"
+    return passed(reason, *problems)
+
+
+def _is_usable_here(file: RecordedFile) -> bool:
+    """Leave out bundled dependencies, which load with their users, and other Pythons' modules."""
+    if ".libs/" in file.name or not os.path.isfile(file.path) or not os.path.getsize(file.path):
+        return False
+    return ".cpython-" not in file.name or file.name.endswith(EXTENSION_SUFFIXES[0])
+
+
+def _is_module(file: RecordedFile) -> bool:
+    return file.name.endswith((EXTENSION_SUFFIXES[0], ".abi3.so"))
+
+
+def _links_torch(file: RecordedFile) -> bool:
+    with open(file.path, "rb") as stream, mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ) as elf:
+        return any(elf.find(name) >= 0 for name in _TORCH_LIBRARIES)
+
+
+def _is_host_condition(failure: Problem, plan: Plan) -> bool:
+    no_driver = not plan.on_gpu and _DRIVER_MISSING.search(failure.message)
+    return bool(no_driver or _CODEC_MISSING.search(failure.message))
+
+
+def _bitsandbytes_libraries(package: Package) -> tuple[list[RecordedFile], list[Problem]]:
+    """The library that bitsandbytes picks on a GPU. Without one it loads only its CPU library."""
+    if torch.version.cuda is None:
+        return [], []
+    shipped = {
+        int(match[1]): file
+        for file in package.libraries
+        for match in [re.search(r"/libbitsandbytes_cuda(\d+)\.so$", file.name)]
+        if match
+    }
+    wanted = int(os.environ.get("BNB_CUDA_VERSION") or torch.version.cuda.replace(".", ""))
+    choices = [wanted]
+    if numbers(package.version) >= (0, 50):  # Falls back within the CUDA major, downwards first.
+        same_major = [cuda for cuda in shipped if cuda // 10 == wanted // 10]
+        choices += sorted(same_major, key=lambda cuda: (cuda > wanted, abs(cuda - wanted)))
+    for cuda in choices:
+        if cuda in shipped:
+            return [shipped[cuda]], []
+    name = f"libbitsandbytes_cuda{wanted}.so"
+    message = f"bitsandbytes {package.version} has no {name}, for torch's CUDA"
+    packages = ["bitsandbytes", "torch"]
+    return [], [Problem(message, "cuda-library-missing", packages, evidence=[name])]
+
+
+def _import_package_of(file: RecordedFile) -> None:
+    top_level = file.name.split("/")[0]
+    if "/" in file.name and top_level.isidentifier():
+        importlib.import_module(top_level)
+
+
+def _load_extension(package: Package, file: RecordedFile) -> list[Problem]:
+    try:
+        ctypes.CDLL(file.path)
+    except OSError as error:
+        try:  # Some packages load a library's dependencies themselves, when imported.
+            _import_package_of(file)
+            ctypes.CDLL(file.path)
+        except Exception:
+            return [Problem(str(error), None, [package.name], file.name, [str(error)])]
+    return []
+
+
+def _load_modules(files: list[RecordedFile]) -> list[Problem]:
+    problems = []
+    for file in files:
+        _import_package_of(file)
+        try:
+            ctypes.CDLL(file.path)
+        except OSError as error:
+            # The package imported, so this is one of its optional parts.
+            problems.append(Problem(str(error), file=file.name, severity="warning"))
+    return problems
+
+
+def _in_fork(
+    load: Callable[[], list[Problem]], package: Package, file: RecordedFile | None
+) -> list[Problem]:
+    """Load in a copy of this process, so that a crash is named and spoils no other library."""
+    subject = file.name if file else package.name
+    sys.stderr.write(f"loading {subject}\n")
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            problems = load()
+        except (Exception, SystemExit) as error:
+            problems = [problem_from_exception(error)]
+        with os.fdopen(writer, "w") as pipe:
+            json.dump([asdict(problem) for problem in problems], pipe)
+        os._exit(0)
+    os.close(writer)
+    with os.fdopen(reader) as pipe:
+        answer = pipe.read()
+    _, status = os.waitpid(child, 0)
+    if not answer:
+        ending = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        message = f"the process loading {subject} {describe_exit(ending)}"
+        return [Problem(message, None, [package.name], file.name if file else None)]
+    problems = [Problem(**fields) for fields in json.loads(answer)]
+    return [replace(problem, packages=problem.packages or [package.name]) for problem in problems]

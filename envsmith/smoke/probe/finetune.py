@@ -1,0 +1,141 @@
+"""Fine-tune a tiny random Llama with LoRA, the way a real job does: load, wrap, Trainer, save."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any
+
+import peft
+import torch
+import transformers
+
+from .compare import relative_error, require_close, wrong_result
+from .installed import numbers
+from .outcome import Outcome, passed
+from .plan import Plan
+from .quantization import why_no_4bit
+
+_VOCABULARY = 64
+_STEPS = 30
+_REQUIRED_FALL = 0.05
+_BASE, _ADAPTER = "tiny-llama", "tiny-adapter"
+
+
+def check(plan: Plan) -> Outcome:
+    transformers.set_seed(0)
+    _save_random_llama()
+    no_4bit, no_flash = _why_not_4bit(plan), _why_not_flash(plan)
+    options = _loading_options(plan, four_bit=not no_4bit, flash=not no_flash)
+    tokens = torch.randint(_VOCABULARY, (4, 32))
+
+    def evaluate(model: Any) -> Any:
+        batch = tokens.to(plan.device)
+        mixed = torch.autocast("cuda", torch.float16, enabled=plan.on_gpu)
+        with torch.no_grad(), mixed:
+            return model.eval()(input_ids=batch, labels=batch)
+
+    lora = peft.LoraConfig(
+        r=8, lora_alpha=32, target_modules=["q_proj", "v_proj", "down_proj"], task_type="CAUSAL_LM"
+    )
+    model = peft.get_peft_model(_load_base(options), lora)
+    for parameter in model.parameters():
+        if parameter.requires_grad:  # Half-precision master weights cannot be trained.
+            parameter.data = parameter.data.float()
+    before = evaluate(model)
+    _train(model, tokens, plan)
+    after = evaluate(model)
+    first, last = float(before.loss), float(after.loss)
+    if not last < first * (1 - _REQUIRED_FALL):
+        raise wrong_result(f"the loss went from {first:.3f} to {last:.3f} in training", "peft")
+
+    model.save_pretrained(_ADAPTER)
+    reloaded = peft.PeftModel.from_pretrained(_load_base(options), _ADAPTER)
+    # A reload that lost the adapter would be as far off as the untrained model.
+    tolerance = 0.2 * relative_error(before.logits, after.logits)
+    what = "the reloaded adapter's output"
+    require_close(what, evaluate(reloaded).logits, after.logits, tolerance, "peft")
+
+    return passed(
+        f"loss {first:.2f} to {last:.2f} on the {'GPU' if plan.on_gpu else 'CPU'}, "
+        f"adapter saved and reloaded; {f'no 4-bit ({no_4bit})' if no_4bit else '4-bit weights'}; "
+        f"{f'no flash-attn ({no_flash})' if no_flash else 'flash-attn'}"
+    )
+
+
+def _save_random_llama() -> None:
+    config = transformers.LlamaConfig(
+        vocab_size=_VOCABULARY,
+        hidden_size=128,
+        intermediate_size=256,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        max_position_embeddings=64,
+    )
+    transformers.LlamaForCausalLM(config).save_pretrained(_BASE)
+
+
+def _why_not_4bit(plan: Plan) -> str | None:
+    obstacle = why_no_4bit(plan)
+    if obstacle:
+        return obstacle
+    version = transformers.__version__
+    if numbers(version) < (4, 30) or not hasattr(peft, "prepare_model_for_kbit_training"):
+        return f"transformers {version} with peft {peft.__version__} is too old for it"
+    if not plan.on_gpu and numbers(version) < (4, 53):
+        return f"transformers {version} needs a GPU for it"
+    if not transformers.utils.is_bitsandbytes_available():
+        return f"transformers {version} does not accept this bitsandbytes"
+    return None
+
+
+def _why_not_flash(plan: Plan) -> str | None:
+    if importlib.util.find_spec("flash_attn") is None:
+        return "not installed"
+    if not plan.on_gpu:
+        return "it needs a GPU"
+    version = transformers.__version__
+    if numbers(version) < (4, 36) or not transformers.utils.is_flash_attn_2_available():
+        return f"transformers {version} does not accept this version"
+    return None
+
+
+def _loading_options(plan: Plan, *, four_bit: bool, flash: bool) -> dict[str, Any]:
+    dtype = torch.float16 if plan.on_gpu else torch.float32
+    dtype_option = "dtype" if numbers(transformers.__version__) >= (4, 56) else "torch_dtype"
+    options: dict[str, Any] = {dtype_option: dtype, "device_map": {"": 0 if plan.on_gpu else "cpu"}}
+    if flash:
+        options["attn_implementation"] = "flash_attention_2"
+    if four_bit:
+        options["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+        )
+    return options
+
+
+def _load_base(options: dict[str, Any]) -> Any:
+    """Load the model, and make sure that no option was quietly dropped."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(_BASE, **options)
+    layers = {type(module).__name__ for module in model.modules()}
+    if "quantization_config" in options and "Linear4bit" not in layers:
+        raise wrong_result("a model loaded in 4 bits has no 4-bit layer", "bitsandbytes")
+    wanted = options.get("attn_implementation")
+    if wanted and model.config._attn_implementation != wanted:
+        message = f"a model loaded with {wanted} uses {model.config._attn_implementation}"
+        raise wrong_result(message, "flash-attn")
+    # Training mode keeps bitsandbytes' CPU code from repacking the weights for inference.
+    return model.train()
+
+
+def _train(model: Any, tokens: Any, plan: Plan) -> None:
+    arguments = transformers.TrainingArguments(
+        output_dir="trainer",
+        max_steps=_STEPS,
+        per_device_train_batch_size=len(tokens),
+        learning_rate=5e-3,
+        fp16=plan.on_gpu,
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+    )
+    rows = [{"input_ids": row, "labels": row} for row in tokens.tolist()]
+    transformers.Trainer(model=model, args=arguments, train_dataset=rows).train()

@@ -1,0 +1,103 @@
+"""The installed distributions and the files that each one owns."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import os
+import re
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib import metadata
+
+_SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
+
+
+@dataclass(frozen=True)
+class RecordedFile:
+    name: str
+    path: str
+    digest: str
+
+    def is_unchanged(self) -> bool:
+        algorithm, _, expected = self.digest.partition("=")
+        if not expected:
+            return True
+        hasher = hashlib.new(algorithm)
+        with open(self.path, "rb") as stream:
+            for block in iter(lambda: stream.read(1 << 20), b""):
+                hasher.update(block)
+        # The standard says base64, but some wheel repair tools wrote hex.
+        as_base64 = base64.urlsafe_b64encode(hasher.digest()).decode().rstrip("=")
+        return expected.rstrip("=") in (as_base64, hasher.hexdigest())
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    requires: list[str]
+    files: list[RecordedFile]
+    # conda rewrites and splits packages after their RECORD is made.
+    record_is_exact: bool
+
+    @property
+    def libraries(self) -> list[RecordedFile]:
+        return [file for file in self.files if _SHARED_OBJECT.search(file.name)]
+
+    @property
+    def is_cuda_library(self) -> bool:
+        return self.name.startswith("nvidia-")
+
+
+@lru_cache(maxsize=None)
+def installed_packages() -> dict[str, Package]:
+    packages: dict[str, Package] = {}
+    for distribution in metadata.distributions():
+        name = re.sub(r"[-_.]+", "-", distribution.metadata["Name"] or "").lower()
+        if not name or name in packages:
+            continue
+        # `distribution.files` will not do: from Python 3.12 it hides the files that are missing.
+        root = os.path.realpath(str(distribution.locate_file("")))
+        rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
+        files = [
+            RecordedFile(row[0], os.path.normpath(os.path.join(root, row[0])), row[1])
+            for row in rows
+            if len(row) > 1
+        ]
+        installer = (distribution.read_text("INSTALLER") or "").strip()
+        packages[name] = Package(
+            name, distribution.version, distribution.requires or [], files, installer != "conda"
+        )
+    return packages
+
+
+@lru_cache(maxsize=None)
+def _owners() -> dict[str, str]:
+    return {file.path: p.name for p in installed_packages().values() for file in p.files}
+
+
+def _as_recorded(path: str) -> str:
+    # The file itself may be a link into an installer's cache.
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def owner_of(path: str) -> str | None:
+    return _owners().get(_as_recorded(path))
+
+
+def site_relative(path: str) -> str:
+    """Shorten a path to what follows site-packages; leave outside paths whole."""
+    path = _as_recorded(path)
+    for entry in sorted(map(os.path.realpath, sys.path), key=len, reverse=True):
+        if entry.endswith("-packages") and path.startswith(entry + os.sep):
+            return path[len(entry) + 1 :]
+    return path
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """The leading numbers of a version, for comparing: 2.0.1+cu117 gives (2, 0, 1)."""
+    match = re.match(r"\d+(\.\d+)*", version)
+    return tuple(map(int, match[0].split("."))) if match else ()
