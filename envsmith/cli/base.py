@@ -1,0 +1,27 @@
+"""envsmith base"""
+
+from __future__ import annotations
+
+import click
+
+from envsmith.cli import options
+from envsmith.cli.output import Output
+
+
+@click.command("base")
+@click.option(
+    "--python", default="3.11", metavar="X.Y", help="3.11 (Debian 12) or 3.13 (Debian 13)."
+)
+@click.option("--mirror", metavar="URL", help="A Debian mirror.")
+@options.json_option
+@click.pass_obj
+def command(output: Output, python: str, mirror: str | None) -> None:
+    """Make a base image from Debian's packages, where none can be pulled."""
+    from envsmith.build.debian_base import make_debian_base
+    from envsmith.oci.engine import Engine
+    from envsmith.request import parse_python
+
+    version, workspace = parse_python(python), options.workspace()
+    tag = make_debian_base(version, mirror, Engine.connect(), workspace.cache, workspace.progress)
+    output.record([], {"image": tag})
+    output.say(f"Made {tag}. `envsmith build` uses it when it cannot have the default base.")

@@ -1,0 +1,65 @@
+"""The entry point, and the one place where errors become output and an exit status."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NoReturn
+
+import click
+
+from envsmith.cli import base, build, export, lock, run, smoke, up
+from envsmith.cli.output import Output
+from envsmith.errors import EnvsmithError, UnfinishedError, UsageError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="envsmith")
+def envsmith() -> None:
+    """From the name of a GPU to a locked, built and proved fine-tuning environment."""
+
+
+for module in (lock, build, smoke, up, run, export, base):
+    envsmith.add_command(module.command)
+
+
+def main() -> NoReturn:
+    # Unwind on SIGTERM as on Ctrl-C, so that containers and drafts are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(invoke(sys.argv[1:]))
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    # Decided before parsing, so that a usage error is JSON too.
+    own_arguments = list(takewhile(lambda argument: argument != "--", arguments))
+    output = Output(as_json="--json" in own_arguments and own_arguments[0] != "run")
+    try:
+        status = envsmith.main(list(arguments), "envsmith", standalone_mode=False, obj=output)
+        return int(status) if status is not None else output.finish()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return UsageError.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return UnfinishedError.exit_status
+    except (Exception, KeyboardInterrupt) as error:
+        return output.fail(_as_envsmith_error(error))
+
+
+def _as_envsmith_error(error: BaseException) -> EnvsmithError:
+    if isinstance(error, EnvsmithError):
+        return error
+    if isinstance(error, click.UsageError):
+        command = error.ctx.command_path if error.ctx else "envsmith"
+        return UsageError.because("bad-input", error.format_message(), f"See `{command} --help`.")
+    if isinstance(error, click.Abort | KeyboardInterrupt):
+        return UnfinishedError.because("interrupted", "interrupted")
+    if isinstance(error, OSError) and error.errno:
+        return UnfinishedError.because("disk-error", str(error))
+    evidence = "".join(traceback.format_exception(error)).splitlines()
+    message = f"unexpected {type(error).__name__}: {error}"
+    return UnfinishedError.because("internal-error", message, evidence=evidence)

@@ -1,0 +1,89 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from envsmith.pipeline.workspace import Workspace
+
+F = TypeVar("F", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path)
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def workspace(sources: tuple[str, ...] = ()) -> Workspace:
+    from envsmith.cli.display import StderrProgress
+    from envsmith.pipeline.workspace import Workspace
+
+    return Workspace.here(StderrProgress(), sources)
+
+
+lock_argument = click.argument("lock_path", metavar="[LOCK]", type=PATH, default="pylock.toml")
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, help="Print one JSON object on stdout."
+)
+force_option = click.option(
+    "--force", is_flag=True, help="Replace a file or folder that envsmith did not write."
+)
+source_options = _together(
+    click.option(
+        "--base", metavar="REF", help="A registry reference, an image in the engine, or oci:DIR."
+    ),
+    click.option(
+        "--source",
+        "sources",
+        metavar="NAME[=MIRROR]",
+        multiple=True,
+        help="Contact only these sources.",
+    ),
+)
+lock_options = _together(
+    click.option(
+        "--gpu",
+        "gpus",
+        metavar="NAME",
+        multiple=True,
+        help="a100, 'NVIDIA A100-SXM4-80GB', sm_80, 8.0 or p4d.24xlarge.",
+    ),
+    click.option("--cuda", metavar="X.Y", help="This CUDA, or the nearest lower of its major."),
+    click.option("--driver", metavar="VERSION", help="The target's NVIDIA driver."),
+    click.option("--python", metavar="X.Y", help="The target's Python; by default 3.11."),
+    click.option("--glibc", metavar="X.Y", help="The target's glibc; by default the base's."),
+    click.option("--with", "required", metavar="REQ", multiple=True, help="Require this package."),
+    click.option("--without", metavar="NAME", multiple=True, help="Leave this default out."),
+    click.option("-o", "--output", "lock_path", type=PATH, default="pylock.toml", help="The lock."),
+    click.option("--upgrade", is_flag=True, help="Ignore the pins of the existing lock."),
+)
+build_options = _together(
+    click.option(
+        "--into",
+        type=click.Choice(["image", "venv"]),
+        help="By default an image if a Docker engine answers.",
+    ),
+    click.option("--tag", metavar="REF", help="The image's name."),
+)
+smoke_options = _together(
+    click.option("--require-gpu", is_flag=True, help="Fail unless the checks pass on a GPU."),
+    click.option("--report", type=PATH, help="Also write the JSON result to this file."),
+    click.option(
+        "--time-limit",
+        type=click.FloatRange(1, 86400),
+        default=300,
+        show_default=True,
+        metavar="SECONDS",
+        help="For each check.",
+    ),
+)

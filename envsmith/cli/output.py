@@ -1,0 +1,91 @@
+"""A command's result: text as it goes, or one JSON object at the end."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+
+from envsmith.errors import BrokenError, EnvsmithError
+from envsmith.findings import Finding, by_importance, json_document
+
+_COLOURS = {
+    "error": "red",
+    "warning": "yellow",
+    "note": "cyan",
+    "failed": "red",
+    "skipped": "yellow",
+    "passed": "green",
+}
+_EVIDENCE_LINES = 8
+
+
+@dataclass
+class Output:
+    as_json: bool
+    findings: list[Finding] = field(default_factory=list)
+    keys: dict[str, Any] = field(default_factory=dict)
+
+    def say(self, text: str = "") -> None:
+        if not self.as_json:
+            click.echo(text)
+
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
+        """Aligned columns. On a terminal the last one wraps; in a pipe a row stays one line."""
+        widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)]
+        indent = 2 + sum(width + 2 for width in widths)
+        for *cells, last in rows:
+            padded = [
+                click.style(cell, fg=_COLOURS[cell]) + " " * (width - len(cell))
+                if cell in _COLOURS
+                else cell.ljust(width)
+                for cell, width in zip(cells, widths, strict=True)
+            ]
+            self.say(f"  {'  '.join(padded)}  {_wrapped(last, indent)}".rstrip())
+
+    def record(self, findings: Iterable[Finding], keys: Mapping[str, Any]) -> None:
+        self.findings += findings
+        self.keys.update(keys)
+
+    def show(self, findings: Iterable[Finding], *, err: bool = False) -> None:
+        if self.as_json:
+            return
+        for found in by_importance(findings):
+            label = click.style(found.severity, fg=_COLOURS[found.severity], bold=True)
+            click.echo(f"{label} [{found.cause}]: {_printable(found.message)}", err=err)
+            if found.severity == "error":
+                news = [line for line in found.evidence if line not in found.message]
+                for line in news[-_EVIDENCE_LINES:]:
+                    click.echo(f"  | {_printable(line)}", err=err)
+            click.echo(f"  fix: {_printable(found.fix)}", err=err)
+
+    def finish(self) -> int:
+        if self.as_json:
+            click.echo(json.dumps(json_document(self.findings, self.keys), indent=2))
+        is_broken = any(found.severity == "error" for found in self.findings)
+        return BrokenError.exit_status if is_broken else 0
+
+    def fail(self, error: EnvsmithError) -> int:
+        self.show(error.findings, err=True)
+        self.findings[:0] = error.findings
+        self.finish()
+        return error.exit_status
+
+
+def _printable(text: str) -> str:
+    """Text from logs and packages must not be able to drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _wrapped(text: str, indent: int) -> str:
+    text = _printable(text)
+    room = shutil.get_terminal_size().columns - indent
+    if not sys.stdout.isatty() or room < 30:
+        return text
+    return f"\n{' ' * indent}".join(textwrap.wrap(text, room, break_on_hyphens=False))

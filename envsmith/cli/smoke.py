@@ -1,0 +1,68 @@
+"""envsmith smoke"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from envsmith.cli import options
+from envsmith.cli.output import Output
+
+if TYPE_CHECKING:
+    from envsmith.pipeline.smoking import SmokeOptions, Subject
+    from envsmith.smoke.report import Report
+
+
+@click.command("smoke")
+@click.argument("lock_path", metavar="[LOCK]", type=options.PATH, required=False)
+@click.option("--env", type=options.PATH, metavar="DIR", help="Any virtual or conda environment.")
+@click.option("--image", metavar="REF", help="Any image in the engine.")
+@options.smoke_options
+@options.force_option
+@options.json_option
+@click.pass_obj
+def command(
+    output: Output, /, lock_path: Path | None, env: Path | None, image: str | None, **flags: Any
+) -> None:
+    """Load the extensions and take a tiny fine-tuning step in the built environment."""
+    from envsmith.lockfile import DEFAULT_LOCK
+    from envsmith.pipeline import smoking
+
+    if sum(choice is not None for choice in (lock_path, env, image)) > 1:
+        raise click.UsageError("give only one of LOCK, --env and --image")
+    if env is not None:
+        subject = smoking.venv_subject(env)
+    elif image is not None:
+        subject = smoking.image_subject(image)
+    else:
+        subject = smoking.built_subject(lock_path or DEFAULT_LOCK)
+    smoke_stage(output, subject, smoke_options(flags))
+
+
+def smoke_options(flags: dict[str, Any]) -> SmokeOptions:
+    from envsmith.pipeline.smoking import SmokeOptions
+
+    return SmokeOptions(flags["time_limit"], flags["require_gpu"], flags["report"], flags["force"])
+
+
+def smoke_stage(output: Output, subject: Subject, chosen: SmokeOptions) -> None:
+    from envsmith.cli.display import StderrProgress
+    from envsmith.pipeline.smoking import smoke
+
+    report, keys = smoke(subject, chosen, StderrProgress())
+    output.record(report.findings, keys)
+    output.table([(check.name, check.status, check.reason) for check in report.checks])
+    output.show(found for found in report.findings if found.cause != "gpu-unverified")
+    output.say(_last_line(report))
+
+
+def _last_line(report: Report) -> str:
+    causes = dict.fromkeys(found.cause for found in report.findings if found.severity == "error")
+    if causes:
+        return f"FAILED ({', '.join(causes)}). The GPU is unverified."
+    if report.level == "gpu":
+        return f"Passed on {', '.join(dict.fromkeys(gpu.name for gpu in report.gpus))}."
+    why = next(found for found in report.findings if found.cause == "gpu-unverified")
+    return f"Passed on the CPU only; {why.message}."

@@ -1,0 +1,32 @@
+"""envsmith up"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from envsmith.cli import options
+from envsmith.cli.build import build_stage
+from envsmith.cli.lock import lock_stage
+from envsmith.cli.output import Output
+from envsmith.cli.smoke import smoke_options, smoke_stage
+
+
+@click.command("up")
+@options.lock_options
+@options.source_options
+@options.build_options
+@options.smoke_options
+@options.force_option
+@options.json_option
+@click.pass_obj
+def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
+    """Lock, build and smoke in one go."""
+    from envsmith.pipeline.smoking import built_subject
+
+    workspace, for_smoke = options.workspace(sources), smoke_options(flags)
+    for_smoke.refuse_foreign_report()
+    lock_stage(output, workspace, flags)
+    build_stage(output, workspace, flags)
+    smoke_stage(output, built_subject(flags["lock_path"]), for_smoke)

@@ -1,0 +1,69 @@
+"""Record in a lock exactly which base it is for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from envsmith.findings import Finding, finding
+from envsmith.lockfile import BasePin, Lock
+from envsmith.oci.engine import Engine
+from envsmith.oci.layout import LAYOUT_PREFIX, read_layout
+from envsmith.oci.registry import Reference, RegistryUnreachableError, current_digest
+from envsmith.oci.rootfs import BaseFacts, inspect_base
+from envsmith.pipeline.workspace import Workspace
+from envsmith.request import Request
+from envsmith.target import Release
+
+
+@dataclass(frozen=True)
+class LocalBase:
+    """A base in a layout or in the engine, which can be looked into while locking."""
+
+    pin: BasePin
+    facts: BaseFacts
+
+    def fit(self, request: Request, usual_python: Release) -> Request:
+        """Fill in the Python and glibc that the request leaves open."""
+        pythons = self.facts.pythons
+        python = None if usual_python in pythons else next(iter(pythons), None)
+        return Request(python=python, glibc=self.facts.glibc).overlaid(request)
+
+
+def read_local_base(name: str | None, machine: str, workspace: Workspace) -> LocalBase | None:
+    if name is None:
+        return None
+    if name.startswith(LAYOUT_PREFIX):
+        image = read_layout(name, machine)
+        return LocalBase(BasePin(name, image.digest, "layout"), inspect_base(image))
+    reference = Reference.parse(name)
+    engine = Engine.if_present()
+    engine_id = engine.find(name) if engine else None
+    if engine is None or engine_id is None:
+        return None
+    workspace.progress.step(f"Reading the base {name}")
+    # An image that was pulled can be pulled again elsewhere, which its id would not allow.
+    pulled = engine.registry_digest(engine_id, reference)
+    pin = BasePin(name, pulled) if pulled else BasePin(name, engine_id, "engine")
+    return LocalBase(pin, inspect_base(engine.export(engine_id, workspace.cache)))
+
+
+def pin_base(lock: Lock, local: LocalBase | None, keep: Lock | None, workspace: Workspace) -> Lock:
+    name = lock.base.reference
+    if local:
+        return replace(lock, base=local.pin)
+    if keep and keep.base.reference == name and keep.base.digest:
+        return replace(lock, base=keep.base)
+    reference = Reference.parse(name)
+    if not reference.digest and not reference.is_allowed(workspace.sources):
+        message = f"the base {name} is not pinned, because dockerhub is not an allowed source"
+        return _noted(lock, finding("base-unpinned", message, severity="note"))
+    try:
+        return replace(lock, base=BasePin(name, current_digest(reference, workspace.sources)))
+    except RegistryUnreachableError as error:
+        message = f"{error}, so the base is not pinned; each later `envsmith lock` tries again"
+        note = finding("source-unreachable", message, severity="warning")
+        return replace(_noted(lock, note), degraded=True)
+
+
+def _noted(lock: Lock, note: Finding) -> Lock:
+    return replace(lock, notes=(*lock.notes, note))

@@ -1,0 +1,96 @@
+"""`envsmith lock`: settle the request, resolve it, pin the base, write the file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.pylock import is_valid_pylock_path
+
+from envsmith.errors import UsageError
+from envsmith.files import read_text, refuse_foreign, write_text
+from envsmith.findings import by_importance
+from envsmith.host import host_gpus
+from envsmith.lockfile import Lock, format_lock, is_envsmith_lock, read_lock
+from envsmith.matrix.load import load_matrix
+from envsmith.matrix.model import Matrix
+from envsmith.pipeline.base_pin import pin_base, read_local_base
+from envsmith.pipeline.workspace import Workspace
+from envsmith.request import Request, name_of, parse_driver
+from envsmith.resolve.candidates import target_gpus
+from envsmith.resolve.locker import resolve_lock
+
+
+@dataclass(frozen=True)
+class LockOptions:
+    request: Request
+    output: Path
+    upgrade: bool = False
+    force: bool = False
+
+
+def make_lock(options: LockOptions, workspace: Workspace) -> Lock:
+    path, matrix = options.output, load_matrix()
+    if not is_valid_pylock_path(path):
+        fix = "Name it pylock.toml or pylock.NAME.toml, with no dot in NAME; installers insist."
+        raise UsageError.because("bad-input", f"{path.name} is not a valid name for a lock", fix)
+    refuse_foreign(path, is_envsmith_lock, force=options.force)
+    existing = _existing_lock(options)
+    flags = replace(options.request, base=workspace.base(options.request.base))
+    request = _settle(workspace.settings.request, flags, existing, matrix)
+    keep = (
+        existing if existing and not options.upgrade and _same_target(existing, request) else None
+    )
+
+    local = read_local_base(request.base, target_gpus(request, matrix)[0].machine, workspace)
+    fitted = local.fit(request, matrix.defaults.python) if local else request
+    lock = resolve_lock(
+        fitted, matrix, workspace.sources, workspace.cache, workspace.progress, keep
+    )
+    lock = pin_base(replace(lock, request=request), local, keep, workspace)
+    lock = replace(lock, notes=tuple(by_importance(lock.notes)))
+    write_text(path, format_lock(lock))
+    return lock
+
+
+def _existing_lock(options: LockOptions) -> Lock | None:
+    if not options.output.is_file() or not is_envsmith_lock(read_text(options.output)):
+        return None
+    try:
+        return read_lock(options.output)
+    except UsageError as error:
+        if options.force:
+            return None
+        raise UsageError(replace(error.findings[0], fix="Pass --force to replace it.")) from error
+
+
+def _settle(settings: Request, flags: Request, existing: Lock | None, matrix: Matrix) -> Request:
+    """Flags win over envsmith.yaml. If neither names a GPU: the existing lock's, or this one."""
+    request = settings.overlaid(flags)
+    if request.gpus:
+        return request
+    if existing:
+        return existing.request.overlaid(request)
+    gpus = host_gpus()
+    if not gpus:
+        fix = "Name the GPU that you will train on, such as --gpu a100."
+        raise UsageError.because("bad-input", "no GPU was named, and nvidia-smi lists none", fix)
+    names = []
+    for gpu in gpus:
+        try:
+            matrix.gpus.find(gpu.name)
+            names.append(gpu.name)
+        except UsageError:
+            names.append(gpu.capability)
+    detected = Request(gpus=tuple(dict.fromkeys(names)), driver=parse_driver(gpus[0].driver))
+    return detected.overlaid(request)
+
+
+def _same_target(lock: Lock, request: Request) -> bool:
+    """Whether the request leads to the same torch, so that the lock's pins still serve."""
+
+    def essence(of: Request) -> Request:
+        torch = tuple(r for r in of.required if name_of(r) == "torch")
+        return replace(of, required=torch, without=(), base=None)
+
+    return essence(lock.request) == essence(request)
