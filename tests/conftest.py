@@ -1,0 +1,100 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from envsmith.oci.engine import Engine
+from envsmith.smoke.probe.hardware import signs_of_a_gpu
+from tests.support.commands import envsmith, unavailable
+from tests.support.index import Index, stock
+
+BASE = "envsmith-base:python3.11"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_outside_sources():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ENVSMITH_SOURCES", "pypi")
+        patch.delenv("ENVSMITH_BASE", raising=False)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Each test works in an empty folder, with an empty cache."""
+    folder = tmp_path / "project"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("ENVSMITH_CACHE", str(tmp_path / "cache"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _stock(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stock")
+    stock(folder)
+    return folder
+
+
+@pytest.fixture
+def index(_stock, tmp_path, monkeypatch):
+    with Index(shutil.copytree(_stock, tmp_path / "index")) as server:
+        monkeypatch.setenv("ENVSMITH_SOURCES", f"pypi={server.url}")
+        yield server
+
+
+@pytest.fixture
+def no_engine(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no.sock")
+
+
+@pytest.fixture
+def no_gpu():
+    if signs_of_a_gpu():
+        pytest.skip("this test is about machines with no GPU")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    return Engine.if_present() or unavailable("no Docker engine answers")
+
+
+@pytest.fixture(scope="session")
+def base(engine, tmp_path_factory):
+    if not engine.find(BASE):
+        if not shutil.which("mmdebstrap"):
+            unavailable(f"the engine lacks {BASE}, and making it needs mmdebstrap")
+        envsmith("base", env={"ENVSMITH_CACHE": str(tmp_path_factory.mktemp("cache"))}).ok()
+    return BASE
+
+
+@pytest.fixture(scope="session")
+def registry():
+    return os.environ.get("ENVSMITH_TEST_REGISTRY") or unavailable(
+        "ENVSMITH_TEST_REGISTRY names no registry on loopback"
+    )
+
+
+@pytest.fixture(scope="session")
+def gcc():
+    return shutil.which("gcc") or unavailable("gcc is not installed")
+
+
+@pytest.fixture(scope="session")
+def stand_ins(gcc, tmp_path_factory):
+    """A folder with a stand-in driver for LD_LIBRARY_PATH, and cudart and cuBLAS to preload."""
+    folder = tmp_path_factory.mktemp("stand-ins")
+    libraries = {
+        "libcuda.so.1": "driver.c",
+        "libnvidia-ml.so.1": "driver.c",
+        "cudart.so": "cudart.c",
+        "cublas.so": "cublas.c",
+    }
+    for library, source in libraries.items():
+        source = Path(__file__).parent / "stand_ins" / source
+        options = ["-shared", "-fPIC", f"-Wl,-soname,{library}"]
+        subprocess.run([gcc, *options, source, "-o", folder / library], check=True)
+    return folder

@@ -1,0 +1,170 @@
+"""Building, running and exporting, with no engine."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import envsmith, uv
+from tests.support.wheels import make_wheel
+
+PYTHON = "{}.{}".format(*sys.version_info)
+TARGET = ("--gpu", "h100", "--cuda", "12.8", "--python", PYTHON)
+TORCH_WHEEL = "torch-2.10.0-py3-none-any.whl"
+VENV = Path(".envsmith/venv")
+
+
+@pytest.fixture(autouse=True)
+def _locked(index, no_engine):
+    envsmith("lock", *TARGET).ok()
+    index.downloads.clear()
+
+
+def run_python(code, **options):
+    return envsmith("run", "--", "python", "-c", code, **options)
+
+
+def test_with_no_engine_the_build_is_a_venv_and_says_so():
+    result = envsmith("build", "--json").ok()
+    assert (result.json["into"], Path(result.json["path"])) == ("venv", VENV.absolute())
+    assert result.causes == ["engine-unavailable"]
+    assert run_python("import torch; print(torch.__version__)").ok().stdout == "2.10.0\n"
+    assert not list(VENV.rglob("direct_url.json"))
+
+
+def test_an_image_that_was_asked_for_is_never_swapped_for_a_venv():
+    result = envsmith("build", "--into", "image", "--json")
+    assert (result.status, result.causes) == (3, ["engine-unavailable"])
+
+
+def test_an_sdist_is_built_once_with_the_tools_that_were_locked(index, tmp_path):
+    make_wheel(index.folder, "setuptools", "99.0")
+    envsmith("build").ok()
+    built_with = run_python("import deepspeed; print(*deepspeed.built_with)").ok().stdout
+    assert built_with == "84.2.1 cuda\n"
+
+    index.downloads.clear()
+    envsmith("build", env={"SDIST_MARK": str(tmp_path / "ran")}).ok()
+    assert not index.downloads
+    assert not (tmp_path / "ran").exists()
+
+
+def test_cuda_source_is_refused_before_any_download(index):
+    envsmith("lock", *TARGET, "--with", "flash-attn").ok()
+    index.downloads.clear()
+    result = envsmith("build", "--json")
+    assert (result.status, result.causes, index.downloads) == (3, ["source-build-needed"], [])
+
+
+def test_wrong_bytes_are_refused_and_not_cached(index, tmp_path):
+    index.faults[TORCH_WHEEL] = [b"not the wheel"]
+    result = envsmith("build", "--json")
+    assert (result.status, result.causes) == (3, ["hash-mismatch"])
+    assert not list((tmp_path / "cache/files").rglob("*torch*"))
+    assert not VENV.exists()
+
+
+def test_a_busy_server_is_tried_again_and_a_missing_file_is_not(index):
+    index.faults[TORCH_WHEEL] = [404, 503, 429]
+    result = envsmith("build", "--json")
+    assert (result.status, result.causes) == (3, ["source-unreachable"])
+    assert index.faults[TORCH_WHEEL] == [503, 429]
+    envsmith("build").ok()
+
+
+def test_building_again_mends_a_damaged_cache_and_environment(index, tmp_path):
+    envsmith("build").ok()
+    next((tmp_path / "cache/files").rglob(TORCH_WHEEL)).write_bytes(b"rot")
+    next(VENV.rglob("peft/__init__.py")).write_text("raise SystemExit(9)")
+    index.downloads.clear()
+    envsmith("build").ok()
+    assert index.downloads == [TORCH_WHEEL]
+    run_python("import peft, torch").ok()
+
+
+def test_a_failed_build_leaves_the_last_environment_whole(index):
+    envsmith("build").ok()
+    make_wheel(index.folder, "hostile", "1.0", files={"hostile-1.0.data/nowhere/x": ""})
+    envsmith("lock", *TARGET, "--with", "hostile").ok()
+    assert envsmith("build").status == 1
+    result = run_python("import torch").ok()
+    assert "has changed since" in result.stderr
+    assert envsmith("smoke", "--json").causes == ["not-built"]
+
+
+def test_a_folder_that_is_not_ours_is_replaced_only_when_asked():
+    VENV.mkdir(parents=True)
+    (VENV / "thesis.tex").touch()
+    assert envsmith("build", "--json").causes == ["would-overwrite"]
+    assert (VENV / "thesis.tex").exists()
+    envsmith("build", "--force").ok()
+
+
+def test_a_host_with_too_old_a_glibc_is_refused(index):
+    make_wheel(index.folder, "native", "1.0", tag="py3-none-manylinux_2_36_x86_64")
+    envsmith("lock", *TARGET, "--with", "native").ok()
+    lock = Path("pylock.toml")
+    lock.write_text(lock.read_text().replace("manylinux_2_36", "manylinux_2_99"))
+    result = envsmith("build", "--json")
+    assert (result.status, result.causes) == (1, ["glibc-too-old"])
+
+
+def test_a_missing_python_is_not_fetched_from_a_source_that_is_not_allowed(tmp_path):
+    nowhere = {name: str(tmp_path) for name in ("PATH", "PYENV_ROOT", "UV_PYTHON_INSTALL_DIR")}
+    envsmith("lock", "--gpu", "a100", "--cuda", "11.8", "--python", "3.8").ok()
+    result = envsmith("build", "--json", env=nowhere)
+    assert (result.status, result.causes) == (3, ["python-missing"])
+
+
+def test_named_locks_get_environments_of_their_own():
+    envsmith("build").ok()
+    other = "pylock.other.toml"
+    envsmith("lock", *TARGET, "--with", "torch==2.9.1", "-o", other).ok()
+    assert envsmith("build", other, "--json").ok().json["path"].endswith("venv-other")
+    code = ("--", "python", "-c", "import torch; print(torch.__version__)")
+    assert envsmith("run", *code).stdout == "2.9.1\n"
+    assert envsmith("run", "--lock", "pylock.toml", *code).stdout == "2.10.0\n"
+
+
+def test_run_passes_on_input_flags_and_status():
+    assert run_python("").status == 2
+    envsmith("build").ok()
+    code = "import sys; print(sys.stdin.read(), sys.argv[1]); sys.exit(7)"
+    result = envsmith("run", "--", "python", "-c", code, "--json", stdin="in")
+    assert (result.status, result.stdout) == (7, "in --json\n")
+    assert envsmith("run", "--", "no-such-command").status == 127
+
+
+def test_plain_uv_installs_the_lock(index, monkeypatch):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+    uv("venv", "--python", sys.executable, "plain")
+    uv("pip", "install", "--no-cache", "--python", "plain/bin/python", "-r", "pylock.toml")
+    subprocess.run(["plain/bin/python", "-c", "import deepspeed, torch"], check=True)
+
+
+def test_the_export_installs_with_hashes_required(index, monkeypatch):
+    text = envsmith("export", "requirements").ok().stdout
+    envsmith("export", "requirements", "-o", "requirements.txt").ok()
+    assert Path("requirements.txt").read_text() == text
+
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+    uv("venv", "--python", sys.executable, "plain")
+    install = ("pip", "install", "--no-cache", "--python", "plain/bin/python", "--require-hashes")
+    uv(*install, "-r", "requirements.txt")
+    subprocess.run(["plain/bin/python", "-c", "import deepspeed, torch"], check=True)
+
+
+def test_the_export_spares_a_requirements_file_of_the_user():
+    Path("requirements.txt").write_text("torch\n")
+    assert envsmith("export", "requirements", "-o", "requirements.txt").status == 2
+    assert Path("requirements.txt").read_text() == "torch\n"
+
+
+def test_up_reports_all_three_stages_in_one_object():
+    result = envsmith("up", "--json", "--report", "report.json")
+    # The stand-in torch is an empty module, and the smoke must not let it pass.
+    assert result.status == 1
+    assert {"packages", "into", "level", "checks"} <= result.json.keys()
+    assert result.checks["torch"]["status"] == "failed"
+    assert Path("report.json").exists()
