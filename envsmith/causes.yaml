@@ -110,6 +110,13 @@ package-api-mismatch:
   patterns:
     - 'cannot import name|No module named|has no attribute|unexpected keyword argument'
     - 'requires (the )?PyTorch|Requires Flash-Attention version'
+dtype-unsupported:
+  kind: settings
+  fix: Use another dtype, or a newer torch.
+  patterns: ["not implemented for 'BFloat16'"]
+unlocked-download:
+  kind: environment
+  fix: Set that variable wherever you run the environment yourself.
 zero3-quantization:
   kind: environment
   fix: Use newer versions, or ZeRO-2 with quantised weights.
@@ -147,10 +154,10 @@ no-torch-build:
   fix: Ask for another CUDA version, Python or torch.
 requirement-conflict:
   kind: settings
-  fix: Loosen or drop one of these requirements.
+  fix: Loosen or drop one of these requirements. An old release may need an older --python.
 source-build-needed:
   kind: environment
-  fix: Lock a version that has a wheel, or leave the package out.
+  fix: Lock a release, or a --python, for which it has a wheel; or leave the package out.
 source-unreachable:
   kind: host
   fix: Check the network and any proxy, or name a mirror with --source NAME=MIRROR.

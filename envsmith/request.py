@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, fields, replace
+from typing import cast
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envsmith.errors import UsageError
-from envsmith.target import Release
+from envsmith.target import Release, Target
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,20 @@ class Request:
     base: str | None = None
 
     def overlaid(self, other: Request) -> Request:
-        """This request, with whatever `other` says winning."""
+        """This request, with whatever `other` says winning. Packages are merged by name."""
         given = {f.name: getattr(other, f.name) for f in fields(other) if getattr(other, f.name)}
-        kept = replace(
-            self,
-            required=tuple(r for r in self.required if name_of(r) not in other.without),
-            without=tuple(name for name in self.without if name not in other.required_names),
+        named = other.required_names | set(other.without)
+        given["required"] = (
+            *(r for r in self.required if name_of(r) not in named),
+            *other.required,
         )
-        return replace(kept, **given)
+        given["without"] = (*(name for name in self.without if name not in named), *other.without)
+        return replace(self, **given)
+
+    def required_on(self, target: Target) -> list[Requirement]:
+        """The requirements whose markers hold on the target."""
+        environment = cast("dict[str, str]", target.marker_environment())
+        return [r for r in self.required if not r.marker or r.marker.evaluate(environment)]
 
     @property
     def required_names(self) -> set[str]:
@@ -41,6 +48,11 @@ class Request:
 
 def name_of(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
+
+
+def pinned_version(requirement: Requirement) -> Version | None:
+    pins = (c.version for c in requirement.specifier if c.operator == "==" and "*" not in c.version)
+    return next(map(Version, pins), None)
 
 
 def _release(text: str, what: str, major: int | None, example: str) -> Release:

@@ -86,7 +86,8 @@ def read_yaml(path: Path, *, trusted: bool = False) -> Node:
     # libyaml is ten times as fast, but deep nesting overflows its stack.
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader) if trusted else yaml.SafeLoader
     try:
-        root = yaml.compose(read_text(path), loader)
+        # Text pasted from a web page has spaces that look ordinary and are not.
+        root = yaml.compose(read_text(path).replace("\N{NO-BREAK SPACE}", " "), loader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else str(path)

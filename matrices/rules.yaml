@@ -112,6 +112,16 @@ conflicts:
     cause: cuda-library-missing
     reason: xformers 0.0.35 links libcudart.so.12, which a CUDA 13 torch does not bring
     source: wheel contents
+  - when: {xformers: ">=0.0.31"}
+    on: {capability: "<7.5"}
+    cause: gpu-arch-unsupported
+    reason: xformers from 0.0.31 has no kernels below sm_75
+    source: wheel contents, xformers/cpp_lib.json
+  - when: {xformers: ">=0.0.27"}
+    on: {capability: "<6.0"}
+    cause: gpu-arch-unsupported
+    reason: xformers from 0.0.27 has no kernels below sm_60
+    source: wheel contents, xformers/cpp_lib.json
   - when: {mslk: "==0.0.0", xformers: ">=0.0.36"}
     reason: xformers 0.0.36 takes its attention from mslk, whose release on PyPI is empty
     source: wheel contents
@@ -166,6 +176,11 @@ conflicts:
     cause: gpu-arch-unsupported
     reason: bitsandbytes from 0.48 has no kernels below sm_60
     source: bitsandbytes-foundation/bitsandbytes, .github/scripts/build-cuda.sh
+  - when: {bitsandbytes: ">=0.43"}
+    on: {capability: "<5.0"}
+    cause: gpu-arch-unsupported
+    reason: bitsandbytes from 0.43 has no kernels below sm_50
+    source: bitsandbytes-foundation/bitsandbytes, .github/scripts/build-cuda.sh
   - when: {bitsandbytes: "==0.46.*"}
     on: {cuda: ">=12.8", capability: "<7.5"}
     cause: gpu-arch-unsupported
@@ -185,6 +200,10 @@ conflicts:
   - when: {torch: "<2.4", deepspeed: ">=0.19.5,<0.19.9"}
     reason: these releases use torch.library.custom_op, which came with torch 2.4
     source: reproduced with 0.19.5 on torch 2.3.1; 0.19.9 steps
+  - when: {deepspeed: ">=0.19.5"}
+    on: {python: "<3.9"}
+    reason: DeepSpeed from 0.19.5 has annotations that Python 3.8 cannot evaluate
+    source: deepspeed/runtime/base_optimizer.py in the sdists of 0.19.5, 0.19.9 and 0.20.3
   - when: {deepspeed: ">=0.14.1,<=0.19.4"}
     severity: warning  # It works where the host or the base has a toolkit.
     cause: build-tool-missing
@@ -222,6 +241,22 @@ conflicts:
   - when: {torch: "<2.1", transformers: ">=4.50"}
     reason: transformers from 4.50 uses torch.compiler, which came with torch 2.1
     source: reproduced with 4.50.3 and 4.51.3 on torch 2.0.1; 4.49.0 trains
+  - when: {torch: "<2.1", transformers: ">=4.39"}
+    on: {capability: ">=8.0"}
+    # Not avoided: an older transformers has no ZeRO-3 with 4-bit weights, and no Llama 3.1.
+    severity: note
+    cause: dtype-unsupported
+    reason: >-
+      a Llama loaded with bf16 weights fails on the GPU, for lack of a bf16 triu before torch 2.1;
+      fp16 weights, and fp32 weights under bf16 autocast, work
+    source: "pytorch/pytorch#101932; huggingface/transformers#30304; wheel contents"
+  - when: {kernels: "", transformers: ">=5.25"}
+    severity: note
+    cause: unlocked-download
+    reason: >-
+      on a GPU, transformers fetches kernels from the Hub, and fails offline, unless
+      USE_HUB_KERNELS=NO; the image and `envsmith run` set that
+    source: wheel contents, transformers/modeling_utils.py; reproduced with a mocked GPU
   - &switched-off
     when: {torch: "<2.2", transformers: ">=5.0"}
     reason: transformers switches its torch support off for a torch this old

@@ -57,6 +57,13 @@ def test_cuda_source_is_refused_before_any_download(index):
     assert (result.status, result.causes, index.downloads) == (3, ["source-build-needed"], [])
 
 
+def test_only_the_cache_is_used_when_the_index_is_not_an_allowed_source(index):
+    result = envsmith("build", "--source", "dockerhub", "--json")
+    assert (result.status, index.downloads) == (3, [])
+    envsmith("build").ok()
+    envsmith("build", "--source", "dockerhub").ok()
+
+
 def test_wrong_bytes_are_refused_and_not_cached(index, tmp_path):
     index.faults[TORCH_WHEEL] = [b"not the wheel"]
     result = envsmith("build", "--json")

@@ -1,6 +1,7 @@
 """`envsmith lock`, with the real uv and matrix, against an index of stand-in packages."""
 
 import shlex
+import socket
 import tomllib
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from packaging.pylock import Pylock
 from envsmith.lockfile import format_lock, read_lock
 from tests.support.commands import envsmith
 from tests.support.servers import refusing_address
-from tests.support.wheels import make_wheel
+from tests.support.wheels import make_sdist, make_wheel
 
 pytestmark = pytest.mark.usefixtures("index")
 LOCK = Path("pylock.toml")
@@ -101,6 +102,56 @@ def test_a_pin_that_cannot_work_is_refused_with_the_rule():
     assert not LOCK.exists()
 
 
+def test_a_default_is_never_locked_at_a_version_with_a_warning(index):
+    make_wheel(index.folder, "pydantic", "1.10.0")
+    make_sdist(index.folder, "deepspeed", "0.14.5")
+    packages = lock("--gpu", "a100", "--with", "pydantic<2").ok().json["packages"]
+    assert "deepspeed" not in packages
+
+
+def test_a_rule_is_not_escaped_through_a_development_build(index):
+    for version in ("0.0.35.dev1", "0.0.35"):
+        make_wheel(index.folder, "xformers", version)
+    result = lock("--gpu", "h100", "--cuda", "13.2", "--with", "xformers")
+    assert (result.status, result.causes) == (1, ["cuda-library-missing"])
+    lock("--gpu", "h100", "--cuda", "13.2", "--with", "xformers==0.0.35.dev1").ok()
+
+
+def test_a_requirement_for_another_platform_changes_nothing():
+    elsewhere = ["torch==2.0.1; python_version<'3.9'", "deepspeed; sys_platform=='win32'"]
+    plain = lock("--gpu", "a100").ok().json["packages"]
+    flags = [flag for requirement in elsewhere for flag in ("--with", requirement)]
+    assert lock("--gpu", "a100", "--upgrade", *flags).ok().json["packages"] == plain
+
+
+@pytest.mark.parametrize(
+    ("flag", "warning"),
+    [
+        ("--with=tqdm[nope]", "no extra named nope"),
+        ("--without=deepsped", "names no package"),
+        ("--with=psutil", "locked at 1.0, because 2.0 has no wheel"),
+    ],
+)
+def test_what_could_not_be_honoured_is_said(index, flag, warning):
+    make_sdist(index.folder, "psutil", "2.0")
+    assert warning in lock("--gpu", "t4", flag).ok().first["message"]
+
+
+def test_packages_named_later_add_to_the_lock(index):
+    lock("--gpu", "t4", "--with", "scipy", "--without", "peft").ok()
+    make_wheel(index.folder, "tqdm", "2.0")
+    packages = (
+        lock("--with", "lit", "--without", "deepspeed", "--with", "tqdm").ok().json["packages"]
+    )
+    assert packages.keys() & {"scipy", "lit", "peft", "deepspeed"} == {"scipy", "lit"}
+    assert lock("--gpu", "Tesla T4", "--python", "3.11").ok().json["packages"]["tqdm"] == "1.0"
+
+
+def test_a_suggested_command_writes_the_same_lock():
+    result = lock("--gpu", "h100", "--cuda", "11.7", "-o", "pylock.h100.toml")
+    assert result.first["fix"].endswith("--cuda 12.1 -o pylock.h100.toml")
+
+
 def test_a_pin_that_works_only_on_some_hosts_is_locked_with_a_warning():
     result = lock("--gpu", "h100", "--cuda", "12.4", "--with", "deepspeed==0.15.4").ok()
     assert "build-tool-missing" in result.causes
@@ -138,6 +189,8 @@ def test_an_impossible_target_names_the_nearest_that_locks(flags, cause, nearest
         ("--gpu a100 -o lock.toml", 2, "bad-input"),
         ("--gpu a100 --source pipy", 2, "bad-input"),
         ("--gpu a100 --frobnicate", 2, "bad-input"),
+        ("--gpu a100 --with scipy===foo", 2, "bad-input"),
+        ("--gpu a100 --with deepspeed==0.7.7", 1, "source-build-needed"),
         ("--gpu a100 --source github", 1, "no-torch-build"),
         ("--gpu a100 --with no-such-package", 1, "requirement-conflict"),
         ("--gpu t4 --with flash-attn>=2", 1, "gpu-arch-unsupported"),
@@ -240,6 +293,13 @@ def test_a_password_is_used_and_never_stored_or_shown(index):
     lock(*OLD, *source).ok()
     assert "hunter2" not in LOCK.read_text()
     envsmith("build", "--into", "venv", *source).ok()
+
+
+def test_a_silent_index_is_given_up_on():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        result = lock(*OLD, "--source", f"pypi=http://127.0.0.1:{silent.getsockname()[1]}/")
+    assert result.status == 3
+    assert "does not answer" in result.first["message"]
 
 
 def test_an_index_that_does_not_answer_is_not_called_a_conflict():

@@ -93,6 +93,7 @@ def test_what_is_no_gpu_is_refused(typed):
         ("xformers==0.0.32.post2 flash-attn==2.8.3", "flash-attn==2.8.2", {}),
         ("xformers==0.0.30 flash-attn==2.8.1", "flash-attn==2.7.4.post1", {}),
         ("xformers==0.0.36 mslk==0.0.0", "xformers==0.0.35", {}),
+        ("xformers==0.0.31", "xformers==0.0.30", {"gpu": "v100"}),
         ("xformers==0.0.35", "xformers==0.0.36", {"cuda": "13.0"}),
         ("xformers==0.0.33", "xformers==0.0.33.post1", {"cuda": "12.8"}),
         ("torchaudio==2.11.0", "torchaudio==2.11.1", {"cuda": "13.2"}),

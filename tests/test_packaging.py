@@ -15,7 +15,9 @@ def test_the_wheel_carries_its_data_and_locks_outside_the_checkout(index, tmp_pa
         wheel.extractall(tmp_path / "site")
     assert (tmp_path / "site/envsmith/dockerfiles/base-packages.txt").exists()
 
-    code = "import envsmith.bundled as b, envsmith.cli.main as m; print(b.bundled('matrices')); m.main()"
+    code = (
+        "from envsmith import bundled; print(bundled.bundled('matrices')); import envsmith.__main__"
+    )
     done = subprocess.run(
         [sys.executable, "-c", code, "lock", "--gpu", "t4"],
         env={**os.environ, "PYTHONPATH": str(tmp_path / "site")},

@@ -25,6 +25,12 @@ def test_settings_read_the_same_however_they_were_saved(encoding, newline):
     ]
 
 
+def test_settings_pasted_from_a_web_page():
+    Path("envsmith.yaml").write_text("gpu:\u00a0a100\nwith:\n\u00a0\u00a0- trl", encoding="utf-8")
+    request = read_settings().request
+    assert (request.gpus, request.required_names) == (("a100",), {"trl"})
+
+
 @pytest.mark.parametrize("text", ["", "# nothing yet\n", "gpu:\nwith: ~\n"])
 def test_empty_settings_say_nothing(text):
     absent = read_settings()

@@ -12,6 +12,7 @@ from typing import Any
 
 from envsmith.build.placement import INTERPRETER, PREFIX, place_wheel
 from envsmith.build.splice import File, Files, SplicedLayer, Symlink
+from envsmith.build.venv import DEFAULT_VARIABLES
 from envsmith.build.wheels import Wheel
 from envsmith.errors import UsageError
 from envsmith.files import write_json
@@ -103,13 +104,17 @@ def _digests(cache: Cache, layer: Layer) -> LayerDigests:
 def _config(lock: Lock, base: BaseImage, diff_ids: list[str], steps: list[str]) -> dict[str, Any]:
     inherited = base.environment
     # GKE mounts the driver under /usr/local/nvidia. The NVIDIA_ names wake the container toolkit.
-    library_path = [inherited.get("LD_LIBRARY_PATH"), "/usr/local/nvidia/lib64"]
+    library_paths = {
+        name: ":".join(filter(None, [inherited.get(name), "/usr/local/nvidia/lib64"]))
+        for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH")
+    }
     environment = {
         "NVIDIA_VISIBLE_DEVICES": "all",
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+        **DEFAULT_VARIABLES,
         **inherited,
         "PATH": f"{INTERPRETER.parent}:{inherited['PATH']}:/usr/local/nvidia/bin",
-        "LD_LIBRARY_PATH": ":".join(filter(None, library_path)),
+        **library_paths,
         "VIRTUAL_ENV": str(PREFIX),
     }
     settings = base.config.get("config") or {}

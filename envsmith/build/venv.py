@@ -16,6 +16,9 @@ from envsmith.files import is_occupied
 from envsmith.host import host_glibc
 from envsmith.lockfile import DEFAULT_LOCK, Lock, format_lock
 
+# From 5.25, transformers would otherwise run kernels from the Hub, which no lock covers.
+DEFAULT_VARIABLES = {"USE_HUB_KERNELS": "NO"}
+
 
 def require_suitable_host(lock: Lock) -> None:
     here = f"{platform.system()} on {platform.machine()}"
@@ -73,4 +76,4 @@ def activated_environment(venv: Path) -> dict[str, str]:
     venv = venv.absolute()
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
     search_path = os.pathsep.join([str(venv / "bin"), os.environ.get("PATH", os.defpath)])
-    return {**variables, "VIRTUAL_ENV": str(venv), "PATH": search_path}
+    return {**DEFAULT_VARIABLES, **variables, "VIRTUAL_ENV": str(venv), "PATH": search_path}

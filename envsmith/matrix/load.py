@@ -148,9 +148,9 @@ def _rule_fields(node: Node, required: list[str], optional: list[str]) -> Fields
 
 
 def _condition(fields: Fields) -> Condition:
-    ranges, lists = ("cuda", "capability", "glibc"), ("gpu", "from-source", "prebuilt")
+    ranges, lists = ("cuda", "capability", "glibc", "python"), ("gpu", "from-source", "prebuilt")
     facts = fields["on"].fields((), ranges + lists) if "on" in fields else {}
-    cuda, capability, glibc = (
+    cuda, capability, glibc, python = (
         facts[key].parse(_range) if key in facts else SpecifierSet() for key in ranges
     )
     gpus, from_source, prebuilt = (frozenset(_texts(facts, key)) for key in lists)
@@ -158,7 +158,7 @@ def _condition(fields: Fields) -> Condition:
         parse_package_name(name): versions.parse(_range)
         for name, versions in fields["when"].mapping().items()
     }
-    return Condition(packages, cuda, capability, glibc, gpus, from_source, prebuilt)
+    return Condition(packages, cuda, capability, glibc, python, gpus, from_source, prebuilt)
 
 
 def _common(fields: Fields) -> tuple[Condition, str, str]:

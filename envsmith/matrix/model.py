@@ -46,6 +46,10 @@ class Sdist:
     compiles: bool
     last_resort: bool
 
+    @property
+    def described(self) -> SpecifierSet:
+        return SpecifierSet(f">={min(self.releases)},<={max(self.releases)}")
+
     def requirements_of(self, release: Version) -> list[str]:
         return [
             name for range_, names in self.requires.items() if release in range_ for name in names

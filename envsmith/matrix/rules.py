@@ -32,6 +32,7 @@ class Condition:
     cuda: SpecifierSet
     capability: SpecifierSet
     glibc: SpecifierSet
+    python: SpecifierSet
     gpus: frozenset[str]
     from_source: frozenset[str]
     prebuilt: frozenset[str]
@@ -41,6 +42,7 @@ class Condition:
         return (
             str(stack.cuda) in self.cuda
             and str(stack.target.glibc) in self.glibc
+            and str(stack.target.python) in self.python
             and any(
                 str(gpu.capability) in self.capability and (not self.gpus or gpu.name in self.gpus)
                 for gpu in stack.target.gpus

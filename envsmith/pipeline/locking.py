@@ -11,12 +11,12 @@ from envsmith.errors import UsageError
 from envsmith.files import read_text, refuse_foreign, write_text
 from envsmith.findings import by_importance
 from envsmith.host import host_gpus
-from envsmith.lockfile import Lock, format_lock, is_envsmith_lock, read_lock
+from envsmith.lockfile import DEFAULT_LOCK, Lock, format_lock, is_envsmith_lock, read_lock
 from envsmith.matrix.load import load_matrix
 from envsmith.matrix.model import Matrix
 from envsmith.pipeline.base_pin import pin_base, read_local_base
 from envsmith.pipeline.workspace import Workspace
-from envsmith.request import Request, name_of, parse_driver
+from envsmith.request import Request, parse_driver
 from envsmith.resolve.candidates import target_gpus
 from envsmith.resolve.locker import resolve_lock
 
@@ -38,15 +38,13 @@ def make_lock(options: LockOptions, workspace: Workspace) -> Lock:
     existing = _existing_lock(options)
     flags = replace(options.request, base=workspace.base(options.request.base))
     request = _settle(workspace.settings.request, flags, existing, matrix)
-    keep = (
-        existing if existing and not options.upgrade and _same_target(existing, request) else None
-    )
+    keep = None if options.upgrade else existing
 
     local = read_local_base(request.base, target_gpus(request, matrix)[0].machine, workspace)
     fitted = local.fit(request, matrix.defaults.python) if local else request
-    lock = resolve_lock(
-        fitted, matrix, workspace.sources, workspace.cache, workspace.progress, keep
-    )
+    other_flags = [] if path == DEFAULT_LOCK else ["-o", str(path)]
+    surroundings = (workspace.sources, workspace.cache, workspace.progress)
+    lock = resolve_lock(fitted, matrix, *surroundings, keep, other_flags)
     lock = pin_base(replace(lock, request=request), local, keep, workspace)
     lock = replace(lock, notes=tuple(by_importance(lock.notes)))
     write_text(path, format_lock(lock))
@@ -84,13 +82,3 @@ def _settle(settings: Request, flags: Request, existing: Lock | None, matrix: Ma
             names.append(gpu.capability)
     detected = Request(gpus=tuple(dict.fromkeys(names)), driver=parse_driver(gpus[0].driver))
     return detected.overlaid(request)
-
-
-def _same_target(lock: Lock, request: Request) -> bool:
-    """Whether the request leads to the same torch, so that the lock's pins still serve."""
-
-    def essence(of: Request) -> Request:
-        torch = tuple(r for r in of.required if name_of(r) == "torch")
-        return replace(of, required=torch, without=(), base=None)
-
-    return essence(lock.request) == essence(request)

@@ -10,6 +10,7 @@ from pathlib import Path
 from docker.types import Mount
 
 from envsmith.build.records import Built, state_folder
+from envsmith.build.venv import DEFAULT_VARIABLES
 from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
 from envsmith.lockfile import read_lock
@@ -22,7 +23,7 @@ _JOB_PREFIXES = (
     *("ACCELERATE_", "CUDA_VISIBLE_", "CUDA_LAUNCH_", "DS_", "GLOO_", "HF_", "MASTER_", "NCCL_"),
     *("OMP_", "PYTORCH_", "TOKENIZERS_", "TORCH_", "TRANSFORMERS_", "WANDB_"),
 )
-_JOB_NAMES = ("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "TERM")
+_JOB_NAMES = ("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "TERM", *DEFAULT_VARIABLES)
 _PROXY_NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 # As process 1, a command would ignore the signals that it has no handler for.
 _INIT = """

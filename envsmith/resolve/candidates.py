@@ -93,7 +93,7 @@ def _objections(request: Request, matrix: Matrix, every: list[Candidate]) -> Ite
 def _not_the_version_named(
     candidate: Candidate, request: Request, every: list[Candidate]
 ) -> Finding | None:
-    named = [r for r in request.required if name_of(r) == "torch"]
+    named = [r for r in request.required_on(candidate.target) if name_of(r) == "torch"]
     if all(requirement.specifier.contains(candidate.build.version) for requirement in named):
         return None
     versions: list[Version] = [other.build.version for other in every]

@@ -24,6 +24,12 @@ class Choice:
     solution: Solution
     left_out: Mapping[str, str]
 
+    @classmethod
+    def of(cls, solution: Solution, not_asked_for: Mapping[str, str]) -> Choice:
+        """Another package may have brought in one that was not asked for."""
+        locked = solution.stack.versions
+        return cls(solution, {n: why for n, why in not_asked_for.items() if n not in locked})
+
 
 @dataclass(frozen=True)
 class Chooser:
@@ -44,17 +50,16 @@ class Chooser:
                         self._require_solvable_alone(candidate)
         raise BrokenError(self._explain(candidates))
 
-    @property
-    def _required(self) -> list[Requirement]:
+    def _required(self, candidate: Candidate) -> list[Requirement]:
         tools = [name for name in self.matrix.defaults.tools if name not in self.request.without]
-        return [*self.request.required, *map(Requirement, tools)]
+        return [*self.request.required_on(candidate.target), *map(Requirement, tools)]
 
     def _wanted(self, candidate: Candidate) -> tuple[list[Requirement], dict[str, str]]:
         """The defaults worth trying, and the reasons for leaving out the rest."""
         wanted, left_out = [], {}
         for requirement in self.matrix.defaults.wanted:
             name = name_of(requirement)
-            if name in self.request.required_names:
+            if name in map(name_of, self._required(candidate)):
                 continue
             if reason := self._why_not(requirement, candidate):
                 left_out[name] = reason
@@ -81,15 +86,17 @@ class Chooser:
     def _with_all_wanted(self, candidate: Candidate) -> Choice | None:
         self.progress.step(f"Resolving around {candidate.build}")
         wanted, left_out = self._wanted(candidate)
-        result = Search(self.engine, self.matrix, candidate).solve([*self._required, *wanted])
-        return Choice(result, left_out) if isinstance(result, Solution) else None
+        required = self._required(candidate)
+        search = Search(self.engine, self.matrix, candidate, set(map(name_of, required)))
+        result = search.solve([*required, *wanted])
+        return Choice.of(result, left_out) if isinstance(result, Solution) else None
 
     def _with_what_fits(self, candidate: Candidate) -> Choice | None:
-        search = Search(self.engine, self.matrix, candidate)
-        requirements = self._required
-        solution = search.solve(requirements)
+        requirements = self._required(candidate)
+        solution = Search(self.engine, self.matrix, candidate).solve(requirements)
         if not isinstance(solution, Solution):
             return None
+        search = Search(self.engine, self.matrix, candidate, solution.stack.versions)
         wanted, left_out = self._wanted(candidate)
         for requirement in wanted:
             result = search.solve([*requirements, requirement])
@@ -98,11 +105,11 @@ class Chooser:
             else:
                 name = name_of(requirement)
                 left_out[name] = f"no release of it fits the rest; --with {name} shows why"
-        return Choice(solution, left_out)
+        return Choice.of(solution, left_out)
 
     def _require_solvable_alone(self, candidate: Candidate) -> None:
         """A misspelt name fails beside every torch, so do not try them all."""
-        result = self.engine.resolve(candidate.target, self._required)
+        result = self.engine.resolve(candidate.target, self._required(candidate))
         if isinstance(result, Unsolvable):
             raise BrokenError(self._unsolvable(result, f"for Python {candidate.target.python}"))
 
@@ -110,7 +117,8 @@ class Chooser:
         """A broken rule says more than a resolver's conflict, so look for one first."""
         first: Finding | None = None
         for candidate in candidates:
-            result = Search(self.engine, self.matrix, candidate).solve(self._required, explain=True)
+            search = Search(self.engine, self.matrix, candidate)
+            result = search.solve(self._required(candidate), explain=True)
             if isinstance(result, Blocked):
                 return result.conflict.describe(result.stack, _way_out(result.conflict))
             if isinstance(result, Unsolvable):

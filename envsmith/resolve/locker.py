@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 
-from packaging.version import Version
-
 from envsmith.errors import BrokenError, UsageError
-from envsmith.findings import Finding, by_importance, finding
+from envsmith.findings import Finding, by_importance
 from envsmith.lockfile import BasePin, Lock, LockedPackage, SourceBuild
 from envsmith.matrix.model import Matrix
-from envsmith.matrix.rules import Stack
 from envsmith.progress import Progress
-from envsmith.request import Request
-from envsmith.resolve.candidates import driver_too_old, find_candidates
+from envsmith.request import Request, name_of
+from envsmith.resolve.candidates import Candidate, driver_too_old, find_candidates
 from envsmith.resolve.choice import Chooser
 from envsmith.resolve.nearest import with_nearest_target
+from envsmith.resolve.notes import ceilings, notes_on
 from envsmith.resolve.uv_engine import Unsolvable, UvEngine
 from envsmith.sources.cache import Cache
+from envsmith.sources.index_client import require_an_answer
 from envsmith.sources.selection import Sources
 from envsmith.target import Target
 
@@ -30,21 +29,27 @@ def resolve_lock(
     cache: Cache,
     progress: Progress,
     keep: Lock | None = None,
+    other_flags: Sequence[str] = (),
 ) -> Lock:
-    """Lock the packages, keeping the pins of `keep` that still fit. The base is left unpinned."""
-    _require_consistent(request)
+    """Lock the packages, keeping the pins of `keep` that still fit. The base is left unpinned.
+
+    `other_flags` are repeated in any command that a refusal suggests.
+    """
+    _require_consistent(request, matrix)
     candidates = find_candidates(request, matrix, sources)
     if isinstance(candidates, Finding):
-        raise BrokenError(with_nearest_target(candidates, request, matrix, sources))
-    if keep:
-        candidates.sort(key=lambda candidate: candidate.build.version != keep.versions["torch"])
-    engine = UvEngine(sources.index_url, matrix.sdists, cache, keep.packages if keep else ())
+        raise BrokenError(with_nearest_target(candidates, request, matrix, sources, other_flags))
+    kept = keep and _candidate_of(keep, request, candidates)
+    candidates.sort(key=lambda candidate: candidate is not kept)
+    require_an_answer(sources.index_url)
+    engine = UvEngine(
+        sources.index_url, matrix.sdists, cache, keep.packages if keep and kept else ()
+    )
 
     choice = Chooser(request, matrix, engine, progress).choose(candidates)
     stack = choice.solution.stack
     if refusal := driver_too_old(stack, request, matrix):
         raise BrokenError(refusal)
-    left_out = {name: why for name, why in choice.left_out.items() if name not in stack.versions}
     return Lock(
         request=request,
         target=stack.target,
@@ -55,13 +60,39 @@ def resolve_lock(
         cuda=stack.cuda,
         min_driver=matrix.min_driver(stack),
         base=BasePin(request.base or f"python:{stack.target.python}-bookworm"),
-        left_out=left_out,
-        bounds=_ceilings(stack, matrix),
-        notes=tuple(by_importance(_notes(request, matrix, stack, left_out))),
+        left_out=choice.left_out,
+        bounds=ceilings(stack, matrix),
+        notes=tuple(by_importance(notes_on(choice, request, matrix, sources.index_url))),
     )
 
 
-def _require_consistent(request: Request) -> None:
+def _candidate_of(lock: Lock, request: Request, candidates: list[Candidate]) -> Candidate | None:
+    """The lock's torch, if it still serves and nothing that led to it has been changed."""
+
+    def choice_of_torch(of: Request) -> object:
+        return of.cuda, [r for r in of.required if name_of(r) == "torch"]
+
+    if choice_of_torch(lock.request) != choice_of_torch(request):
+        return None
+    if set(lock.target.gpus) != set(candidates[0].target.gpus):
+        return None
+    return next((c for c in candidates if c.build.version == lock.versions["torch"]), None)
+
+
+def _require_consistent(request: Request, matrix: Matrix) -> None:
+    for requirement in request.required:
+        sdist = matrix.sdists.get(name_of(requirement))
+        if (
+            sdist
+            and not sdist.last_resort
+            and (requirement.specifier & sdist.described).is_unsatisfiable()
+        ):
+            raise BrokenError.because(
+                "source-build-needed",
+                f"{requirement} comes only as source, which the matrix does not describe",
+                f"Name a release in the range {sdist.described}.",
+                packages=[sdist.name],
+            )
     for name in request.without:
         if name == "torch" or name in request.required_names:
             message = f"{name} is both required and left out"
@@ -83,56 +114,5 @@ def _with_build_recipe(
             f"the tools that build {package.name} cannot be resolved",
             evidence=tools.explanation.splitlines(),
         )
-    recipe = SourceBuild(tuple(tools), sdist.build_environment, sdist.compiles)
+    recipe = SourceBuild(tools.packages, sdist.build_environment, sdist.compiles)
     return replace(package, source_build=recipe)
-
-
-def _ceilings(stack: Stack, matrix: Matrix) -> dict[str, str]:
-    """For each package that a rule keeps from rising, the lowest such bound and its reason."""
-    lowest: dict[str, tuple[Version, str, str]] = {}
-    for conflict in matrix.conflicts:
-        name = conflict.condition.deciding_package(stack)
-        is_chosen_with_torch = name in ("torch", "triton")
-        if name is None or is_chosen_with_torch or conflict.severity == "note":
-            continue
-        for escape in conflict.escapes_of(name):
-            (clause,) = escape.specifier
-            version = stack.versions.get(name)
-            if version and clause.operator.startswith("<") and version in clause:
-                ceiling = (Version(clause.version), str(escape), conflict.reason)
-                lowest[name] = min(lowest.get(name, ceiling), ceiling, key=lambda c: c[0])
-    return {bound: reason for _, (_, bound, reason) in sorted(lowest.items())}
-
-
-def _notes(
-    request: Request, matrix: Matrix, stack: Stack, left_out: dict[str, str]
-) -> Iterator[Finding]:
-    if request.cuda and request.cuda != stack.cuda:
-        tag = f"cu{stack.cuda.major}{stack.cuda.minor}"
-        message = (
-            f"CUDA {request.cuda} was asked for, but PyPI has no such torch for this request; "
-            f"torch {stack.versions['torch']} is the CUDA {stack.cuda} build ({tag})"
-        )
-        yield finding("cuda-substituted", message, severity="warning", packages=["torch"])
-    for name, reason in left_out.items():
-        if name not in request.without:
-            message = f"{name} is left out: {reason}"
-            yield finding("package-left-out", message, severity="note", packages=[name])
-    for name in request.without:
-        if name in stack.versions:
-            message = f"{name} is locked despite --without, because another package requires it"
-            fix = "Leave out the package that requires it."
-            yield finding(
-                "requirement-conflict", message, severity="warning", fix=fix, packages=[name]
-            )
-    for conflict in matrix.conflicts_in(stack):
-        escapes = " or ".join(map(str, conflict.escapes()))
-        fix = f"If that matters to you, allow {escapes}." if escapes else "Nothing; do without it."
-        yield conflict.describe(stack, fix)
-    for name in sorted(stack.from_source):
-        if matrix.sdists[name].compiles:
-            message = f"{name} is locked as CUDA source code, which `envsmith build` cannot compile"
-            fix = f"Build the lock without {name}, and compile it there with a CUDA toolkit."
-            yield finding(
-                "source-build-needed", message, severity="warning", fix=fix, packages=[name]
-            )

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envsmith.findings import Finding
+from envsmith.findings import Finding, catalogue
 from envsmith.matrix.model import Matrix
 from envsmith.request import Request, driver_text, name_of
 from envsmith.resolve.candidates import Candidate, find_candidates
@@ -16,18 +16,22 @@ from envsmith.target import Release
 
 
 def with_nearest_target(
-    refusal: Finding, request: Request, matrix: Matrix, sources: Sources
+    refusal: Finding, request: Request, matrix: Matrix, sources: Sources, other_flags: Sequence[str]
 ) -> Finding:
     """The refusal, with a command that changes as few of the request's values as will do."""
+    if refusal.fix != catalogue()[refusal.cause].fix:
+        return refusal  # It already has better advice than another target.
     for relaxed in _relaxations(request):
         candidates = find_candidates(relaxed, matrix, sources)
         if isinstance(candidates, list):
             nearest = min(candidates, key=lambda c: _distance(c.build.cuda, request.cuda))
-            command = _command(_made_to_fit(request, relaxed, nearest, matrix))
-            return replace(refusal, fix=f"The nearest target that works: {command}")
+            command = _command(_made_to_fit(request, relaxed, nearest, matrix), other_flags)
+            # Only the matrix was asked, and it knows nothing of the user's other requirements.
+            verb = "torch allows" if relaxed.required_names - {"torch"} else "works"
+            return replace(refusal, fix=f"The nearest target that {verb}: {command}")
     if len(request.gpus) > 1:
         return replace(refusal, fix="No one build serves all of these GPUs; lock each with -o.")
-    return refusal
+    return replace(refusal, fix="No torch build that envsmith knows serves this GPU.")
 
 
 def _relaxations(request: Request) -> Iterator[Request]:
@@ -55,7 +59,7 @@ def _made_to_fit(request: Request, relaxed: Request, found: Candidate, matrix: M
     )
 
 
-def _command(request: Request) -> str:
+def _command(request: Request, other_flags: Sequence[str]) -> str:
     flags = [("--gpu", gpu) for gpu in request.gpus]
     values = {
         "--cuda": request.cuda,
@@ -66,4 +70,4 @@ def _command(request: Request) -> str:
     flags += [(flag, str(value)) for flag, value in values.items() if value]
     flags += [("--with", str(requirement)) for requirement in request.required]
     flags += [("--without", name) for name in request.without]
-    return shlex.join(["envsmith", "lock", *itertools.chain.from_iterable(flags)])
+    return shlex.join(["envsmith", "lock", *itertools.chain.from_iterable(flags), *other_flags])

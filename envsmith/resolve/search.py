@@ -6,7 +6,7 @@ broken rule, and try each bound that would mend it, depth first.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
@@ -15,7 +15,7 @@ from packaging.specifiers import SpecifierSet
 from envsmith.lockfile import LockedPackage
 from envsmith.matrix.model import Matrix
 from envsmith.matrix.rules import Conflict, Stack
-from envsmith.request import name_of
+from envsmith.request import name_of, pinned_version
 from envsmith.resolve.candidates import Candidate
 from envsmith.resolve.uv_engine import Unsolvable, UvEngine
 
@@ -26,6 +26,7 @@ _MOST_RESOLUTIONS = 80
 class Solution:
     packages: tuple[LockedPackage, ...]
     stack: Stack
+    unknown_extras: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Search:
     engine: UvEngine
     matrix: Matrix
     candidate: Candidate
+    # A warning may be accepted only if it is about one of these packages. None allows any.
+    insisted_on: Collection[str] | None = None
     _resolutions_left: int = field(default=_MOST_RESOLUTIONS, init=False)
 
     def solve(
@@ -57,12 +60,19 @@ class Search:
         self._resolutions_left = _MOST_RESOLUTIONS
         torch = Requirement(f"torch=={self.candidate.build.version}")
         needed = map(Requirement, self._undeclared(self.candidate.stack))
-        bounds = () if explain else tuple(self._bounds_known_beforehand())
-        return self._descend(_Choices((torch, *needed, *requirements), bounds))
+        choices = _Choices((torch, *needed, *requirements))
+        for bound in () if explain else self._bounds_known_beforehand(requirements):
+            if name_of(bound) in map(name_of, requirements) and self._contradicts(bound, choices):
+                return Unsolvable(f"the matrix's rules need {bound}")
+            choices = replace(choices, bounds=(*choices.bounds, bound))
+        return self._descend(choices)
 
-    def _bounds_known_beforehand(self) -> Iterator[Requirement]:
-        """Errors that the target and torch leave exactly one way out of."""
-        known = self.candidate.stack
+    def _bounds_known_beforehand(
+        self, requirements: Sequence[Requirement]
+    ) -> Iterator[Requirement]:
+        """Errors that the target, torch and any exact pins leave exactly one way out of."""
+        pins = {name_of(r): version for r in requirements if (version := pinned_version(r))}
+        known = replace(self.candidate.stack, versions={**pins, **self.candidate.stack.versions})
         for conflict in self.matrix.conflicts:
             condition = conflict.condition
             if conflict.severity != "error" or condition.prebuilt or condition.from_source:
@@ -79,18 +89,21 @@ class Search:
         if self._resolutions_left == 0:
             return Unsolvable(f"no set obeyed the matrix's rules in {_MOST_RESOLUTIONS} tries")
         self._resolutions_left -= 1
-        packages = self.engine.resolve(self.candidate.target, choices.requirements, choices.bounds)
-        if isinstance(packages, Unsolvable):
-            return packages
+        resolved = self.engine.resolve(self.candidate.target, choices.requirements, choices.bounds)
+        if isinstance(resolved, Unsolvable):
+            return resolved
+        packages = resolved.packages
         stack = replace(
             self.candidate.stack,
             versions={package.name: package.version for package in packages},
             from_source=frozenset(p.name for p in packages if not p.artifact.is_wheel),
         )
+        if name := _escaped_into_prerelease(stack, choices):
+            return Unsolvable(f"only a pre-release of {name} obeys the matrix's rules")
         if missing := self._undeclared(stack):
             requirements = (*choices.requirements, *map(Requirement, missing))
             return self._descend(replace(choices, requirements=requirements))
-        return self._mend(choices, Solution(tuple(packages), stack))
+        return self._mend(choices, Solution(packages, stack, resolved.unknown_extras))
 
     def _mend(self, choices: _Choices, solution: Solution) -> Solution | Blocked | Unsolvable:
         broken = [
@@ -110,7 +123,9 @@ class Search:
                 return result
             if isinstance(result, Blocked):
                 deeper = deeper or result
-        if conflict.severity == "warning":
+        about = conflict.condition.packages.keys() - {"torch"}
+        may_accept = self.insisted_on is None or not about.isdisjoint(self.insisted_on)
+        if conflict.severity == "warning" and may_accept:
             accepted = (*choices.accepted_warnings, conflict)
             return self._mend(replace(choices, accepted_warnings=accepted), solution)
         return deeper or Blocked(conflict, solution.stack)
@@ -120,6 +135,13 @@ class Search:
         name = name_of(escape)
         versions = SpecifierSet(str(escape.specifier))
         for other in (*choices.requirements, *choices.bounds):
-            if name_of(other) == name and other.marker is None:
+            if name_of(other) == name:
                 versions &= other.specifier
         return versions.is_unsatisfiable()
+
+
+def _escaped_into_prerelease(stack: Stack, choices: _Choices) -> str | None:
+    """Rules are written about releases. A development build between two of them is no way out."""
+    invited = {name_of(r) for r in choices.requirements if r.specifier.prereleases}
+    bounded = {name_of(bound) for bound in choices.bounds} - invited
+    return next((n for n, v in stack.versions.items() if v.is_prerelease and n in bounded), None)

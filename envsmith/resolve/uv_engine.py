@@ -15,7 +15,7 @@ from packaging.pylock import Package, PackageSdist, PackageWheel, Pylock
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from envsmith.errors import UnfinishedError
+from envsmith.errors import UnfinishedError, UsageError
 from envsmith.lockfile import Artifact, LockedPackage
 from envsmith.matrix.model import Sdist
 from envsmith.sources.cache import Cache
@@ -25,9 +25,17 @@ from envsmith.uvtool import run_uv
 
 _NO_SOLUTION = "No solution found when resolving dependencies"
 _WHEELS_REQUIRED = re.compile(r"Wheels are required for `([^`]+)`")
+_UNKNOWN_EXTRA = re.compile(r"`([\w.-]+)==[^`]+` does not have an extra named `([^`]+)`")
 _INDEX_REFUSED = re.compile(r"could not be queried|\b40[13] (Unauthorized|Forbidden)")
 # The glibc minors for which uv has a --python-platform.
 _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
+
+
+@dataclass(frozen=True)
+class Resolved:
+    packages: tuple[LockedPackage, ...]
+    # Extras that were asked for and do not exist, as (package, extra).
+    unknown_extras: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,7 @@ class UvEngine:
 
     def resolve(
         self, target: Target, requirements: Iterable[object], constraints: Iterable[object] = ()
-    ) -> list[LockedPackage] | Unsolvable:
+    ) -> Resolved | Unsolvable:
         wanted, bounds = list(map(str, requirements)), list(map(str, constraints))
         as_source = {name for name, sdist in self.sdists.items() if not sdist.last_resort}
         result = self._compile(target, wanted, bounds, as_source)
@@ -62,9 +70,9 @@ class UvEngine:
 
     def _compile(
         self, target: Target, requirements: list[str], constraints: list[str], as_source: set[str]
-    ) -> list[LockedPackage] | Unsolvable:
+    ) -> Resolved | Unsolvable:
         sdists = [self.sdists[name] for name in sorted(as_source)]
-        described = [f"{s.name}>={min(s.releases)},<={max(s.releases)}" for s in sdists]
+        described = [f"{sdist.name}{sdist.described}" for sdist in sdists]
         glibc = max(minor for minor in _UV_GLIBC_MINORS if minor <= max(target.glibc.minor, 17))
         with self.cache.scratch() as folder:
             (folder / "requirements.in").write_text("\n".join(requirements))
@@ -85,8 +93,12 @@ class UvEngine:
                 environment={"UV_DEFAULT_INDEX": self.index_url},
             )
             if result.returncode == 0:
-                return _locked_packages(output, target)
+                extras = tuple(sorted(_UNKNOWN_EXTRA.findall(result.stderr)))
+                return Resolved(tuple(_locked_packages(output, target)), extras)
         complaint = _tidy(result.stderr)
+        if "parse requirement in" in complaint:
+            message = "uv cannot read one of the requirements"
+            raise UsageError.because("bad-input", message, evidence=complaint.splitlines())
         if _NO_SOLUTION in complaint and not _INDEX_REFUSED.search(complaint):
             return Unsolvable(complaint.partition(_NO_SOLUTION)[2].lstrip(": \n"))
         raise UnfinishedError.because(

@@ -40,7 +40,7 @@ def fetch_all(
         progress.transfer(description, total or None) as advance,
         ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool,
     ):
-        fetcher = _Fetcher(sources.index_url, cache, advance)
+        fetcher = _Fetcher(sources, cache, advance)
         try:
             jobs = {pool.submit(fetcher.fetch, artifact): artifact for artifact in ordered}
             return {jobs[job]: job.result() for job in as_completed(jobs)}
@@ -51,7 +51,7 @@ def fetch_all(
 
 @dataclass(frozen=True)
 class _Fetcher:
-    index_url: str
+    sources: Sources
     cache: Cache
     advance: Callable[[int], None]
     cancelled: threading.Event = field(default_factory=threading.Event)
@@ -63,6 +63,10 @@ class _Fetcher:
             if path.exists() and sha256_of(path) == artifact.sha256:
                 self.advance(artifact.size or 0)
                 return path
+            if "pypi" not in self.sources:
+                message = f"{artifact.filename} is not cached, and pypi is not an allowed source"
+                fix = "Add pypi to --source or ENVSMITH_SOURCES."
+                raise UnfinishedError.because("source-unreachable", message, fix)
             pauses = iter(_PAUSES_BETWEEN_TRIES)
             while True:
                 try:
@@ -103,7 +107,7 @@ class _Fetcher:
             return
         with requests.get(
             url,
-            auth=credentials_for(url, self.index_url),
+            auth=credentials_for(url, self.sources.index_url),
             headers={"Accept-Encoding": "identity"},
             stream=True,
             timeout=_TIMEOUTS,

@@ -9,7 +9,7 @@ int cudaGetDevice(int *device) { *device = 0; return 0; }
 int cudaSetDevice(int device) { return 0; }
 int cudaGetLastError(void) { return 0; }
 int cudaDriverGetVersion(int *version) { *version = 12020; return 0; }
-int cudaDeviceGetStreamPriorityRange(int *least, int *greatest) { *least = *greatest = 0; return 0; }
+int cudaStreamIsCapturing(void *stream, int *status) { *status = 0; return 0; }
 
 int cudaGetDeviceProperties(char *properties, int device) {
     memset(properties, 0, PROPERTIES_SIZE);

@@ -11,7 +11,7 @@ import transformers
 
 from .compare import relative_error, require_close, wrong_result
 from .installed import numbers
-from .outcome import Outcome, passed
+from .outcome import Outcome, Problem, passed
 from .plan import Plan
 from .quantization import why_no_4bit
 
@@ -58,8 +58,30 @@ def check(plan: Plan) -> Outcome:
     return passed(
         f"loss {first:.2f} to {last:.2f} on the {'GPU' if plan.on_gpu else 'CPU'}, "
         f"adapter saved and reloaded; {f'no 4-bit ({no_4bit})' if no_4bit else '4-bit weights'}; "
-        f"{f'no flash-attn ({no_flash})' if no_flash else 'flash-attn'}"
+        f"{f'no flash-attn ({no_flash})' if no_flash else 'flash-attn'}",
+        *_try_bfloat16(plan, tokens),
     )
+
+
+def _try_bfloat16(plan: Plan, tokens: Any) -> list[Problem]:
+    """Training above is in fp16, which every GPU has. Most jobs on newer ones load in bf16."""
+    if plan.on_gpu and plan.gpu_capabilities[0] < 80:
+        return []
+    model = transformers.AutoModelForCausalLM.from_pretrained(_BASE)
+    expected = model(input_ids=tokens).logits
+    batch = tokens.to(plan.device)
+    try:
+        output = model.to(plan.device, torch.bfloat16)(input_ids=batch, labels=batch)
+        output.loss.backward()
+    except RuntimeError as error:
+        if "not implemented for 'BFloat16'" not in str(error):
+            raise
+        message = f"a model with bf16 weights cannot run on {plan.device}: {error}"
+        return [
+            Problem(message, "dtype-unsupported", ["torch", "transformers"], severity="warning")
+        ]
+    require_close("a bf16 model's output", output.logits, expected, 0.1, "torch")
+    return []
 
 
 def _save_random_llama() -> None:

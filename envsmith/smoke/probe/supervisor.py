@@ -88,6 +88,7 @@ def _environment(check: Check, plan: Plan) -> dict[str, str]:
         **os.environ,
         "HF_HUB_OFFLINE": "1",
         "TRANSFORMERS_OFFLINE": "1",
+        "USE_HUB_KERNELS": "NO",
         "WANDB_MODE": "disabled",
         "TOKENIZERS_PARALLELISM": "false",
         # Empty caches: a kernel compiled earlier must not pass for a compiler that works.

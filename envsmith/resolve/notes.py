@@ -1,0 +1,93 @@
+"""What a lock says aloud: substitutions, omissions, ceilings and risks."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from envsmith.findings import Finding, finding
+from envsmith.matrix.model import Matrix
+from envsmith.matrix.rules import Stack
+from envsmith.request import Request, name_of, pinned_version
+from envsmith.resolve.choice import Choice
+from envsmith.sources.index_client import newest_if_source_only
+
+
+def ceilings(stack: Stack, matrix: Matrix) -> dict[str, str]:
+    """For each package that a rule keeps from rising, the lowest such bound and its reason."""
+    lowest: dict[str, tuple[Version, str, str]] = {}
+    for conflict in matrix.conflicts:
+        name = conflict.condition.deciding_package(stack)
+        is_chosen_with_torch = name in ("torch", "triton")
+        if name is None or is_chosen_with_torch or conflict.severity == "note":
+            continue
+        for escape in conflict.escapes_of(name):
+            (clause,) = escape.specifier
+            version = stack.versions.get(name)
+            if version and clause.operator.startswith("<") and version in clause:
+                ceiling = (Version(clause.version), str(escape), conflict.reason)
+                lowest[name] = min(lowest.get(name, ceiling), ceiling, key=lambda c: c[0])
+    return {bound: reason for _, (_, bound, reason) in sorted(lowest.items())}
+
+
+def notes_on(choice: Choice, request: Request, matrix: Matrix, index_url: str) -> Iterator[Finding]:
+    stack = choice.solution.stack
+    if request.cuda and request.cuda != stack.cuda:
+        tag = f"cu{stack.cuda.major}{stack.cuda.minor}"
+        message = (
+            f"CUDA {request.cuda} was asked for, but PyPI has no such torch for this request; "
+            f"torch {stack.versions['torch']} is the CUDA {stack.cuda} build ({tag})"
+        )
+        yield _warning("cuda-substituted", message, None, "torch")
+    for conflict in matrix.conflicts_in(stack):
+        escape = next(conflict.escapes(), None)
+        fix = f"If that matters, lock with --with '{escape}'." if escape else "Do without it."
+        yield conflict.describe(stack, fix)
+    yield from _about_omissions(choice, request, matrix)
+    yield from _about_source(stack, request, matrix, index_url)
+    for name, extra in choice.solution.unknown_extras:
+        message = f"no extra named {extra} is known for {name}, so nothing was locked for it"
+        yield _warning(
+            "bad-input", message, "Check the name, or add its packages with --with.", name
+        )
+
+
+def _warning(cause: str, message: str, fix: str | None, package: str) -> Finding:
+    return finding(cause, message, severity="warning", fix=fix, packages=[package])
+
+
+def _about_omissions(choice: Choice, request: Request, matrix: Matrix) -> Iterator[Finding]:
+    for name, reason in choice.left_out.items():
+        if name not in request.without:
+            message = f"{name} is left out: {reason}"
+            yield finding("package-left-out", message, severity="note", packages=[name])
+    defaults = [name_of(requirement) for requirement in matrix.defaults.wanted]
+    for name in request.without:
+        near = difflib.get_close_matches(name, defaults, n=1, cutoff=0.8)
+        if name in choice.solution.stack.versions:
+            message = f"{name} is locked despite --without, because another package requires it"
+            yield _warning("requirement-conflict", message, "Leave that package out too.", name)
+        elif near and name not in defaults:
+            message = f"--without {name} names no package of the default stack"
+            yield _warning("bad-input", message, f"Did you mean {near[0]}?", name)
+
+
+def _about_source(
+    stack: Stack, request: Request, matrix: Matrix, index_url: str
+) -> Iterator[Finding]:
+    for name in sorted(stack.from_source):
+        if matrix.sdists[name].compiles:
+            message = f"{name} is locked as CUDA source code, which `envsmith build` cannot compile"
+            fix = f"Build the lock without {name}, and compile it there with a CUDA toolkit."
+            yield _warning("source-build-needed", message, fix, name)
+    for requirement in request.required_on(stack.target):
+        name = name_of(requirement)
+        if name in matrix.sdists or pinned_version(requirement):
+            continue
+        newest = newest_if_source_only(index_url, requirement)
+        if newest and newest > stack.versions[name]:
+            message = f"{name} is locked at {stack.versions[name]}, because {newest} has no wheel"
+            fix = f"If you need {newest}, install it with pip in the built environment."
+            yield _warning("source-build-needed", message, fix, name)
