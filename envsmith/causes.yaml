@@ -23,7 +23,7 @@ torch-abi-mismatch:
   patterns:
     - 'undefined symbol: (_Z\w*(3c10|2at|5torch|6caffe2)|aoti_torch_|torch_|THP)'
     - 'operator torchvision::nms does not exist'
-    - 'lib(torch|c10)\w*\.so: cannot open shared object'
+    - 'lib(torch|c10)(_\w+)?\.so: cannot open shared object'
 cxx11-abi-mismatch:
   kind: environment
   fix: Install the build of that package whose C++11 ABI setting matches torch's.

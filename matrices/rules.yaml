@@ -130,6 +130,11 @@ conflicts:
   - when: {triton: ">=3.2", bitsandbytes: ">=0.39,<=0.45.0"}
     reason: bitsandbytes up to 0.45.0 imports triton.ops, which Triton 3.2 removed
     source: bitsandbytes-foundation/bitsandbytes 0.45.0, bitsandbytes/triton
+  - when: {torch: "<2.0", bitsandbytes: ""}
+    severity: warning  # A CUDA toolkit on the host supplies it.
+    cause: cuda-library-missing
+    reason: bitsandbytes needs libcusparse, which torch 1.13 does not bring
+    source: reproduced with torch 1.13.1
   - when: {triton: "<2.1", bitsandbytes: ">=0.45.1,<0.45.5"}
     reason: these releases import triton.runtime.driver, which Triton 2.0 lacks
     source: reproduced with bitsandbytes 0.45.1; 0.45.5 imports
@@ -238,6 +243,9 @@ conflicts:
   - {like: *zero3-with-4-bit, when: {deepspeed: "", bitsandbytes: "", trl: "<0.8"}}
 
   # --- transformers against torch
+  - when: {torch: "<2.0", transformers: ">=4.48"}
+    reason: transformers from 4.48 imports LRScheduler, which came with torch 2.0
+    source: wheel contents; reproduced with 4.49.0 on torch 1.13.1
   - when: {torch: "<2.1", transformers: ">=4.50"}
     reason: transformers from 4.50 uses torch.compiler, which came with torch 2.1
     source: reproduced with 4.50.3 and 4.51.3 on torch 2.0.1; 4.49.0 trains
@@ -301,9 +309,9 @@ conflicts:
   - when: {trl: "<=0.7.11", transformers: ">=4.39"}
     reason: trl up to 0.7.11 imports top_k_top_p_filtering, which transformers 4.39 removed
     source: wheel contents
-  - when: {transformers: ">=4.33,<4.38", accelerate: ">=1.0"}
+  - when: {transformers: ">=4.33,<4.40", accelerate: ">=1.0"}
     reason: this Trainer passes dispatch_batches, which accelerate 1.0 removed
-    source: wheel contents
+    source: wheel contents; reproduced with transformers 4.38.2
   - when: {datasets: "<=2.20.0", numpy: ">=2"}
     reason: datasets up to 2.20 asks numpy for copy=False, which raises in numpy 2
     source: wheel contents
@@ -320,6 +328,10 @@ undeclared:
     needs: numpy
     reason: without it torch warns at every import and has no tensor.numpy()
     source: wheel contents
+  - when: {peft: ""}
+    needs: jinja2
+    reason: saving an adapter renders a model card with it; torch brings it only from 2.0
+    source: reproduced with torch 1.13.1
   - when: {bitsandbytes: ">=0.39,<=0.41.3.post2"}
     needs: scipy
     reason: bitsandbytes imports it without declaring it

@@ -121,7 +121,7 @@ def test_what_is_no_gpu_is_refused(typed):
         ("transformers==4.43.0 peft==0.17.1", "transformers==4.44.0", {}),
         ("peft==0.15.0 accelerate==0.31.0", "accelerate==0.32.0", {}),
         ("trl==0.7.11 transformers==4.39.0", "trl==0.8.0", {}),
-        ("transformers==4.37.2 accelerate==1.0.0", "transformers==4.38.0", {}),
+        ("transformers==4.38.2 accelerate==1.0.0", "accelerate==0.34.2", {}),
         ("datasets==2.20.0 numpy==2.0.0", "datasets==2.21.0", {}),
         ("datasets==2.14.6 pyarrow==21.0.0", "pyarrow==20.0.0", {}),
     ],

@@ -115,6 +115,16 @@ def test_a_library_that_crashes_while_loading_is_named(smoke, extension):
     assert (found["cause"], found["file"]) == ("native-crash", "ext/_C.so")
 
 
+def test_a_library_may_need_another_of_its_package(smoke, gcc, tmp_path):
+    build = [gcc, "-shared", "-fPIC", "-x", "c", "-", "-Wl,--no-as-needed", "-L."]
+    source = b'const char *links = "libc10.so";'
+    subprocess.run([*build, "-Wl,-soname,libcore.so", "-o", "libcore.so"], input=source, check=True)
+    subprocess.run([*build, "-lcore", "-o", "_C.so"], input=source, check=True)
+    files = {f"ext/{name}": Path(name).read_bytes() for name in ("_C.so", "libcore.so")}
+    result = smoke(torch=_IMPORTABLE_TORCH, wheels=[make_wheel(tmp_path, "ext", "1", files=files)])
+    assert result.checks["extensions"]["status"] == "passed"
+
+
 def test_a_sound_extension_is_loaded_and_a_deleted_one_is_missed(smoke, extension):
     result = smoke(torch=_IMPORTABLE_TORCH, wheels=[extension("")])
     assert result.checks["extensions"]["status"] == "passed"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from envsmith.build.platforms import glibc_shortfall
 from envsmith.errors import BrokenError, UnfinishedError
-from envsmith.findings import Finding, finding
+from envsmith.findings import Finding, Severity, finding
 from envsmith.lockfile import BasePin, Lock
 from envsmith.oci.engine import Engine
 from envsmith.oci.image import ARCHITECTURES, BaseImage
@@ -63,8 +63,8 @@ class BaseFinder:
         if not is_as_locked:
             message = f"the base is {pin.reference} ({image.digest[:19]}); the lock names "
             message += locked.reference + (f" ({locked.digest[:19]})" if locked.digest else "")
-            severity = "warning" if locked.digest else "note"
-            findings.append(finding("base-changed", message, severity=severity))  # type: ignore[arg-type]
+            severity: Severity = "warning" if locked.digest else "note"
+            findings.append(finding("base-changed", message, severity=severity))
         return self._checked(image, pin.reference, findings)
 
     def _fetch(self, pin: BasePin) -> BaseImage:

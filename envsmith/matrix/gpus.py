@@ -35,8 +35,7 @@ class GpuTable:
 
     def find(self, text: str) -> Gpu:
         capability = _as_capability(text)
-        if capability in self.capabilities:
-            assert capability is not None
+        if capability and capability in self.capabilities:
             return Gpu(f"sm_{capability.major}{capability.minor}", capability)
         if capability is not None:
             known = ", ".join(map(str, self.capabilities))

@@ -140,10 +140,10 @@ class Chooser:
 
 
 def _rules_out(conflict: Conflict, requirement: Requirement, candidate: Candidate) -> bool:
-    """Whether the target alone makes every acceptable version of a package an error."""
+    """Whether the target alone makes every acceptable version of a package break a rule."""
     name, condition = name_of(requirement), conflict.condition
     return (
-        conflict.severity == "error"
+        conflict.severity != "note"
         and not condition.prebuilt
         and condition.deciding_package(candidate.stack) == name
         and name not in candidate.stack.versions

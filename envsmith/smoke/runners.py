@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import os
 import subprocess
 import tempfile
 import zipfile
@@ -77,10 +78,12 @@ class ImageRunner:
 
     @contextmanager
     def start(self, plan: Plan) -> Iterator[RunningProbe]:
+        # On a shared machine, the GPUs that are not ours must be left alone.
+        visible = {k: v for k, v in os.environ.items() if k == "CUDA_VISIBLE_DEVICES"}
         options = {
             "user": _NOBODY,
             "working_dir": "/tmp",
-            "environment": {"HOME": "/tmp", "USER": "nobody"},
+            "environment": {"HOME": "/tmp", "USER": "nobody", **visible},
         }
         host_options = {
             "network_mode": "none",

@@ -62,8 +62,9 @@ def judge(
             finding("gpu-unverified", f"the GPU is unverified: {gap}", severity="warning")
         )
     checks = (CheckResult(c.name, c.outcome.status, c.outcome.reason, c.seconds) for c in observed)
-    level = "cpu" if gap or has_failed else "gpu"
-    return Report(level, gpus, tuple(checks), tuple(by_importance(findings)))  # type: ignore[arg-type]
+    return Report(
+        "cpu" if gap or has_failed else "gpu", gpus, tuple(checks), tuple(by_importance(findings))
+    )
 
 
 def _gap_in_gpu_proof(outcomes: Mapping[str, Outcome]) -> str | None:

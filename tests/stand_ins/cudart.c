@@ -2,7 +2,7 @@
 #include <string.h>
 
 /* Offsets in CUDA 11's cudaDeviceProp. */
-enum { PROPERTIES_SIZE = 728, MAJOR_OFFSET = 356 };
+enum { PROPERTIES_SIZE = 728, MAJOR_OFFSET = 360 };
 
 int cudaGetDeviceCount(int *count) { *count = 1; return 0; }
 int cudaGetDevice(int *device) { *device = 0; return 0; }

@@ -33,7 +33,7 @@ _WHEELS = {
     **{
         name: ["1.0"]
         for name in (
-            *("einops", "hjson", "msgpack", "ninja", "nvidia-ml-py", "pip", "psutil"),
+            *("einops", "hjson", "jinja2", "msgpack", "ninja", "nvidia-ml-py", "pip", "psutil"),
             *("py-cpuinfo", "pynvml", "scipy", "tqdm", "wheel"),
         )
     },

@@ -117,9 +117,25 @@ def _import_package_of(file: RecordedFile) -> None:
         importlib.import_module(top_level)
 
 
+def _load_with_siblings(package: Package, file: RecordedFile) -> None:
+    """A library may count on its package to have loaded another of its own first."""
+    while True:
+        try:
+            ctypes.CDLL(file.path)
+            return
+        except OSError as error:
+            missing = str(error).partition(": cannot open")[0]
+            sibling = next((f for f in package.libraries if f.name.endswith(f"/{missing}")), None)
+            if sibling is None:
+                raise
+        # Each file is tried once, so that libraries which need each other end in an error.
+        package = replace(package, files=[f for f in package.files if f != sibling])
+        _load_with_siblings(package, sibling)
+
+
 def _load_extension(package: Package, file: RecordedFile) -> list[Problem]:
     try:
-        ctypes.CDLL(file.path)
+        _load_with_siblings(package, file)
     except OSError as error:
         try:  # Some packages load a library's dependencies themselves, when imported.
             _import_package_of(file)

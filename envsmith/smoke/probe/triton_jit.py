@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from typing import Any
 
 import torch
 import triton
@@ -52,15 +53,8 @@ def check_compile(plan: Plan) -> Outcome:
 
 def _compile(capability: int) -> tuple[str, bytes]:
     """PTX and cubin for a GPU that need not be present. Each Triton has its own way in."""
-    version = numbers(triton.__version__)[:2]
-    if version < (2, 2):
-        return _compile_by_stages(capability)
-    if version < (3, 0):
-        source = triton.compiler.ASTSource(
-            scaled_sum, dict(enumerate(_SIGNATURE.values())), {len(_SIGNATURE): BLOCK_SIZE}
-        )
-        kernel = triton.compile(source, target=("cuda", capability))
-        return kernel.asm["ptx"], kernel.asm["cubin"]
+    if numbers(triton.__version__) < (3,):
+        return _compile_with_triton_2(capability)
 
     from triton.backends.compiler import GPUTarget
 
@@ -72,14 +66,20 @@ def _compile(capability: int) -> tuple[str, bytes]:
     return kernel.asm["ptx"], kernel.asm["cubin"]
 
 
-def _compile_by_stages(capability: int) -> tuple[str, bytes]:
-    """Early versions' `compile` also links against the driver, so call its stages."""
-    stages = triton.compiler
-    signature, constants = ",".join(_SIGNATURE.values()), {len(_SIGNATURE): BLOCK_SIZE}
-    module = stages.ast_to_ttir(scaled_sum, signature, stages.instance_descriptor(), constants)
-    module = stages.ttir_to_ttgir(module, 4, 2, capability)
-    ptx = stages.llir_to_ptx(stages.ttgir_to_llir(module, {}, capability), capability)
-    return ptx, stages.ptx_to_cubin(ptx, capability)
+def _compile_with_triton_2(capability: int) -> tuple[str, bytes]:
+    """Its `compile` also links a launcher against the driver. Cut that out, and read the cache."""
+    cache = Path(f"triton-sm{capability}").absolute()
+    os.environ["TRITON_CACHE_DIR"] = str(cache)
+    compiler: Any = sys.modules[triton.compile.__module__]
+    compiler.CompiledKernel = compiler.make_stub = lambda *_, **__: None
+    signature, constants = dict(enumerate(_SIGNATURE.values())), {len(_SIGNATURE): BLOCK_SIZE}
+    if hasattr(compiler, "ASTSource"):
+        compiler.CUDABackend.make_launcher_stub = compiler.make_stub
+        source = compiler.ASTSource(scaled_sum, signature, constants)
+        triton.compile(source, target=("cuda", capability))
+    else:
+        triton.compile(scaled_sum, signature=signature, constants=constants, cc=capability)
+    return next(cache.rglob("*.ptx")).read_text(), next(cache.rglob("*.cubin")).read_bytes()
 
 
 def check_launcher(plan: Plan) -> Outcome:
@@ -125,14 +125,10 @@ def check_run(plan: Plan) -> Outcome:
         return skipped("launching a kernel needs a GPU")
     if plan.gpu_capabilities[0] < _OLDEST_SUPPORTED:
         return skipped(f"Triton does not support GPUs below sm_{_OLDEST_SUPPORTED}")
-    run_kernel("cuda")
-    return passed("a kernel ran and matches torch")
-
-
-def run_kernel(device: str) -> None:
     size = 1000  # Not a multiple of the block, so the mask matters.
     left, right = torch.randn(size), torch.randn(size)
-    out = torch.zeros(size, device=device)
+    out = torch.zeros(size, device="cuda")
     grid = (triton.cdiv(size, BLOCK_SIZE),)
-    scaled_sum[grid](left.to(device), right.to(device), out, size, block=BLOCK_SIZE)
+    scaled_sum[grid](left.cuda(), right.cuda(), out, size, block=BLOCK_SIZE)
     require_close("a Triton kernel's result", out, 2 * left + right, 1e-6, "triton")
+    return passed("a kernel ran and matches torch")

@@ -1,0 +1,56 @@
+"""Real environments, broken as users break them."""
+
+import pytest
+
+from tests.support.commands import envsmith, uv
+
+pytestmark = [pytest.mark.stack, pytest.mark.usefixtures("no_gpu")]
+
+
+def install(venv, requirement):
+    uv("pip", "install", "--no-cache", "--no-deps", "--python", venv / "bin/python", requirement)
+
+
+def failure(venv, **env):
+    result = envsmith("smoke", "--env", venv, "--json", env=env)
+    assert (result.status, result.json["level"]) == (1, "cpu")
+    return result
+
+
+def with_a_gpu(stand_ins, *preloads):
+    return {
+        "LD_LIBRARY_PATH": str(stand_ins),
+        "LD_PRELOAD": " ".join(str(stand_ins / name) for name in preloads),
+    }
+
+
+def test_an_xformers_built_for_another_torch(spare_venv):
+    install(spare_venv, "xformers==0.0.22.post7")
+    found = failure(spare_venv).first
+    assert (found["cause"], found["packages"]) == ("torch-abi-mismatch", ["xformers", "torch"])
+    assert found["file"].startswith("xformers/_C")
+    assert "built for torch==2.1.0" in found["message"]
+
+
+def test_numpy_2(spare_venv):
+    install(spare_venv, "numpy>=2")
+    result = failure(spare_venv)
+    assert (result.first["cause"], result.first["packages"]) == (
+        "numpy-abi-mismatch",
+        ["torch", "numpy"],
+    )
+    assert "environment-drift" in result.causes
+
+
+def test_a_deleted_cublas(spare_venv):
+    next(spare_venv.rglob("libcublas.so.11")).unlink()
+    found = failure(spare_venv).first
+    assert (found["cause"], found["packages"]) == ("cuda-library-missing", ["nvidia-cublas-cu11"])
+
+
+def test_a_cublas_that_does_not_initialise_on_a_visible_gpu(venv, stand_ins):
+    # This is the real cuBLAS. It fails because the stand-in driver cannot serve it.
+    result = failure(venv, **with_a_gpu(stand_ins))
+    assert result.checks["driver"]["status"] == "passed"
+    assert result.first["cause"] == "cublas-init-failed"
+    assert result.first["file"] == "nvidia/cublas/lib/libcublas.so.11"

@@ -1,0 +1,39 @@
+import pytest
+
+from tests.support.commands import envsmith
+
+pytestmark = [pytest.mark.stack, pytest.mark.usefixtures("no_gpu")]
+PROVED_ON_A_CPU = {
+    *("packages", "torch", "numpy", "extensions", "triton-compile", "triton-launcher", "finetune")
+}
+
+
+def passed(result):
+    return {name for name, check in result.checks.items() if check["status"] == "passed"}
+
+
+def test_the_lock_says_what_it_substituted_and_left_out(real):
+    lock = real.lock.json
+    assert (lock["packages"]["torch"], lock["cuda"]) == ("2.0.1", "11.7")
+    assert "flash-attn" in lock["left_out"]
+    assert "cuda-substituted" in real.lock.causes
+
+
+def test_the_image_trains(real, base, engine):
+    image = real("build", "--into", "image", "--base", base, "--json").ok().json["image"]
+    try:
+        result = real("smoke", "--json").ok()
+    finally:
+        engine.api.remove_image(image, force=True)
+    assert (result.json["level"], result.causes) == ("cpu", ["gpu-unverified"])
+    assert passed(result) == PROVED_ON_A_CPU
+    assert "libbitsandbytes_cuda117.so" in result.checks["extensions"]["reason"]
+
+
+def test_the_venv_trains_and_a_required_gpu_is_missed(venv):
+    result = envsmith("smoke", "--env", venv, "--require-gpu", "--report", "report.json")
+    assert result.status == 1
+    assert result.stdout.splitlines()[-1] == "FAILED (gpu-not-visible). The GPU is unverified."
+    with open("report.json") as report:
+        result.stdout = report.read()
+    assert passed(result) == PROVED_ON_A_CPU
