@@ -114,6 +114,7 @@ def test_a_rule_is_not_escaped_through_a_development_build(index):
         make_wheel(index.folder, "xformers", version)
     result = lock("--gpu", "h100", "--cuda", "13.2", "--with", "xformers")
     assert (result.status, result.causes) == (1, ["cuda-library-missing"])
+    assert "another --cuda" in result.first["fix"]
     lock("--gpu", "h100", "--cuda", "13.2", "--with", "xformers==0.0.35.dev1").ok()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -40,8 +41,6 @@ def command(output: Output, lock_path: Path | None, arguments: tuple[str, ...]) 
 
 
 def _become(arguments: tuple[str, ...], environment: dict[str, str]) -> int:
-    import signal
-
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on.
     try:
         os.execvpe(arguments[0], arguments, environment)

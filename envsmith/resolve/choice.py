@@ -120,7 +120,9 @@ class Chooser:
             search = Search(self.engine, self.matrix, candidate)
             result = search.solve(self._required(candidate), explain=True)
             if isinstance(result, Blocked):
-                return result.conflict.describe(result.stack, _way_out(result.conflict))
+                return result.conflict.describe(
+                    result.stack, _way_out(result.conflict, self.request)
+                )
             if isinstance(result, Unsolvable):
                 first = first or self._unsolvable(result, f"beside {candidate.build}")
         return first or finding("requirement-conflict", "no set obeys the matrix's rules")
@@ -154,6 +156,10 @@ def _rules_out(conflict: Conflict, requirement: Requirement, candidate: Candidat
     )
 
 
-def _way_out(conflict: Conflict) -> str:
-    escapes = " or ".join(map(str, conflict.escapes()))
-    return f"Allow {escapes}, or change the target." if escapes else "Leave that package out."
+def _way_out(conflict: Conflict, request: Request) -> str:
+    """Only a range that the user wrote can be loosened; the search has tried every other way."""
+    narrowed = {name_of(requirement) for requirement in request.required if requirement.specifier}
+    escapes = [str(escape) for escape in conflict.escapes() if name_of(escape) in narrowed]
+    if escapes:
+        return f"Allow {' or '.join(escapes)}, or change the target."
+    return "No other release fits either. Try another --cuda, or drop a --with."
