@@ -114,6 +114,18 @@ dtype-unsupported:
   kind: settings
   fix: Use another dtype, or a newer torch.
   patterns: ["not implemented for 'BFloat16'"]
+undefined-symbol:
+  kind: environment
+  fix: Use releases of these packages that were built for each other.
+extension-unproven:
+  kind: environment
+  fix: Run `envsmith smoke`, which loads it; or use a release that was built for this torch.
+file-collision:
+  kind: environment
+  fix: Keep only one of these packages.
+ptx-only:
+  kind: host
+  fix: Make sure that the driver is that new, or use a build with machine code for this GPU.
 unlocked-download:
   kind: environment
   fix: Set that variable wherever you run the environment yourself.
@@ -146,6 +158,12 @@ unknown:
 cuda-substituted:
   kind: environment
   fix: Nothing, unless you compile extensions; then use a toolkit of this build's CUDA version.
+candidate-rejected:
+  kind: environment
+  fix: Nothing; the lock avoids it.
+package-held-back:
+  kind: settings
+  fix: Add this bound to your requirements, or an installer will choose a release that fails.
 package-left-out:
   kind: environment
   fix: Name the package with --with to require it, or with --without to silence this.

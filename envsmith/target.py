@@ -48,10 +48,12 @@ class Target:
     gpus: tuple[Gpu, ...]
     python: Release
     glibc: Release
+    # Where no GPU says, or an installed environment does.
+    processor: str | None = None
 
     @property
     def machine(self) -> str:
-        return self.gpus[0].machine
+        return self.processor or (self.gpus[0].machine if self.gpus else "x86_64")
 
     def wheel_tags(self) -> list[tags.Tag]:
         """The tags that the target's interpreter accepts, best first."""

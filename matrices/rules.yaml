@@ -67,6 +67,11 @@ conflicts:
     cause: host-compiler-unsupported
     reason: flash-attn compiles as C++17, and torch's headers need C++20 from 2.14
     source: Dao-AILab/flash-attention#2863; reproduced with torch 2.16.0
+  - when: {torch: "", flash-attn: "<2.0.6"}
+    on: {toolkit: [other-major], from-source: [flash-attn]}
+    cause: toolkit-mismatch
+    reason: this flash-attn is always compiled, and torch refuses an nvcc of another CUDA major
+    source: torch/utils/cpp_extension.py, _check_cuda_version; Dao-AILab/flash-attention#219
   - when: {torch: "==2.6.*", flash-attn: ">=2.8"}
     on: {cuda: "<12.6", prebuilt: [flash-attn]}
     cause: cxx11-abi-mismatch
@@ -210,10 +215,16 @@ conflicts:
     reason: DeepSpeed from 0.19.5 has annotations that Python 3.8 cannot evaluate
     source: deepspeed/runtime/base_optimizer.py in the sdists of 0.19.5, 0.19.9 and 0.20.3
   - when: {deepspeed: ">=0.14.1,<=0.19.4"}
+    on: {toolkit: [unknown]}
     severity: warning  # It works where the host or the base has a toolkit.
     cause: build-tool-missing
     reason: DeepSpeed 0.14.1 to 0.19.4 does not import where there is a GPU and no nvcc
     source: hiyouga/LlamaFactory#9270; qualcomm/aimet#3984
+  - when: {torch: "", deepspeed: ""}
+    on: {toolkit: [other-major]}
+    cause: toolkit-mismatch
+    reason: DeepSpeed refuses to compile its operators with an nvcc of another CUDA major than torch's
+    source: deepspeedai/DeepSpeed, op_builder/builder.py, assert_no_cuda_mismatch
   - when: {deepspeed: "<=0.14.3", numpy: ">=2"}
     reason: DeepSpeed up to 0.14.3 imports numpy.BUFSIZE, which numpy 2 removed
     source: deepspeedai/DeepSpeed v0.14.3, deepspeed/autotuning/scheduler.py

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,15 +31,8 @@ def lock_stage(output: Output, workspace: Workspace, flags: dict[str, Any]) -> N
     from envsmith import request as values
     from envsmith.pipeline.locking import LockOptions, make_lock
 
-    def parsed(name: str, parser: Any) -> Any:
-        return None if flags[name] is None else parser(flags[name])
-
-    request = values.Request(
-        gpus=flags["gpus"],
-        cuda=parsed("cuda", values.parse_cuda),
-        driver=parsed("driver", values.parse_driver),
-        python=parsed("python", values.parse_python),
-        glibc=parsed("glibc", values.parse_glibc),
+    request = replace(
+        options.target_request(flags),
         required=tuple(map(values.parse_requirement, flags["required"])),
         without=tuple(map(values.parse_package_name, flags["without"])),
         base=flags["base"],

@@ -10,6 +10,7 @@ import click
 
 if TYPE_CHECKING:
     from envsmith.pipeline.workspace import Workspace
+    from envsmith.request import Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
@@ -31,6 +32,21 @@ def workspace(sources: tuple[str, ...] = ()) -> Workspace:
     return Workspace.here(StderrProgress(), sources)
 
 
+def target_request(flags: dict[str, Any]) -> Request:
+    from envsmith import request as values
+
+    def parsed(name: str, parser: Any) -> Any:
+        return None if flags[name] is None else parser(flags[name])
+
+    return values.Request(
+        gpus=flags["gpus"],
+        cuda=parsed("cuda", values.parse_cuda),
+        driver=parsed("driver", values.parse_driver),
+        python=parsed("python", values.parse_python),
+        glibc=parsed("glibc", values.parse_glibc),
+    )
+
+
 lock_argument = click.argument("lock_path", metavar="[LOCK]", type=PATH, default="pylock.toml")
 json_option = click.option(
     "--json", is_flag=True, expose_value=False, help="Print one JSON object on stdout."
@@ -38,19 +54,20 @@ json_option = click.option(
 force_option = click.option(
     "--force", is_flag=True, help="Replace a file or folder that envsmith did not write."
 )
+source_option = click.option(
+    "--source",
+    "sources",
+    metavar="NAME[=MIRROR]",
+    multiple=True,
+    help="Contact only these sources.",
+)
 source_options = _together(
     click.option(
         "--base", metavar="REF", help="A registry reference, an image in the engine, or oci:DIR."
     ),
-    click.option(
-        "--source",
-        "sources",
-        metavar="NAME[=MIRROR]",
-        multiple=True,
-        help="Contact only these sources.",
-    ),
+    source_option,
 )
-lock_options = _together(
+target_options = _together(
     click.option(
         "--gpu",
         "gpus",
@@ -62,6 +79,9 @@ lock_options = _together(
     click.option("--driver", metavar="VERSION", help="The target's NVIDIA driver."),
     click.option("--python", metavar="X.Y", help="The target's Python; by default 3.11."),
     click.option("--glibc", metavar="X.Y", help="The target's glibc; by default the base's."),
+)
+lock_options = _together(
+    target_options,
     click.option("--with", "required", metavar="REQ", multiple=True, help="Require this package."),
     click.option("--without", metavar="NAME", multiple=True, help="Leave this default out."),
     click.option("-o", "--output", "lock_path", type=PATH, default="pylock.toml", help="The lock."),

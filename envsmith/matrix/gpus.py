@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -32,6 +32,15 @@ class GpuTable:
     models: tuple[GpuModel, ...]
     # For each capability, the first CUDA that knows it, where that matters.
     capabilities: Mapping[Release, Release | None]
+
+    def find_all(self, names: Iterable[str]) -> tuple[Gpu, ...]:
+        """The GPUs of one target."""
+        gpus = tuple(dict.fromkeys(map(self.find, names)))
+        if len({gpu.machine for gpu in gpus}) > 1:
+            hosts = ", ".join(f"{gpu.name} with {gpu.machine}" for gpu in gpus)
+            message = f"these GPUs come with different processors: {hosts}"
+            raise UsageError.because("bad-input", message, "Make a lock for each, with -o.")
+        return gpus
 
     def find(self, text: str) -> Gpu:
         capability = _as_capability(text)

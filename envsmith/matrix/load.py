@@ -12,6 +12,7 @@ from packaging.version import Version
 from envsmith.bundled import bundled
 from envsmith.findings import SEVERITIES, catalogue
 from envsmith.matrix.gpus import GpuModel, GpuTable
+from envsmith.matrix.lore import BinaryLore, ImportLore
 from envsmith.matrix.model import Defaults, Matrix, Sdist, TorchBuild
 from envsmith.matrix.rules import OPERATORS, Condition, Conflict, DriverFloor, Undeclared
 from envsmith.request import parse_package_name, parse_requirement
@@ -23,9 +24,11 @@ Fields = dict[str, Node]
 
 @cache
 def load_matrix(folder: Path | None = None) -> Matrix:
+    def document(name: str) -> Node:
+        return read_yaml((folder or bundled("matrices")) / f"{name}.yaml", trusted=folder is None)
+
     def read(name: str, *keys: str) -> Fields:
-        path = (folder or bundled("matrices")) / f"{name}.yaml"
-        return read_yaml(path, trusted=folder is None).fields(keys)
+        return document(name).fields(keys)
 
     cuda = read("cuda", "source", "oldest-driver", "released-with")
     rules = read("rules", "conflicts", "undeclared", "driver-floors")
@@ -49,6 +52,8 @@ def load_matrix(folder: Path | None = None) -> Matrix:
         conflicts=tuple(map(_conflict, rules["conflicts"].items())),
         undeclared=tuple(map(_undeclared, rules["undeclared"].items())),
         driver_floors=tuple(map(_driver_floor, rules["driver-floors"].items())),
+        binaries=BinaryLore.parse(document("binaries")),
+        imports=ImportLore.parse(document("imports")),
     )
 
 
@@ -148,17 +153,18 @@ def _rule_fields(node: Node, required: list[str], optional: list[str]) -> Fields
 
 
 def _condition(fields: Fields) -> Condition:
-    ranges, lists = ("cuda", "capability", "glibc", "python"), ("gpu", "from-source", "prebuilt")
+    ranges = ("cuda", "capability", "glibc", "python")
+    lists = ("gpu", "from-source", "prebuilt", "toolkit")
     facts = fields["on"].fields((), ranges + lists) if "on" in fields else {}
     cuda, capability, glibc, python = (
         facts[key].parse(_range) if key in facts else SpecifierSet() for key in ranges
     )
-    gpus, from_source, prebuilt = (frozenset(_texts(facts, key)) for key in lists)
+    names = (frozenset(_texts(facts, key)) for key in lists)
     packages = {
         parse_package_name(name): versions.parse(_range)
         for name, versions in fields["when"].mapping().items()
     }
-    return Condition(packages, cuda, capability, glibc, python, gpus, from_source, prebuilt)
+    return Condition(packages, cuda, capability, glibc, python, *names)
 
 
 def _common(fields: Fields) -> tuple[Condition, str, str]:

@@ -10,7 +10,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envsmith.matrix.gpus import GpuTable
+from envsmith.matrix.lore import BinaryLore, ImportLore
 from envsmith.matrix.rules import Conflict, DriverFloor, Stack, Undeclared
+from envsmith.request import Request, name_of
 from envsmith.target import Gpu, Release
 
 
@@ -31,6 +33,9 @@ class TorchBuild:
             built.major == gpu.capability.major and built <= gpu.capability
             for built in self.kernels.get(gpu.machine, ())
         )
+
+    def nearest_python(self, wanted: Release) -> Release:
+        return min(max(wanted, self.oldest_python), self.newest_python)
 
     def __str__(self) -> str:
         return f"torch {self.version} (CUDA {self.cuda})"
@@ -76,15 +81,26 @@ class Matrix:
     conflicts: tuple[Conflict, ...]
     undeclared: tuple[Undeclared, ...]
     driver_floors: tuple[DriverFloor, ...]
+    binaries: BinaryLore
+    imports: ImportLore
 
     def min_driver(self, stack: Stack) -> Version:
         """The oldest driver that runs the CUDA build, knows the GPUs and suits the packages."""
-        floors = [self.oldest_driver[stack.cuda.major]]
+        known = self.oldest_driver
+        major = stack.cuda.major if stack.cuda else min(known)
+        floors = [known[min(max(major, min(known)), max(known))]]
         for gpu in stack.target.gpus:
             if first_cuda := self.gpus.capabilities[gpu.capability]:
                 floors.append(self.driver_released_with[first_cuda])
         floors += [rule.driver for rule in self.driver_floors if rule.condition.holds(stack)]
         return max(floors)
+
+    def cuda_of(self, torch: Version | None) -> Release | None:
+        return next((build.cuda for build in self.builds if build.version == torch), None)
+
+    def requested_by(self, request: Request) -> set[str]:
+        """The packages that a job in this request's environment may import."""
+        return {"torch", *map(name_of, self.defaults.wanted), *request.required_names}
 
     def conflicts_in(self, stack: Stack) -> list[Conflict]:
         return [conflict for conflict in self.conflicts if conflict.condition.holds(stack)]

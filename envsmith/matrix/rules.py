@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envsmith.findings import Finding, Severity, finding
-from envsmith.target import Release, Target
+from envsmith.target import Gpu, Release, Target
 
 _OPPOSITES = {">=": "<", ">": "<=", "<": ">=", "<=": ">", "==": "!=", "!=": "=="}
 OPERATORS = tuple(_OPPOSITES)
@@ -21,9 +21,22 @@ class Stack:
     """Packages on a target: all of a lock, or the few that are known before resolving."""
 
     target: Target
-    cuda: Release
+    # Of the torch build; None if there is no torch with CUDA.
+    cuda: Release | None
     versions: Mapping[str, Version]
     from_source: frozenset[str] = frozenset()
+    # The toolkit that is known to be on the host.
+    nvcc: Release | None = None
+
+    @property
+    def toolkit(self) -> str:
+        if self.nvcc is None:
+            return "unknown"
+        return "other-major" if self.cuda and self.cuda.major != self.nvcc.major else "fitting"
+
+
+def _admits(versions: SpecifierSet, release: Release | None) -> bool:
+    return not versions or (release is not None and str(release) in versions)
 
 
 @dataclass(frozen=True)
@@ -36,18 +49,21 @@ class Condition:
     gpus: frozenset[str]
     from_source: frozenset[str]
     prebuilt: frozenset[str]
+    toolkit: frozenset[str]
 
     def fits_target(self, stack: Stack) -> bool:
         """Whether everything holds that does not depend on the packages."""
+        target = stack.target
         return (
-            str(stack.cuda) in self.cuda
-            and str(stack.target.glibc) in self.glibc
-            and str(stack.target.python) in self.python
-            and any(
-                str(gpu.capability) in self.capability and (not self.gpus or gpu.name in self.gpus)
-                for gpu in stack.target.gpus
-            )
+            _admits(self.cuda, stack.cuda)
+            and _admits(self.glibc, target.glibc)
+            and _admits(self.python, target.python)
+            and (not self.toolkit or stack.toolkit in self.toolkit)
+            and (not (self.capability or self.gpus) or any(map(self._fits_gpu, target.gpus)))
         )
+
+    def _fits_gpu(self, gpu: Gpu) -> bool:
+        return _admits(self.capability, gpu.capability) and (not self.gpus or gpu.name in self.gpus)
 
     def unmet_packages(self, stack: Stack) -> list[str]:
         return [
@@ -64,8 +80,8 @@ class Condition:
 
     def holds(self, stack: Stack) -> bool:
         return (
-            self.fits_target(stack)
-            and not self.unmet_packages(stack)
+            not self.unmet_packages(stack)
+            and self.fits_target(stack)
             and self.from_source <= stack.from_source
             and self.prebuilt.isdisjoint(stack.from_source)
         )

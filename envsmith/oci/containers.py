@@ -6,16 +6,17 @@ import contextlib
 import io
 import socket
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import requests
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest
 from docker.utils.socket import STDERR, frames_iter
 
+from envsmith.files import CHUNK_SIZE
 from envsmith.oci.engine import Engine, engine_errors
 
 # `--gpus all`, then `--device nvidia.com/gpu=all`, then no GPUs.
@@ -106,6 +107,29 @@ def read_file(engine: Engine, image: str, path: str) -> bytes | None:
         with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
             stream = archive.extractfile(archive.getmembers()[0])
             return stream.read() if stream else None
+
+
+@contextmanager
+def exported_files(engine: Engine, image: str) -> Iterator[BinaryIO]:
+    """An image's whole file system as a tar stream, without running anything in it."""
+    with _created(engine, image, entrypoint=["none"]) as id_, engine_errors("export the image"):
+        yield cast(
+            BinaryIO, io.BufferedReader(_Chunks(engine.api.export(id_, CHUNK_SIZE)), CHUNK_SIZE)
+        )
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks, self._rest = iter(chunks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        length = min(len(buffer), len(self._rest))
+        buffer[:length], self._rest = self._rest[:length], self._rest[length:]
+        return length
 
 
 @contextmanager

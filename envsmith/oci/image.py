@@ -16,7 +16,7 @@ INDEX_TYPES = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
 )
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class BaseImage:
     @property
     def environment(self) -> dict[str, str]:
         entries = (self.config.get("config") or {}).get("Env") or []
-        return {"PATH": _DEFAULT_PATH} | dict(entry.partition("=")[::2] for entry in entries)
+        return {"PATH": DEFAULT_PATH} | dict(entry.partition("=")[::2] for entry in entries)
 
 
 @dataclass(frozen=True)

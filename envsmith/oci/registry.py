@@ -14,7 +14,7 @@ from requests.utils import parse_dict_header
 from envsmith.errors import UnfinishedError, UsageError
 from envsmith.oci.image import INDEX_TYPES, MANIFEST_TYPE
 from envsmith.oci.layers import digest_of
-from envsmith.sources.download import trusted_certificates
+from envsmith.sources.http import trusted_certificates
 from envsmith.sources.selection import Sources
 from envsmith.sources.urls import redact
 

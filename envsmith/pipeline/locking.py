@@ -10,14 +10,14 @@ from packaging.pylock import is_valid_pylock_path
 from envsmith.errors import UsageError
 from envsmith.files import read_text, refuse_foreign, write_text
 from envsmith.findings import by_importance
-from envsmith.host import host_gpus
 from envsmith.lockfile import DEFAULT_LOCK, Lock, format_lock, is_envsmith_lock, read_lock
 from envsmith.matrix.load import load_matrix
 from envsmith.matrix.model import Matrix
 from envsmith.pipeline.base_pin import pin_base, read_local_base
+from envsmith.pipeline.image_files import system_of_base
+from envsmith.pipeline.targets import request_for_this_machine
 from envsmith.pipeline.workspace import Workspace
-from envsmith.request import Request, parse_driver
-from envsmith.resolve.candidates import target_gpus
+from envsmith.request import Request
 from envsmith.resolve.locker import resolve_lock
 
 
@@ -40,11 +40,13 @@ def make_lock(options: LockOptions, workspace: Workspace) -> Lock:
     request = _settle(workspace.settings.request, flags, existing, matrix)
     keep = None if options.upgrade else existing
 
-    local = read_local_base(request.base, target_gpus(request, matrix)[0].machine, workspace)
+    machine = matrix.gpus.find_all(request.gpus)[0].machine
+    local = read_local_base(request.base, machine, workspace)
+    system = system_of_base(local.pin, machine, workspace) if local else None
     fitted = local.fit(request, matrix.defaults.python) if local else request
     other_flags = [] if path == DEFAULT_LOCK else ["-o", str(path)]
     surroundings = (workspace.sources, workspace.cache, workspace.progress)
-    lock = resolve_lock(fitted, matrix, *surroundings, keep, other_flags)
+    lock = resolve_lock(fitted, matrix, *surroundings, keep, other_flags, system)
     lock = pin_base(replace(lock, request=request), local, keep, workspace)
     lock = replace(lock, notes=tuple(by_importance(lock.notes)))
     write_text(path, format_lock(lock))
@@ -69,16 +71,8 @@ def _settle(settings: Request, flags: Request, existing: Lock | None, matrix: Ma
         return request
     if existing:
         return existing.request.overlaid(request)
-    gpus = host_gpus()
-    if not gpus:
+    detected = request_for_this_machine(matrix)
+    if not detected.gpus:
         fix = "Name the GPU that you will train on, such as --gpu a100."
         raise UsageError.because("bad-input", "no GPU was named, and nvidia-smi lists none", fix)
-    names = []
-    for gpu in gpus:
-        try:
-            matrix.gpus.find(gpu.name)
-            names.append(gpu.name)
-        except UsageError:
-            names.append(gpu.capability)
-    detected = Request(gpus=tuple(dict.fromkeys(names)), driver=parse_driver(gpus[0].driver))
     return detected.overlaid(request)

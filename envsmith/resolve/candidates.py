@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
 from envsmith.matrix.model import Matrix, TorchBuild
 from envsmith.matrix.rules import Stack
 from envsmith.request import Request, driver_meets, driver_text, name_of
 from envsmith.sources.selection import Sources
-from envsmith.target import Gpu, Release, Target
+from envsmith.target import Target
 
 
 @dataclass(frozen=True)
@@ -34,23 +33,15 @@ class Candidate:
 Objection = Callable[[Candidate], Finding | None]
 
 
-def target_gpus(request: Request, matrix: Matrix) -> tuple[Gpu, ...]:
-    gpus = tuple(dict.fromkeys(map(matrix.gpus.find, request.gpus)))
-    if len({gpu.machine for gpu in gpus}) > 1:
-        hosts = ", ".join(f"{gpu.name} with {gpu.machine}" for gpu in gpus)
-        message = f"these GPUs come with different processors: {hosts}"
-        raise UsageError.because("bad-input", message, "Make a lock for each, with -o.")
-    return gpus
-
-
 def find_candidates(
     request: Request, matrix: Matrix, sources: Sources
 ) -> list[Candidate] | Finding:
     """The ranked candidates, or the objection that ruled out the last of them."""
-    gpus = target_gpus(request, matrix)
+    gpus = matrix.gpus.find_all(request.gpus)
     glibc = request.glibc or matrix.defaults.glibc
+    usual = matrix.defaults.python
     candidates = [
-        Candidate(build, Target(gpus, request.python or _python_for(build, matrix), glibc))
+        Candidate(build, Target(gpus, request.python or build.nearest_python(usual), glibc))
         for build in matrix.builds
         if build.source in sources
     ]
@@ -76,10 +67,6 @@ def cuda_rank(candidate: Candidate, request: Request, matrix: Matrix) -> tuple[i
     return (request.driver is None and cuda.major == matrix.defaults.cuda_major,)
 
 
-def _python_for(build: TorchBuild, matrix: Matrix) -> Release:
-    return min(max(matrix.defaults.python, build.oldest_python), build.newest_python)
-
-
 def _objections(request: Request, matrix: Matrix, every: list[Candidate]) -> Iterator[Objection]:
     yield lambda candidate: _not_the_version_named(candidate, request, every)
     yield lambda candidate: _wrong_cuda(candidate, request, every)
@@ -87,7 +74,7 @@ def _objections(request: Request, matrix: Matrix, every: list[Candidate]) -> Ite
     yield lambda candidate: _breaks_a_rule(candidate, matrix)
     yield _wrong_python
     yield _glibc_too_old
-    yield lambda candidate: driver_too_old(candidate.stack, request, matrix)
+    yield lambda candidate: _driver_too_old(candidate.stack, request, matrix)
 
 
 def _not_the_version_named(
@@ -153,7 +140,7 @@ def _glibc_too_old(candidate: Candidate) -> Finding | None:
     return finding("glibc-too-old", message, packages=["torch"])
 
 
-def driver_too_old(stack: Stack, request: Request, matrix: Matrix) -> Finding | None:
+def _driver_too_old(stack: Stack, request: Request, matrix: Matrix) -> Finding | None:
     floor = matrix.min_driver(stack)
     if request.driver is None or driver_meets(request.driver, floor):
         return None

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from envsmith.errors import BrokenError
 from envsmith.findings import Finding, finding
@@ -15,8 +16,11 @@ from envsmith.matrix.rules import Conflict
 from envsmith.progress import Progress
 from envsmith.request import Request, name_of
 from envsmith.resolve.candidates import Candidate, cuda_rank
-from envsmith.resolve.search import Blocked, Search, Solution
+from envsmith.resolve.inspection import Inspector, SearchTooLongError
+from envsmith.resolve.search import Blocked, Rejected, Search, Solution
 from envsmith.resolve.uv_engine import Unsolvable, UvEngine
+
+_FAULTS_OF_A_RELEASE = ("package-api-mismatch", "package-damaged", "undefined-symbol")
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,23 @@ class Chooser:
     request: Request
     matrix: Matrix
     engine: UvEngine
+    inspector: Inspector
     progress: Progress
+    # For each torch that was passed over, the fault that its stack's files showed.
+    rejections: dict[Version, Finding] = field(default_factory=dict)
 
     def choose(self, candidates: list[Candidate]) -> Choice:
+        try:
+            return self._choose(candidates)
+        except SearchTooLongError:
+            message = "every set that was tried has a fault in its files, and the search gave up"
+            gave_up = finding("requirement-conflict", message, fix="Pin the package at fault.")
+            raise BrokenError(*list(self.rejections.values())[:1], gave_up) from None
+
+    def _search(self, candidate: Candidate, insisted_on: Collection[str] | None = None) -> Search:
+        return Search(self.engine, self.matrix, candidate.stack, self.inspector, insisted_on)
+
+    def _choose(self, candidates: list[Candidate]) -> Choice:
         for _, group in groupby(candidates, lambda c: cuda_rank(c, self.request, self.matrix)):
             equals = list(group)
             # An older torch that takes the whole stack beats a newer one that does not.
@@ -87,16 +105,18 @@ class Chooser:
         self.progress.step(f"Resolving around {candidate.build}")
         wanted, left_out = self._wanted(candidate)
         required = self._required(candidate)
-        search = Search(self.engine, self.matrix, candidate, set(map(name_of, required)))
-        result = search.solve([*required, *wanted])
+        result = self._search(candidate, set(map(name_of, required))).solve([*required, *wanted])
+        if isinstance(result, Rejected):
+            self.rejections[candidate.build.version] = result.fault
+            _require_a_way_out(result.fault, wanted)
         return Choice.of(result, left_out) if isinstance(result, Solution) else None
 
     def _with_what_fits(self, candidate: Candidate) -> Choice | None:
         requirements = self._required(candidate)
-        solution = Search(self.engine, self.matrix, candidate).solve(requirements)
+        solution = self._search(candidate).solve(requirements)
         if not isinstance(solution, Solution):
             return None
-        search = Search(self.engine, self.matrix, candidate, solution.stack.versions)
+        search = self._search(candidate, solution.stack.versions)
         wanted, left_out = self._wanted(candidate)
         for requirement in wanted:
             result = search.solve([*requirements, requirement])
@@ -104,7 +124,8 @@ class Chooser:
                 solution, requirements = result, [*requirements, requirement]
             else:
                 name = name_of(requirement)
-                left_out[name] = f"no release of it fits the rest; --with {name} shows why"
+                why = result.fault.message if isinstance(result, Rejected) else None
+                left_out[name] = why or f"no release of it fits the rest; --with {name} shows why"
         return Choice.of(solution, left_out)
 
     def _require_solvable_alone(self, candidate: Candidate) -> None:
@@ -117,8 +138,9 @@ class Chooser:
         """A broken rule says more than a resolver's conflict, so look for one first."""
         first: Finding | None = None
         for candidate in candidates:
-            search = Search(self.engine, self.matrix, candidate)
-            result = search.solve(self._required(candidate), explain=True)
+            result = self._search(candidate).solve(self._required(candidate), explain=True)
+            if isinstance(result, Rejected):
+                return result.fault
             if isinstance(result, Blocked):
                 return result.conflict.describe(
                     result.stack, _way_out(result.conflict, self.request)
@@ -139,6 +161,13 @@ class Chooser:
             packages=sorted(self.request.required_names),
             evidence=evidence,
         )
+
+
+def _require_a_way_out(fault: Finding, wanted: list[Requirement]) -> None:
+    """Neither another torch nor a smaller stack mends a fault among the user's own packages."""
+    movable = {"torch", "triton", *map(name_of, wanted)}
+    if fault.cause in _FAULTS_OF_A_RELEASE and movable.isdisjoint(fault.packages):
+        raise BrokenError(fault)
 
 
 def _rules_out(conflict: Conflict, requirement: Requirement, candidate: Candidate) -> bool:

@@ -5,19 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from packaging.version import Version
+
+from envsmith.check.checker import Checker
+from envsmith.check.site import Conditions
+from envsmith.check.system import System
 from envsmith.errors import BrokenError, UsageError
 from envsmith.findings import Finding, by_importance
 from envsmith.lockfile import BasePin, Lock, LockedPackage, SourceBuild
 from envsmith.matrix.model import Matrix
 from envsmith.progress import Progress
 from envsmith.request import Request, name_of
-from envsmith.resolve.candidates import Candidate, driver_too_old, find_candidates
+from envsmith.resolve.candidates import Candidate, find_candidates
 from envsmith.resolve.choice import Chooser
+from envsmith.resolve.inspection import Inspector
 from envsmith.resolve.nearest import with_nearest_target
-from envsmith.resolve.notes import ceilings, notes_on
+from envsmith.resolve.notes import ceilings, found_ceilings, notes_on, notes_on_checks
 from envsmith.resolve.uv_engine import Unsolvable, UvEngine
 from envsmith.sources.cache import Cache
 from envsmith.sources.index_client import require_an_answer
+from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import Sources
 from envsmith.target import Target
 
@@ -30,10 +37,11 @@ def resolve_lock(
     progress: Progress,
     keep: Lock | None = None,
     other_flags: Sequence[str] = (),
+    system: System | None = None,
 ) -> Lock:
     """Lock the packages, keeping the pins of `keep` that still fit. The base is left unpinned.
 
-    `other_flags` are repeated in any command that a refusal suggests.
+    `other_flags` are repeated in any command that a refusal suggests. `system` is the base's.
     """
     _require_consistent(request, matrix)
     candidates = find_candidates(request, matrix, sources)
@@ -46,10 +54,16 @@ def resolve_lock(
         sources.index_url, matrix.sdists, cache, keep.packages if keep and kept else ()
     )
 
-    choice = Chooser(request, matrix, engine, progress).choose(candidates)
-    stack = choice.solution.stack
-    if refusal := driver_too_old(stack, request, matrix):
-        raise BrokenError(refusal)
+    conditions = Conditions(candidates[0].target, matrix.requested_by(request), request.driver)
+    inspector = Inspector(Checker(matrix, Remote(sources, cache)), conditions, progress, system)
+    chooser = Chooser(request, matrix, engine, inspector, progress)
+    choice = chooser.choose(candidates)
+    stack, report = choice.solution.stack, choice.solution.report
+    assert stack.cuda
+    notes = [
+        *notes_on(choice, request, matrix, sources.index_url),
+        *notes_on_checks(choice.solution, chooser.rejections),
+    ]
     return Lock(
         request=request,
         target=stack.target,
@@ -58,11 +72,11 @@ def resolve_lock(
             for package in choice.solution.packages
         ),
         cuda=stack.cuda,
-        min_driver=matrix.min_driver(stack),
+        min_driver=max(matrix.min_driver(stack), report.ptx_driver or Version("0")),
         base=BasePin(request.base or f"python:{stack.target.python}-bookworm"),
         left_out=choice.left_out,
-        bounds=ceilings(stack, matrix),
-        notes=tuple(by_importance(notes_on(choice, request, matrix, sources.index_url))),
+        bounds=ceilings(stack, matrix) | found_ceilings(choice.solution),
+        notes=tuple(by_importance(notes)),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from packaging.version import Version
 
@@ -12,6 +12,7 @@ from envsmith.matrix.model import Matrix
 from envsmith.matrix.rules import Stack
 from envsmith.request import Request, name_of, pinned_version
 from envsmith.resolve.choice import Choice
+from envsmith.resolve.search import Solution
 from envsmith.sources.index_client import newest_if_source_only
 
 
@@ -32,9 +33,40 @@ def ceilings(stack: Stack, matrix: Matrix) -> dict[str, str]:
     return {bound: reason for _, (_, bound, reason) in sorted(lowest.items())}
 
 
+def found_ceilings(solution: Solution) -> dict[str, str]:
+    """The bounds that the checks called for, with their reasons."""
+    detours = (d for d in solution.detours if not d.is_from_rule and "<" in str(d.bound))
+    return {str(detour.bound): detour.fault.message for detour in detours}
+
+
+def notes_on_checks(solution: Solution, rejections: Mapping[Version, Finding]) -> Iterator[Finding]:
+    yield from (found for found in solution.report.measured if found.severity == "warning")
+    torch = solution.stack.versions["torch"]
+    if passed_over := [version for version in rejections if version != torch]:
+        tried = ", ".join(map(str, passed_over))
+        message = f"torch {torch} is locked, after {tried} failed the checks"
+        yield _rejected(message, rejections[passed_over[-1]])
+    for detour in solution.detours:
+        name = name_of(detour.bound)
+        if not detour.is_from_rule and name in solution.stack.versions:
+            message = (
+                f"{name} {solution.stack.versions[name]} is locked, after a set failed the checks"
+            )
+            yield _rejected(message, detour.fault)
+
+
+def _rejected(message: str, fault: Finding) -> Finding:
+    return finding(
+        "candidate-rejected",
+        f"{message}: {fault.message}",
+        severity="note",
+        packages=fault.packages,
+    )
+
+
 def notes_on(choice: Choice, request: Request, matrix: Matrix, index_url: str) -> Iterator[Finding]:
     stack = choice.solution.stack
-    if request.cuda and request.cuda != stack.cuda:
+    if request.cuda and stack.cuda and request.cuda != stack.cuda:
         tag = f"cu{stack.cuda.major}{stack.cuda.minor}"
         message = (
             f"CUDA {request.cuda} was asked for, but PyPI has no such torch for this request; "

@@ -1,7 +1,7 @@
-"""Find a resolution that breaks none of the matrix's rules.
+"""Find a resolution that breaks none of the matrix's rules, and whose files pass the checks.
 
 A resolver takes bounds on single packages, and a rule says "not A with B". So: resolve, find a
-broken rule, and try each bound that would mend it, depth first.
+broken rule or a fault, and try each bound that would mend it, depth first.
 """
 
 from __future__ import annotations
@@ -12,14 +12,25 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from envsmith.check.checker import Report
+from envsmith.findings import Finding
 from envsmith.lockfile import LockedPackage
 from envsmith.matrix.model import Matrix
 from envsmith.matrix.rules import Conflict, Stack
 from envsmith.request import name_of, pinned_version
-from envsmith.resolve.candidates import Candidate
+from envsmith.resolve.inspection import Inspector, is_same_fault
 from envsmith.resolve.uv_engine import Unsolvable, UvEngine
 
 _MOST_RESOLUTIONS = 80
+
+
+@dataclass(frozen=True)
+class Detour:
+    """A bound that the search added, and the fault that it gets away from."""
+
+    bound: Requirement
+    fault: Finding
+    is_from_rule: bool
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,8 @@ class Solution:
     packages: tuple[LockedPackage, ...]
     stack: Stack
     unknown_extras: tuple[tuple[str, str], ...]
+    detours: tuple[Detour, ...] = ()
+    report: Report = field(default_factory=lambda: Report(()))
 
 
 @dataclass(frozen=True)
@@ -38,29 +51,48 @@ class Blocked:
 
 
 @dataclass(frozen=True)
+class Rejected:
+    """The requirements resolve, but only into sets whose files show a fault, such as this one."""
+
+    fault: Finding
+
+
+Outcome = Solution | Blocked | Rejected | Unsolvable
+
+
+@dataclass(frozen=True)
 class _Choices:
     requirements: tuple[Requirement, ...]
     bounds: tuple[Requirement, ...] = ()
-    accepted_warnings: tuple[Conflict, ...] = ()
+    accepted: tuple[Conflict, ...] = ()
+    detours: tuple[Detour, ...] = ()
+
+    def around(self, bound: Requirement, fault: Finding, *, is_from_rule: bool) -> _Choices:
+        detours = (*self.detours, Detour(bound, fault, is_from_rule))
+        return replace(self, bounds=(*self.bounds, bound), detours=detours)
 
 
 @dataclass
 class Search:
     engine: UvEngine
     matrix: Matrix
-    candidate: Candidate
+    # What is known before resolving: the target, and torch if it has been chosen.
+    start: Stack
+    inspector: Inspector
     # A warning may be accepted only if it is about one of these packages. None allows any.
     insisted_on: Collection[str] | None = None
+    # Whether to give the least broken set where the requirements leave no sound one.
+    is_tolerant: bool = False
+    # Whether to add what a pinned package imports without declaring it.
+    completes_pins: bool = True
     _resolutions_left: int = field(default=_MOST_RESOLUTIONS, init=False)
 
-    def solve(
-        self, requirements: Sequence[Requirement], *, explain: bool = False
-    ) -> Solution | Blocked | Unsolvable:
+    def solve(self, requirements: Sequence[Requirement], *, explain: bool = False) -> Outcome:
         """With `explain`, start from no bounds: slower, but a failure then names its rule."""
         self._resolutions_left = _MOST_RESOLUTIONS
-        torch = Requirement(f"torch=={self.candidate.build.version}")
-        needed = map(Requirement, self._undeclared(self.candidate.stack))
-        choices = _Choices((torch, *needed, *requirements))
+        torch = self.start.versions.get("torch")
+        choices = _Choices((*([Requirement(f"torch=={torch}")] if torch else ()), *requirements))
+        choices = self._completed(choices, self.start)
         for bound in () if explain else self._bounds_known_beforehand(requirements):
             if name_of(bound) in map(name_of, requirements) and self._contradicts(bound, choices):
                 return Unsolvable(f"the matrix's rules need {bound}")
@@ -72,7 +104,7 @@ class Search:
     ) -> Iterator[Requirement]:
         """Errors that the target, torch and any exact pins leave exactly one way out of."""
         pins = {name_of(r): version for r in requirements if (version := pinned_version(r))}
-        known = replace(self.candidate.stack, versions={**pins, **self.candidate.stack.versions})
+        known = replace(self.start, versions={**pins, **self.start.versions})
         for conflict in self.matrix.conflicts:
             condition = conflict.condition
             if conflict.severity != "error" or condition.prebuilt or condition.from_source:
@@ -81,54 +113,100 @@ class Search:
             if name and name not in known.versions and len(conflict.escapes_of(name)) == 1:
                 yield from conflict.escapes_of(name)
 
-    def _undeclared(self, stack: Stack) -> list[str]:
-        rules = (rule for rule in self.matrix.undeclared if rule.condition.holds(stack))
-        return [rule.needs for rule in rules if rule.needs not in stack.versions]
+    def _completed(self, choices: _Choices, stack: Stack) -> _Choices:
+        named = set(map(name_of, choices.requirements))
+        pinned = set() if self.completes_pins else _fixed(choices) - {"torch"}
+        needs = [
+            rule.needs
+            for rule in self.matrix.undeclared
+            if rule.condition.holds(stack) and pinned.isdisjoint(rule.condition.packages)
+            if rule.needs not in stack.versions and rule.needs not in named
+        ]
+        return replace(choices, requirements=(*choices.requirements, *map(Requirement, needs)))
 
-    def _descend(self, choices: _Choices) -> Solution | Blocked | Unsolvable:
+    def _descend(self, choices: _Choices) -> Outcome:
+        result = self._obeying_rules(choices)
+        return self._passing_checks(*result) if isinstance(result, tuple) else result
+
+    def _obeying_rules(self, choices: _Choices) -> tuple[_Choices, Solution] | Blocked | Unsolvable:
         if self._resolutions_left == 0:
             return Unsolvable(f"no set obeyed the matrix's rules in {_MOST_RESOLUTIONS} tries")
         self._resolutions_left -= 1
-        resolved = self.engine.resolve(self.candidate.target, choices.requirements, choices.bounds)
+        resolved = self.engine.resolve(self.start.target, choices.requirements, choices.bounds)
         if isinstance(resolved, Unsolvable):
             return resolved
         packages = resolved.packages
+        versions = {package.name: package.version for package in packages}
         stack = replace(
-            self.candidate.stack,
-            versions={package.name: package.version for package in packages},
+            self.start,
+            cuda=self.start.cuda or self.matrix.cuda_of(versions.get("torch")),
+            versions=versions,
             from_source=frozenset(p.name for p in packages if not p.artifact.is_wheel),
         )
         if name := _escaped_into_prerelease(stack, choices):
             return Unsolvable(f"only a pre-release of {name} obeys the matrix's rules")
-        if missing := self._undeclared(stack):
-            requirements = (*choices.requirements, *map(Requirement, missing))
-            return self._descend(replace(choices, requirements=requirements))
+        if (completed := self._completed(choices, stack)) != choices:
+            return self._obeying_rules(completed)
         return self._mend(choices, Solution(packages, stack, resolved.unknown_extras))
 
-    def _mend(self, choices: _Choices, solution: Solution) -> Solution | Blocked | Unsolvable:
+    def _mend(
+        self, choices: _Choices, solution: Solution
+    ) -> tuple[_Choices, Solution] | Blocked | Unsolvable:
         broken = [
             conflict
             for conflict in self.matrix.conflicts_in(solution.stack)
-            if conflict.severity != "note" and conflict not in choices.accepted_warnings
+            if conflict.severity != "note" and conflict not in choices.accepted
         ]
         if not broken:
-            return solution
+            return choices, replace(solution, detours=choices.detours)
         conflict = min(broken, key=lambda rule: rule.severity != "error")
+        fault = conflict.describe(solution.stack)
         deeper: Blocked | None = None
         for escape in conflict.escapes():
             if self._contradicts(escape, choices):
                 continue
-            result = self._descend(replace(choices, bounds=(*choices.bounds, escape)))
-            if isinstance(result, Solution):
+            result = self._obeying_rules(choices.around(escape, fault, is_from_rule=True))
+            if isinstance(result, tuple):
                 return result
             if isinstance(result, Blocked):
                 deeper = deeper or result
-        about = conflict.condition.packages.keys() - {"torch"}
-        may_accept = self.insisted_on is None or not about.isdisjoint(self.insisted_on)
-        if conflict.severity == "warning" and may_accept:
-            accepted = (*choices.accepted_warnings, conflict)
-            return self._mend(replace(choices, accepted_warnings=accepted), solution)
+        if self._may_accept(conflict, choices):
+            return self._mend(replace(choices, accepted=(*choices.accepted, conflict)), solution)
         return deeper or Blocked(conflict, solution.stack)
+
+    def _may_accept(self, conflict: Conflict, choices: _Choices) -> bool:
+        about = conflict.condition.packages.keys() - {"torch"}
+        if conflict.severity == "warning":
+            return self.insisted_on is None or not about.isdisjoint(self.insisted_on)
+        # What the search's own bounds brought about is not the user's fault.
+        moved = {name_of(bound) for bound in choices.bounds}
+        return self.is_tolerant and moved.isdisjoint(about - _fixed(choices))
+
+    def _passing_checks(self, choices: _Choices, solution: Solution) -> Outcome:
+        def errors_under(bound: Requirement) -> list[Finding] | None:
+            if self._contradicts(bound, choices):
+                return None
+            self.inspector.require_time()
+            result = self._obeying_rules(replace(choices, bounds=(*choices.bounds, bound)))
+            if not isinstance(result, tuple):
+                return None
+            return self.inspector.report(result[1].packages, result[1].stack).errors
+
+        report = self.inspector.report(solution.packages, solution.stack, whole=self.is_tolerant)
+        solution, errors = replace(solution, report=report), report.errors
+        deeper: Rejected | None = None
+        for fault in errors if self.is_tolerant else errors[:1]:
+            if fault not in report.measured:
+                continue  # The rules have been through that.
+            for bound in self.inspector.escapes(
+                fault, solution.stack, _fixed(choices), errors_under
+            ):
+                result = self._descend(choices.around(bound, fault, is_from_rule=False))
+                if isinstance(result, Solution) and _is_better(result.report.errors, errors, fault):
+                    return result
+                if isinstance(result, Rejected):
+                    deeper = deeper or result
+        return solution if self.is_tolerant or not errors else Rejected(errors[0])
 
     def _contradicts(self, escape: Requirement, choices: _Choices) -> bool:
         """Spare the resolver a bound that plainly cannot hold."""
@@ -136,8 +214,19 @@ class Search:
         versions = SpecifierSet(str(escape.specifier))
         for other in (*choices.requirements, *choices.bounds):
             if name_of(other) == name:
+                if other.url:
+                    return True
                 versions &= other.specifier
         return versions.is_unsatisfiable()
+
+
+def _fixed(choices: _Choices) -> set[str]:
+    return {name_of(r) for r in choices.requirements if r.url or pinned_version(r)}
+
+
+def _is_better(after: list[Finding], before: list[Finding], fault: Finding) -> bool:
+    is_gone = not any(is_same_fault(fault, other) for other in after)
+    return is_gone and len(after) < len(before)
 
 
 def _escaped_into_prerelease(stack: Stack, choices: _Choices) -> str | None:

@@ -9,15 +9,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import tomli_w
-from packaging.pylock import Package, PackageSdist, PackageWheel, Pylock
+from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel, Pylock
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from envsmith.errors import UnfinishedError, UsageError
 from envsmith.lockfile import Artifact, LockedPackage
 from envsmith.matrix.model import Sdist
+from envsmith.request import name_of
 from envsmith.sources.cache import Cache
 from envsmith.sources.urls import redact
 from envsmith.target import Target
@@ -55,12 +58,23 @@ class UvEngine:
     cache: Cache
     # Pins to keep wherever they still fit.
     preferred: tuple[LockedPackage, ...] = ()
+    constraints: tuple[Requirement, ...] = ()
+    # The rest serve to judge a set that no installer would accept.
+    has_dependencies: bool = True
+    excluded: frozenset[str] = frozenset()
+    overrides: tuple[Requirement, ...] = ()
+    # A name, a version, and the requirements to assume in place of its own.
+    metadata: tuple[tuple[str, Version, tuple[str, ...]], ...] = ()
 
     def resolve(
         self, target: Target, requirements: Iterable[object], constraints: Iterable[object] = ()
     ) -> Resolved | Unsolvable:
-        wanted, bounds = list(map(str, requirements)), list(map(str, constraints))
+        wanted, bounds = (
+            list(map(str, requirements)),
+            list(map(str, (*constraints, *self.constraints))),
+        )
         as_source = {name for name, sdist in self.sdists.items() if not sdist.last_resort}
+        as_source -= {name_of(r) for r in map(Requirement, wanted) if r.url}
         result = self._compile(target, wanted, bounds, as_source)
         if isinstance(result, Unsolvable):
             described = self.sdists.keys() & result.without_wheels
@@ -77,7 +91,7 @@ class UvEngine:
         with self.cache.scratch() as folder:
             (folder / "requirements.in").write_text("\n".join(requirements))
             (folder / "constraints.txt").write_text("\n".join(constraints + described))
-            (folder / "uv.toml").write_text(tomli_w.dumps(_configuration(sdists)))
+            (folder / "uv.toml").write_text(tomli_w.dumps(self._configuration(sdists)))
             output = folder / "pylock.toml"
             if self.preferred:
                 output.write_text(_as_preferences(self.preferred))
@@ -87,7 +101,7 @@ class UvEngine:
                 *("--only-binary", ":all:", *(f"--no-binary={name}" for name in as_source)),
                 *("--python", sys.executable, "--python-version", str(target.python)),
                 *("--python-platform", f"{target.machine}-manylinux_2_{glibc}"),
-                *("--output-file", output),
+                *("--output-file", output, *(() if self.has_dependencies else ["--no-deps"])),
                 cwd=folder,
                 # Not an argument, which other users of the machine could read.
                 environment={"UV_DEFAULT_INDEX": self.index_url},
@@ -107,18 +121,23 @@ class UvEngine:
             evidence=complaint.splitlines(),
         )
 
-
-def _configuration(sdists: list[Sdist]) -> dict[str, Any]:
-    entries: list[dict[str, Any]] = []
-    for sdist in sdists:
-        entries += [
-            {"name": sdist.name, "version": str(v), "requires-dist": sdist.requirements_of(v)}
-            for v in sdist.releases
+    def _configuration(self, sdists: list[Sdist]) -> dict[str, Any]:
+        requires = {(s.name, v): s.requirements_of(v) for s in sdists for v in s.releases}
+        requires |= {(name, version): list(lines) for name, version, lines in self.metadata}
+        entries = [
+            {"name": name, "version": str(version), "requires-dist": lines}
+            for (name, version), lines in requires.items()
         ]
-        # Without this, uv would run the setup.py of a release between two listed ones.
-        newest = sdist.requirements_of(max(sdist.releases))
-        entries.append({"name": sdist.name, "requires-dist": newest})
-    return {"dependency-metadata": entries}
+        # Without these, uv would run the setup.py of a release between two listed ones.
+        entries += [
+            {"name": sdist.name, "requires-dist": sdist.requirements_of(max(sdist.releases))}
+            for sdist in sdists
+        ]
+        return {
+            "dependency-metadata": entries,
+            "exclude-dependencies": sorted(self.excluded),
+            "override-dependencies": list(map(str, self.overrides)),
+        }
 
 
 def _as_preferences(packages: Iterable[LockedPackage]) -> str:
@@ -142,13 +161,15 @@ def _locked_packages(path: Path, target: Target) -> list[LockedPackage]:
     packages = []
     for package in pylock.packages:
         usable = [wheel for wheel in package.wheels or () if preference(wheel)[0] >= 0]
-        file = max(usable, key=preference) if usable else package.sdist
+        file = max(usable, key=preference) if usable else package.sdist or package.archive
         artifact = _artifact(package, file, path.parent)
         packages.append(LockedPackage(package.name, Version(str(package.version)), artifact))
     return packages
 
 
-def _artifact(package: Package, file: PackageWheel | PackageSdist | None, folder: Path) -> Artifact:
+def _artifact(
+    package: Package, file: PackageWheel | PackageSdist | PackageArchive | None, folder: Path
+) -> Artifact:
     if file is None or "sha256" not in file.hashes:
         raise UnfinishedError.because(
             "source-unreachable",
@@ -156,4 +177,6 @@ def _artifact(package: Package, file: PackageWheel | PackageSdist | None, folder
             "Use an index that publishes hashes.",
         )
     url = redact(file.url) if file.url else (folder / str(file.path)).resolve().as_uri()
-    return Artifact(file.filename, url, file.hashes["sha256"], file.size)
+    is_direct = isinstance(file, PackageArchive)
+    name = unquote(urlsplit(url).path.rpartition("/")[2]) if is_direct else file.filename  # type: ignore[union-attr]
+    return Artifact(name, url, file.hashes["sha256"], file.size)

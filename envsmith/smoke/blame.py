@@ -8,21 +8,11 @@ from dataclasses import dataclass
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from envsmith.abi.symbols import demangle, string_abi
+from envsmith.abi.symbols import demangle, nvidia_supplier, string_abi
 from envsmith.diagnose.messages import cause_in, missing_library_in, undefined_symbol_in
 from envsmith.findings import Finding, Severity, finding
 from envsmith.request import name_of
 from envsmith.smoke.probe.outcome import Problem
-
-# The NVIDIA package that exports symbols with each prefix, less its -cu12 and the like.
-_NVIDIA_PREFIXES = {
-    "cublas": "nvidia-cublas",
-    "cudnn": "nvidia-cudnn",
-    "cusparse": "nvidia-cusparse",
-    "nccl": "nvidia-nccl",
-    "nvJitLink": "nvidia-nvjitlink",
-    "cuda": "nvidia-cuda-runtime",
-}
 
 
 @dataclass(frozen=True)
@@ -108,8 +98,5 @@ def _symbol_fault(symbol: str, cause: str, installed: Installed) -> tuple[str, s
         is_known = abi is not None and installed.torch_has_cxx11_abi is not None
         differs = is_known and (abi == "cxx11") != installed.torch_has_cxx11_abi
         return "cxx11-abi-mismatch" if differs else cause, "torch"
-    for prefix, family in _NVIDIA_PREFIXES.items():
-        if symbol.lstrip("_").startswith(prefix):
-            members = (name for name in installed.versions if name.split("-cu1")[0] == family)
-            return cause, next(members, None)
-    return cause, None
+    family = nvidia_supplier(symbol)
+    return cause, next((n for n in installed.versions if n.split("-cu1")[0] == family), None)

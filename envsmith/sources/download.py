@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
@@ -20,12 +18,10 @@ from envsmith.files import CHUNK_SIZE, atomic_file, read_chunks
 from envsmith.lockfile import Artifact
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, sha256_of
+from envsmith.sources.http import FileClient
 from envsmith.sources.selection import Sources
-from envsmith.sources.urls import credentials_for, redact
 
 _PARALLEL_DOWNLOADS = 6
-_PAUSES_BETWEEN_TRIES = (0.5, 1, 3)
-_TIMEOUTS = (10, 60)  # To connect, and between bytes.
 
 
 def fetch_all(
@@ -40,7 +36,7 @@ def fetch_all(
         progress.transfer(description, total or None) as advance,
         ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool,
     ):
-        fetcher = _Fetcher(sources, cache, advance)
+        fetcher = _Fetcher(FileClient(sources), cache, advance)
         try:
             jobs = {pool.submit(fetcher.fetch, artifact): artifact for artifact in ordered}
             return {jobs[job]: job.result() for job in as_completed(jobs)}
@@ -51,7 +47,7 @@ def fetch_all(
 
 @dataclass(frozen=True)
 class _Fetcher:
-    sources: Sources
+    client: FileClient
     cache: Cache
     advance: Callable[[int], None]
     cancelled: threading.Event = field(default_factory=threading.Event)
@@ -63,20 +59,8 @@ class _Fetcher:
             if path.exists() and sha256_of(path) == artifact.sha256:
                 self.advance(artifact.size or 0)
                 return path
-            if "pypi" not in self.sources:
-                message = f"{artifact.filename} is not cached, and pypi is not an allowed source"
-                fix = "Add pypi to --source or ENVSMITH_SOURCES."
-                raise UnfinishedError.because("source-unreachable", message, fix)
-            pauses = iter(_PAUSES_BETWEEN_TRIES)
-            while True:
-                try:
-                    self._download(artifact, path)
-                    return path
-                except requests.RequestException as error:
-                    pause = next(pauses, None)
-                    if pause is None or not _is_passing(error):
-                        raise _unreachable(artifact, error) from error
-                    time.sleep(pause)
+            self.client.persist(artifact, lambda: self._download(artifact, path))
+            return path
 
     def _download(self, artifact: Artifact, path: Path) -> None:
         digest, received = hashlib.sha256(), 0
@@ -105,42 +89,5 @@ class _Fetcher:
             with open(url2pathname(urlsplit(url).path), "rb") as stream:
                 yield from read_chunks(stream)
             return
-        with requests.get(
-            url,
-            auth=credentials_for(url, self.sources.index_url),
-            headers={"Accept-Encoding": "identity"},
-            stream=True,
-            timeout=_TIMEOUTS,
-            verify=trusted_certificates(),
-        ) as response:
-            response.raise_for_status()
+        with self.client.get(url) as response:
             yield from response.iter_content(CHUNK_SIZE)
-
-
-def trusted_certificates() -> str | bool:
-    """The bundle that requests, pip or uv was told to trust; else requests' own."""
-    names = ("REQUESTS_CA_BUNDLE", "PIP_CERT", "SSL_CERT_FILE")
-    return next(filter(None, map(os.environ.get, names)), True)
-
-
-def _is_passing(error: requests.RequestException) -> bool:
-    if error.response is None:
-        return not isinstance(error, requests.exceptions.SSLError)
-    return error.response.status_code == 429 or error.response.status_code >= 500
-
-
-def _unreachable(artifact: Artifact, error: requests.RequestException) -> UnfinishedError:
-    host = urlsplit(artifact.url).hostname
-    if error.response is None:
-        why, fix = f"the connection to {host} failed", None
-    else:
-        why = f"{host} answered {error.response.status_code}"
-        fix = {
-            401: "Put the index's credentials in its URL or in ~/.netrc.",
-            403: "Put the index's credentials in its URL or in ~/.netrc.",
-            404: "The file has gone; run `envsmith lock --upgrade`.",
-        }.get(error.response.status_code)
-    message = f"cannot download {artifact.filename}: {why}"
-    return UnfinishedError.because(
-        "source-unreachable", message, fix, evidence=[redact(str(error))]
-    )

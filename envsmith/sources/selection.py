@@ -6,12 +6,14 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from urllib.parse import urlsplit
 
 from envsmith.errors import UsageError
 from envsmith.sources.index import configured_index
 from envsmith.sources.urls import redact
 
 SOURCE_NAMES = ("pypi", "pytorch", "github", "astral", "conda-forge", "dockerhub")
+_DOMAINS = {"pytorch": "pytorch.org", "github": "github.com", "astral": "astral.sh"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,17 @@ class Sources:
 
     def __contains__(self, name: str) -> bool:
         return name in self.mirrors
+
+    def allows(self, url: str) -> bool:
+        """For a URL that the user wrote. Once the sources are limited, only their servers are."""
+        host = urlsplit(url).hostname
+        if host in (None, "localhost", "127.0.0.1", "::1") or len(self.mirrors) == len(
+            SOURCE_NAMES
+        ):
+            return True
+        mirrors = (urlsplit(m).hostname for m in (*self.mirrors.values(), self.index_url) if m)
+        own = (name for name, domain in _DOMAINS.items() if f".{host}".endswith(f".{domain}"))
+        return host in mirrors or any(name in self for name in own)
 
     @cached_property
     def index_url(self) -> str:

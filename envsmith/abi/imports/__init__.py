@@ -1,0 +1,1 @@
+"""What importing a module executes, worked out from sources that are never run."""

@@ -1,0 +1,175 @@
+"""Whether a module surely lacks a name. Every doubt counts as "it may have it"."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from envsmith.abi.imports import outline as steps
+from envsmith.abi.imports.finder import Distribution, Finder, Location, exporters, mentions
+from envsmith.abi.imports.outline import Step
+from envsmith.abi.imports.values import Imported, Module
+
+_LAZY_TABLE = r"_import_structure|_LazyModule"
+_LAZINESS = r"(?i:lazy)|import_module"
+
+
+@dataclass
+class Declarations:
+    """The names that a file binds in any branch, those for type checkers included."""
+
+    names: set[str] = field(default_factory=set)
+    stars: list[str] = field(default_factory=list)
+    # What it imports from its own package for type checkers alone.
+    typed: dict[str, Imported] = field(default_factory=dict)
+    typed_stars: list[str] = field(default_factory=list)
+
+
+def _flattened(block: Iterable[Step], is_typing: bool = False) -> Iterator[tuple[Step, bool]]:
+    for step in block:
+        yield step, is_typing
+        if step[0] in (steps.MAYBE, steps.TYPING):
+            yield from _flattened(step[2], is_typing or step[0] == steps.TYPING)
+        elif step[0] == steps.IF:
+            yield from _flattened((*step[3], *step[4]), is_typing)
+        elif step[0] == steps.TRY:
+            handled = (inner for _, handler in step[3] for inner in handler)
+            yield from _flattened((*step[2], *step[4], *step[5], *handled), is_typing)
+
+
+class Absence:
+    def __init__(self, finder: Finder) -> None:
+        self._finder = finder
+        self._declarations: dict[Location, Declarations] = {}
+        self._exporters: dict[str, dict[str, str]] = {}
+
+    def declarations(self, name: str, location: Location) -> Declarations:
+        if location not in self._declarations:
+            self._declarations[location] = _declarations(Module(name, location))
+        return self._declarations[location]
+
+    def is_lazy(self, module: Module) -> bool:
+        """Whether it lists its names in a table, and imports each when it is first asked for."""
+        location = module.location
+        if location is None or not location.is_package or location.outline is None:
+            return False
+        declared = self.declarations(module.name, location)
+        if "replaces-itself" not in module.tricks and "__getattr__" not in declared.names:
+            return False
+        is_typed = declared.typed or declared.typed_stars
+        return location.matches(f"{_LAZY_TABLE}|{_LAZINESS}" if is_typed else _LAZY_TABLE)
+
+    def lazy_origin(self, module: Module, name: str) -> Imported | None:
+        if module.location is None or not self.is_lazy(module):
+            return None
+        declared = self.declarations(module.name, module.location)
+        if name in declared.typed or not declared.typed_stars or name in declared.names:
+            return declared.typed.get(name)
+        if module.name not in self._exporters:
+            folder = module.name.replace(".", "/") + "/"
+            self._exporters[module.name] = exporters(module.location.distribution, folder)
+        origin = self._exporters[module.name].get(name)
+        is_below = origin and any(f"{origin}.".startswith(f"{s}.") for s in declared.typed_stars)
+        return Imported(origin, name) if origin and is_below else None
+
+    def lacks_name(
+        self, module: Module, name: str, user: Distribution | None, refuses: Callable[[], bool]
+    ) -> bool:
+        """`refuses` says whether the module's `__getattr__` is known to raise for the name."""
+        location = module.location
+        if location is None or location.outline is None or re.fullmatch(r"__\w+__", name):
+            return False
+        owner, stub, word = location.distribution, location.stub, re.escape(name)
+        declared = self.declarations(module.name, location)
+        is_lazy = self.is_lazy(module)
+        # A lazy table's stars lead to thousands of files; `lazy_origin` has a faster way.
+        is_declared = self._declares(module.name, location, name, set(), typed=not is_lazy)
+        if is_declared or (stub and self._declares(module.name, stub, name, set())):
+            return False
+        is_listed = bool(stub) and "__getattr__" not in self.declarations(module.name, stub).names  # type: ignore[arg-type]
+        is_replaced = "replaces-itself" in module.tricks
+        if is_replaced or ("__getattr__" in declared.names and not refuses()):
+            if not (is_lazy or is_listed) or self.lazy_origin(module, name):
+                return False
+            if mentions(owner, name, rf"""["']([\w.]+[.:])?{word}["']"""):
+                return False
+        elif is_declared is None:
+            # Names arrive in ways that cannot be followed, so only a declared interface will do.
+            if not (is_listed or declared.typed_stars) or name.startswith("_"):
+                return False
+            dotted = re.escape(module.name.rpartition(".")[2])
+            if location.matches(rf"\b{word}\b") or mentions(owner, name, rf"\b{dotted}\.{word}\b"):
+                return False
+        patch = rf"""\.{word}\s*=[^=]|setattr\([^,]+,\s*["']{word}["']"""
+        return not any(mentions(source, name, patch) for source in {owner, user or owner})
+
+    def _declares(
+        self, module: str, location: Location, name: str, seen: set[str], *, typed: bool = True
+    ) -> bool | None:
+        """None if it does not, but gets names from where they cannot be seen."""
+        if location.outline is None:
+            is_stubbed = location.stub and self._declares(module, location.stub, name, seen)
+            return True if is_stubbed else None
+        declared = self.declarations(module, location)
+        if name in declared.names or name in location.outline.globals:
+            return True
+        is_open = "writes-names" in location.outline.tricks
+        for star in (*declared.stars, *(declared.typed_stars if typed else ())):
+            if star in seen:
+                continue
+            seen.add(star)
+            source = self._finder.find(star) or _stub_alone(location.distribution, star)
+            answer = self._declares(star, source, name, seen) if source else None
+            if answer or self._finder.find(f"{star}.{name}"):
+                return True
+            is_dynamic = source and "__getattr__" in self.declarations(star, source).names
+            is_open = is_open or answer is None or bool(is_dynamic)
+        return None if is_open else False
+
+    def lacks_submodule(self, ancestors: list[Module], name: str, user: Module) -> bool:
+        """For a submodule that has no file. Code can put one into sys.modules all the same."""
+        parent = ancestors[-1].location
+        if parent is None or (parent.kind != "namespace" and parent.outline is None):
+            return False
+        if parent.outline and name in self.declarations(ancestors[-1].name, parent).names:
+            return False
+        if parent.distribution.is_source and mentions(parent.distribution, name, rf"\.{name}\b"):
+            return False  # Its build makes the module.
+        parts = "|".join(re.escape(part) for part in name.split("_") if part)
+        for module in (*ancestors, user):
+            if "hooks-imports" in module.tricks and module is not user:
+                return False
+            if "aliases-modules" in module.tricks and module.location:
+                if not module.location.is_package or module.location.matches(rf"(\b|_)({parts})"):
+                    return False
+        dotted = re.escape(f"{ancestors[-1].name}.{name}")
+        alias = rf"""modules(\[|\.setdefault\()\s*["']{dotted}["']"""
+        sources = {parent.distribution, (user.location or parent).distribution}
+        return not any(mentions(source, name, alias) for source in sources)
+
+
+def _stub_alone(distribution: Distribution, module: str) -> Location | None:
+    """The stub of a module that compiled code creates."""
+    return Location(distribution, module.replace(".", "/") + ".py", "compiled").stub
+
+
+def _declarations(module: Module) -> Declarations:
+    found, top = Declarations(), module.name.partition(".")[0]
+    outline = module.location.outline if module.location else None
+    for step, is_typing in _flattened(outline.steps if outline else ()):
+        if step[0] == steps.BIND:
+            found.names.update(step[2])
+        elif step[0] == steps.IMPORT:
+            found.names.add(step[3] or step[2].partition(".")[0])
+        elif step[0] == steps.FROM:
+            source = module.absolute(step[2], step[3])
+            is_typed = is_typing and source.partition(".")[0] == top
+            for name, alias in step[4]:
+                if name == "*":
+                    (found.typed_stars if is_typed else found.stars).append(source)
+                    continue
+                found.names.add(alias)
+                if is_typed:
+                    found.typed.setdefault(alias, Imported(source, name))
+    return found

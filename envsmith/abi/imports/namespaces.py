@@ -1,0 +1,196 @@
+"""The value of a name in a module that has been walked, worked out only when a guard needs it."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from envsmith.abi.imports.absence import Absence
+from envsmith.abi.imports.evaluator import Evaluator, Scope
+from envsmith.abi.imports.finder import Distribution, Finder
+from envsmith.abi.imports.operations import BUILTINS, OPERATORS
+from envsmith.abi.imports.outline import Span
+from envsmith.abi.imports.skeleton import UNPARSABLE, parse
+from envsmith.abi.imports.values import (
+    Binding,
+    Block,
+    CannotTellError,
+    External,
+    FaultError,
+    Function,
+    Imported,
+    Model,
+    Module,
+    TorchVersion,
+    Unknown,
+)
+
+_NO_DEFAULT = object()
+
+
+@lru_cache(maxsize=4096)
+def parse_statement(text: str) -> ast.stmt | None:
+    try:
+        node = parse(text).body[0]
+    except (*UNPARSABLE, IndexError):
+        return None
+    return node.body[0] if isinstance(node, ast.If) else node
+
+
+class Namespaces:
+    def __init__(
+        self,
+        finder: Finder,
+        modules: dict[str, Module],
+        imported: Callable[[str], Module | External],
+        models: dict[str, Any],
+    ) -> None:
+        self._finder, self._modules, self.imported = finder, modules, imported
+        self.absence = Absence(finder)
+        self.models = {**models, **OPERATORS, "importlib.import_module": Model(self._import_module)}
+        self._builtins = BUILTINS | {
+            "hasattr": Model(self._hasattr),
+            "getattr": Model(self._getattr),
+        }
+        self._asking: set[tuple[str, str]] = set()
+
+    def binding(
+        self, module: Module, name: str, before: int | None = None, depth: int = 0
+    ) -> tuple[Binding, bool] | None:
+        """The name's latest binding, and whether it surely happened."""
+        for block in reversed(module.blocks):
+            if before is not None and block.line > before:
+                continue
+            if isinstance(block.names, str):
+                if self._star_binds(block, name, depth):
+                    return Imported(block.names, name), False
+            elif name in block.names:
+                bound = block.names[name]
+                is_later = before is not None and bound and not isinstance(bound, Imported)
+                if not (is_later and bound[0] >= before):  # type: ignore[index,operator]
+                    return (bound if block.is_certain else None), block.is_certain
+        return None
+
+    def _star_binds(self, block: Block, name: str, depth: int) -> bool:
+        source = self._modules.get(str(block.names))
+        if source is None or depth > 4 or name.startswith("_") or not block.is_certain:
+            return False
+        return self.binding(source, name, None, depth + 1) is not None
+
+    def global_value(self, module: Module, name: str, before: int | None) -> Any:
+        outline = module.location.outline if module.location else None
+        if outline and name in outline.globals:
+            return Unknown()
+        if found := self.binding(module, name, before):
+            return self._value(module, name, found[0])
+        if name == "__name__":
+            return module.name
+        if name in self._builtins or hasattr(builtins, name):
+            return self._builtins.get(name, External(name))
+        has_stars = any(isinstance(block.names, str) for block in module.blocks)
+        may_be_written = "writes-names" in module.tricks and not name.startswith("__")
+        is_implicit = name in ("__file__", "__path__", "__package__", "__spec__", "__builtins__")
+        if has_stars or may_be_written or is_implicit or before is None:
+            return Unknown()
+        raise FaultError("NameError", is_reportable=False)
+
+    def attribute(self, holder: Module | External, name: str) -> Any:
+        dotted = f"{holder.name}.{name}"
+        modelled = dotted.rpartition("_vendor.")[2]
+        if modelled in self.models:
+            return self.models[modelled]
+        if isinstance(holder, External):
+            return External(dotted)
+        if dotted == "torch.__version__":
+            return self._torch_version(holder)
+        found = self.binding(holder, name)
+        if found and found[0] != Imported(holder.name, name):
+            return self.global_value(holder, name, None)
+        if dotted in self._modules:
+            return self._modules[dotted]
+        if self.has(holder, name, None) is False:
+            raise FaultError("AttributeError", is_reportable=False)
+        return Unknown()
+
+    def has(self, module: Module, name: str, user: Distribution | None) -> bool | None:
+        dotted = f"{module.name}.{name}"
+        if found := self.binding(module, name):
+            return found[1] or None
+        if dotted in self._modules:
+            return self._modules[dotted].fault is None or None
+        if self._finder.find(dotted) or (module.name, name) in self._asking:
+            return None
+        self._asking.add((module.name, name))
+        try:
+            is_absent = self.absence.lacks_name(
+                module, name, user, lambda: self._refuses(module, name)
+            )
+        finally:
+            self._asking.remove((module.name, name))
+        return False if is_absent else None
+
+    def _refuses(self, module: Module, name: str) -> bool:
+        hook = self.global_value(module, "__getattr__", None)
+        try:
+            if isinstance(hook, Function):
+                Evaluator(self).call(hook, [name], {})
+        except FaultError as fault:
+            return fault.kind == "AttributeError"
+        except CannotTellError:
+            pass
+        return False
+
+    def _value(self, module: Module, name: str, binding: Binding) -> Any:
+        if binding is None or (module.name, f"={name}") in self._asking:
+            return Unknown()
+        self._asking.add((module.name, f"={name}"))
+        try:
+            if isinstance(binding, Imported):
+                source = self.imported(binding.module)
+                return self.attribute(source, binding.name) if binding.name else source
+            if (name, binding) not in module.values:
+                module.values[name, binding] = self._assigned(module, name, binding)
+            return module.values[name, binding]
+        except (FaultError, CannotTellError):
+            return Unknown()
+        finally:
+            self._asking.remove((module.name, f"={name}"))
+
+    def _assigned(self, module: Module, name: str, span: Span) -> Any:
+        assert module.location
+        node = parse_statement(module.location.statement(span))
+        if node is None or isinstance(node, ast.FunctionDef):
+            return Function(module, node) if node else Unknown()
+        scope = Scope(module, span[0])
+        Evaluator(self).run([node], scope)
+        value = scope.names.get(name, Unknown())
+        # An empty one is a registry, which other modules fill.
+        if isinstance(value, list | dict | set) and (not value or module.location.changes(name)):
+            return Unknown()
+        return value
+
+    def _torch_version(self, torch: Module) -> Any:
+        version = self._modules.get("torch.version")
+        value = self.global_value(version or torch, "__version__", None)
+        return TorchVersion(value) if isinstance(value, str) else value
+
+    def _import_module(self, name: str) -> Any:
+        if name.startswith("."):
+            raise CannotTellError
+        return self.imported(name)
+
+    def _hasattr(self, holder: object, name: str) -> bool:
+        answer = self.has(holder, name, None) if isinstance(holder, Module) else None
+        if answer is None:
+            raise CannotTellError
+        return answer
+
+    def _getattr(self, holder: object, name: str, default: object = _NO_DEFAULT) -> Any:
+        if not isinstance(holder, Module):
+            raise CannotTellError
+        if default is not _NO_DEFAULT and self.has(holder, name, None) is False:
+            return default
+        return self.attribute(holder, name)

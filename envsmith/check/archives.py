@@ -1,0 +1,163 @@
+"""The contents of wheels and sdists, read where they lie."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import tarfile
+import tempfile
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from envsmith.abi.elf import ELF_MAGIC, ForeignFileError, read_library
+from envsmith.abi.library import Library
+from envsmith.bytesource import DamagedError, FileBytes, MemoryBytes
+from envsmith.check.fingerprints import shipped_fingerprints
+from envsmith.check.package import LARGEST_SOURCE, Package
+from envsmith.lockfile import LockedPackage
+from envsmith.sources.cache import Cache
+from envsmith.sources.memo import Memo
+from envsmith.sources.ranged import Remote
+from envsmith.sources.zips import Member, ZipSource, member_pieces, read_directory
+
+# Where wheels are imagined to be installed. Only the depth matters, for paths that climb out.
+SITE_PACKAGES = "/environment/lib/python/site-packages"
+_LARGEST_LIBRARY = 6 << 30
+_LARGEST_IN_MEMORY = 16 << 20
+_LARGEST_SDIST = 1 << 30
+_MOST_SDIST_SOURCE = 128 << 20
+_MOST_SDIST_FILES = 200_000
+_DATA_FOLDER = re.compile(r"[^/]+\.data/(\w+)/(.+)")
+_SCHEMES = {"purelib": "", "platlib": "", "data": "../../../", "scripts": "../../../bin/"}
+
+
+def locked_package(locked: LockedPackage, remote: Remote) -> Package:
+    artifact = locked.artifact
+    memo = Memo(remote.cache, artifact.sha256)
+    if artifact.is_wheel:
+        wheel = Wheel(lambda: remote.open(artifact), memo, remote.cache)
+        return Package(locked.name, locked.version, SITE_PACKAGES, wheel, memo)
+    sdist = Sdist(lambda: remote.download(artifact), memo)
+    return Package(locked.name, locked.version, SITE_PACKAGES, sdist, memo, is_source=True)
+
+
+def library_from(pieces: Iterable[bytes], size: int, cache: Cache) -> Library:
+    """A library's tables lie all over it, and a stream cannot go back, so it is unpacked first."""
+    pieces = iter(pieces)
+    first = next(pieces, b"")
+    if len(first) >= len(ELF_MAGIC) and not first.startswith(ELF_MAGIC):
+        raise ForeignFileError("it is not an ELF file")
+    if size <= _LARGEST_IN_MEMORY:
+        return read_library(MemoryBytes(b"".join([first, *pieces])))
+    with tempfile.TemporaryFile(dir=cache.entry("scratch", "")) as file:
+        file.write(first)
+        file.writelines(pieces)
+        file.flush()
+        return read_library(FileBytes(file.fileno()))
+
+
+class Wheel:
+    def __init__(self, opener: Callable[[], ZipSource], memo: Memo, cache: Cache) -> None:
+        self._opener, self._memo, self._cache = opener, memo, cache
+        self._opened: ZipSource | None = None
+        self._directory: dict[str, tuple[int, ...]] | None = None
+        self._guard = threading.Lock()
+
+    @property
+    def _source(self) -> ZipSource:
+        with self._guard:
+            self._opened = self._opened or self._opener()
+            return self._opened
+
+    @property
+    def _members(self) -> dict[str, tuple[int, ...]]:
+        def read() -> dict[str, tuple[int, ...]]:
+            members = read_directory(self._source)
+            return {_installed_path(name): tuple(member) for name, member in members.items()}
+
+        if self._directory is None:
+            self._directory = self._memo.get("members", read)
+        return self._directory
+
+    def member(self, path: str) -> Member:
+        return Member(*self._members[path])
+
+    def listing(self) -> Mapping[str, str]:
+        return self._memo.get("listing", lambda: {p: self.checksum(p) for p in self._members})
+
+    def checksum(self, path: str) -> str:
+        member = self.member(path)
+        return f"{member.crc:08x}-{member.size}"
+
+    def read(self, path: str) -> bytes:
+        return b"".join(member_pieces(self._source, self.member(path), LARGEST_SOURCE))
+
+    def library(self, path: str) -> Library:
+        return shipped_fingerprints().library(path, self.checksum(path)) or self.measure(path)
+
+    def measure(self, path: str) -> Library:
+        member = self.member(path)
+        pieces = member_pieces(self._source, member, _LARGEST_LIBRARY)
+        return library_from(pieces, member.size, self._cache)
+
+    def metadata(self) -> str:
+        paths = (p for p in self._members if re.fullmatch(r"[^/]+\.dist-info/METADATA", p))
+        if path := next(paths, None):
+            return self.read(path).decode(errors="replace")
+        raise DamagedError("the wheel has none")
+
+
+def _installed_path(name: str) -> str:
+    match = _DATA_FOLDER.fullmatch(name) if ".data/" in name else None
+    if match and match[1] in _SCHEMES:
+        return _SCHEMES[match[1]] + match[2]
+    return posixpath.normpath(name) if "./" in name or "//" in name else name
+
+
+class Sdist:
+    """The Python packages in an sdist. What its build would add is not known."""
+
+    def __init__(self, download: Callable[[], Path], memo: Memo) -> None:
+        self._download, self._memo = download, memo
+
+    @cached_property
+    def _sources(self) -> dict[str, bytes]:
+        try:
+            with tarfile.open(self._download(), "r|*") as archive:
+                files = _python_files(archive)
+        except (tarfile.TarError, EOFError, zlib.error) as error:
+            raise DamagedError("it is truncated, or is not a tar file") from error
+        files = {path.removeprefix("src/"): data for path, data in files.items()}
+        return {
+            path: data
+            for path, data in files.items()
+            if f"{path.partition('/')[0]}/__init__.py" in files or path == "setup.py"
+        }
+
+    def listing(self) -> Mapping[str, str]:
+        return self._memo.get("listing", lambda: dict.fromkeys(self._sources, ""))
+
+    def read(self, path: str) -> bytes:
+        return self._sources[path]
+
+    def library(self, path: str) -> Library:
+        raise ForeignFileError("an sdist has no libraries")
+
+    def metadata(self) -> str:
+        return ""  # Its setup.py decides, so the matrix holds its requirements.
+
+
+def _python_files(archive: tarfile.TarFile) -> dict[str, bytes]:
+    files, kept = {}, 0
+    for count, member in enumerate(archive):
+        is_source = member.isfile() and member.name.endswith((".py", ".pyi"))
+        kept += member.size if is_source else 0
+        is_too_large = member.offset_data + member.size > _LARGEST_SDIST
+        if is_too_large or kept > _MOST_SDIST_SOURCE or count > _MOST_SDIST_FILES:
+            raise DamagedError("it unpacks to far more than any real sdist")
+        if is_source and (stream := archive.extractfile(member)):
+            files[member.name.partition("/")[2]] = stream.read()
+    return files

@@ -1,0 +1,248 @@
+"""The binary check: load torch and then each package's libraries, in a model of the loader."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from packaging.version import Version
+
+from envsmith.abi.loader import Load, Placed
+from envsmith.check import provenance
+from envsmith.check.kernels import judge_kernels
+from envsmith.check.link_faults import LinkJudge
+from envsmith.check.package import Package
+from envsmith.check.selection import Selection
+from envsmith.check.site import Conditions, Site
+from envsmith.check.torch_process import import_torch
+from envsmith.findings import Finding, finding
+from envsmith.matrix.model import Matrix
+from envsmith.request import name_of
+
+Verdict = Literal["fails", "matches", "unproven"]
+_TORCH_FAULTS = ("torch-abi-mismatch", "cxx11-abi-mismatch", "cuda-library-missing")
+
+
+@dataclass(frozen=True)
+class Extension:
+    package: str
+    file: str
+    verdict: Verdict
+
+
+@dataclass
+class BinaryReport:
+    findings: list[Finding] = field(default_factory=list)
+    extensions: list[Extension] = field(default_factory=list)
+    # What compiling PTX calls for.
+    drivers: list[Version] = field(default_factory=list)
+    # The libraries that torch or an extension loads, by their paths from site-packages.
+    loaded: set[str] = field(default_factory=set)
+
+
+class BinaryCheck:
+    def __init__(self, site: Site, conditions: Conditions, matrix: Matrix) -> None:
+        self._site, self._conditions, self._matrix = site, conditions, matrix
+        self._lore, self._torch = matrix.binaries, site.packages.get("torch")
+        self.report = BinaryReport()
+        self._process, loads = import_torch(site, self._lore)
+        self._judge = LinkJudge(site, conditions, self._lore, self._process)
+        # What torch misses, every extension misses too. It is said once.
+        self._said: set[tuple[str, str]] = set()
+        for load in loads:
+            self.report.findings += self._news(self._judge.faults(load), remember=True)
+            self.report.loaded.update(site.shown(placed) for placed in load.scope)
+        if self._torch:
+            own = (placed for load in loads for placed in load.scope if placed.owner == "torch")
+            self._judge_kernels(self._torch, list(own))
+
+    def examine(self, package: Package, selection: Selection, imported: Collection[str]) -> None:
+        """`imported` holds the libraries that an import is known to load, with no way out."""
+        if selection.absent:
+            self.report.findings.append(self._no_library_for_cuda(package, selection.absent))
+        roots = {path: self._site.placed(package, path) for path in selection.paths}
+        loads = {path: self._load(package, root) for path, root in roots.items() if root}
+        extensions = [p for p, load in loads.items() if p in selection.chosen or _links_torch(load)]
+        faults = {path: self._faults(package, path, loads.get(path)) for path in roots}
+        all_fail = all(_fails(faults[path]) for path in loads)
+        found: list[Finding] = []
+        for path, its in faults.items():
+            is_needed = path in imported or (all_fail and (path in loads or not loads))
+            found += self._weighed(its, is_needed=is_needed, is_extension=path in extensions)
+        found = self._with_torch_releases(package, _one_codec_note(found), loads, extensions)
+        found += self._judge_kernels(
+            package, [load.scope[0] for load in loads.values()], keep=False
+        )
+        self.report.findings += self._news(found)
+        failed = {one.file for one in found if one.severity == "error"}
+        unproven = []
+        for path in roots:
+            if path in failed:
+                self.report.extensions.append(Extension(package.name, path, "fails"))
+            elif path in extensions:
+                is_proven = not faults[path] and self._was_built_for_this(package, loads[path])
+                verdict: Verdict = "matches" if is_proven else "unproven"
+                self.report.extensions.append(Extension(package.name, path, verdict))
+                self.report.loaded.update(map(self._site.shown, loads[path].scope))
+                unproven += [] if is_proven or faults[path] else [path]
+        if unproven and not failed:
+            self.report.findings.append(self._unproven(package, unproven))
+
+    def _load(self, package: Package, root: Placed) -> Load:
+        def preloaded(name: str) -> Placed | None:
+            """A package opens its own libraries and those that it depends on, in a working order."""
+            holders = self._site.by_file_name.get(name, ())
+            declared = (
+                {package.name, *map(name_of, package.requires)} - {"torch"} if holders else ()
+            )
+            near = [(holder, path) for holder, path in holders if holder.name in declared]
+            return self._site.placed(*near[0]) if near else None
+
+        return self._process.fork().dlopen(root, preloaded=preloaded)
+
+    def _faults(self, package: Package, path: str, load: Load | None) -> list[Finding]:
+        machine = load.scope[0].library.machine if load else None
+        if load and machine == self._conditions.target.machine:
+            return self._judge.faults(load)
+        if not (".cpython-" in path or ".abi3." in path or posixpath.basename(path)[0] == "_"):
+            return []  # Data, a linker script, or one of several platforms' copies.
+        what = f"is built for {machine}" if machine else "is not a Linux shared library"
+        message = f"{path} of {package} {what}"
+        fix = f"Install a build of {package.name} for Linux on {self._conditions.target.machine}."
+        return [finding("package-damaged", message, fix=fix, packages=[package.name], file=path)]
+
+    def _weighed(
+        self, faults: list[Finding], *, is_needed: bool, is_extension: bool
+    ) -> Iterator[Finding]:
+        """Most packages have optional libraries, which are meant to fail on some machines."""
+        for fault in faults:
+            is_system = fault.cause == "system-library-missing"
+            if is_needed or (is_extension and not is_system):
+                yield fault
+            elif is_extension:
+                yield replace(fault, severity="warning")
+            elif not is_system and fault.packages[0] in self._conditions.requested:
+                yield replace(
+                    fault, severity="warning", message=f"{fault.message}; it may be optional"
+                )
+
+    def _news(self, faults: list[Finding], *, remember: bool = False) -> list[Finding]:
+        news = []
+        for fault in faults:
+            facts = {(fault.cause, line) for line in fault.evidence}
+            is_shared = fault.cause in (
+                "cuda-library-missing",
+                "system-library-missing",
+                "glibc-too-old",
+            )
+            if not (facts and facts <= self._said and (is_shared and remember)):
+                news.append(fault)
+            if remember:
+                self._said |= facts
+        return news
+
+    def _judge_kernels(
+        self, package: Package, libraries: list[Placed], *, keep: bool = True
+    ) -> list[Finding]:
+        code = {self._site.shown(p): p.library.gpu_code for p in libraries if p.library.fatbins}
+        judged = list(judge_kernels(package, code, self._conditions, self._matrix))
+        self.report.drivers += [driver for _, driver in judged if driver]
+        if keep:
+            self.report.findings += [found for found, _ in judged]
+        return [found for found, _ in judged]
+
+    def _with_torch_releases(
+        self,
+        package: Package,
+        found: list[Finding],
+        loads: Mapping[str, Load],
+        extensions: list[str],
+    ) -> list[Finding]:
+        wrong = [f for f in found if f.cause in _TORCH_FAULTS and f.file in extensions]
+        libraries = [loads[path].scope[0].library for path in extensions]
+        if not wrong or not any(map(provenance.torch_symbols, libraries)):
+            return found
+        releases = provenance.linkable_releases(libraries, self._matrix)
+        built = provenance.built_for(package, self._matrix)
+        facts = [f"was built for torch{built}"] if built else []
+        if releases and not (self._torch and self._torch.version in releases):
+            facts.append(f"links against torch {provenance.as_ranges(releases, self._matrix)}")
+        if not facts:
+            return found
+        advice = f"{package} {' and '.join(facts)}"
+        fix = f"Use that torch, or the release of {package.name} that was built for this one."
+        return [
+            replace(f, message=f"{f.message}. {advice}", fix=fix) if f in wrong else f
+            for f in found
+        ]
+
+    def _was_built_for_this(self, package: Package, load: Load) -> bool:
+        own = [placed.library for placed in load.scope if placed.owner == package.name]
+        if not _links_torch(load):
+            return True  # It was chosen for torch's CUDA, and needs nothing else of torch.
+        if self._torch is None:
+            return False
+        version, built = self._torch.version.public, provenance.built_for(package, self._matrix)
+        if built is not None:
+            return built.contains(version, prereleases=True)
+        users = [library for library in own if provenance.torch_symbols(library)]
+        wanted = package.requirement_on("torch")
+        is_allowed = wanted is None or wanted.specifier.contains(version, prereleases=True)
+        return is_allowed and bool(users) and all(map(provenance.uses_stable_abi, users))
+
+    def _unproven(self, package: Package, paths: list[str]) -> Finding:
+        built = provenance.built_for(package, self._matrix)
+        origin = (
+            f"was built for torch{built}" if built else "does not say which torch it was built for"
+        )
+        return finding(
+            "extension-unproven",
+            f"{package} links against {self._torch}, but {origin}; it may still crash or misbehave",
+            severity="warning" if built else "note",
+            packages=[package.name, "torch"],
+            file=paths[0],
+        )
+
+    def _no_library_for_cuda(self, package: Package, path: str) -> Finding:
+        name, cuda = posixpath.basename(path), self._site.torch_cuda
+        return finding(
+            "cuda-library-missing",
+            f"{package} has no {name}, which it looks for beside {self._torch} (CUDA {cuda})",
+            fix=f"Use a release of {package.name} that has a library for CUDA {cuda}.",
+            packages=[package.name, "torch"],
+            file=path,
+            evidence=[name],
+        )
+
+
+def _links_torch(load: Load) -> bool:
+    names = (*(placed.name for placed in load.scope[1:]), *load.missing)
+    root = load.scope[0].library
+    return (
+        "libc10.so" in names
+        or "libtorch_cpu.so" in names
+        or "libtorch.so" in names
+        or bool(provenance.torch_symbols(root))
+    )
+
+
+def _fails(faults: list[Finding]) -> bool:
+    return any(
+        fault.severity == "error" or fault.cause == "system-library-missing" for fault in faults
+    )
+
+
+def _one_codec_note(found: list[Finding]) -> list[Finding]:
+    """A package has one library for each FFmpeg, and so most of them miss theirs."""
+    hosts = [f for f in found if f.cause == "system-library-missing" and f.severity == "warning"]
+    if len(hosts) < 2:
+        return found
+    names = tuple(dict.fromkeys(name for one in hosts for name in one.evidence))
+    stems = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
+    message = (
+        f"{len(hosts)} libraries of {hosts[0].packages[0]} load only if the system has {stems}"
+    )
+    note = replace(hosts[0], severity="note", message=message, evidence=names, file=None)
+    return [*(one for one in found if one not in hosts), note]

@@ -1,0 +1,179 @@
+"""The import check: do the requested packages, and the user's code, find every name they take?"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from envsmith.abi.imports import outline
+from envsmith.abi.imports.finder import Finder, Location
+from envsmith.abi.imports.skeleton import UNPARSABLE, decode
+from envsmith.abi.imports.values import FaultError
+from envsmith.abi.imports.walker import Interpreter, Walker
+from envsmith.check.collisions import STRAY_FOLDERS
+from envsmith.check.package import Package
+from envsmith.check.site import Conditions, Site
+from envsmith.check.user_code import USER_CODE, UserCode
+from envsmith.findings import Finding, Severity, finding
+from envsmith.matrix.lore import ImportLore
+
+_MOST_MODULES_OF_A_PACKAGE = 3
+
+
+@dataclass
+class ImportReport:
+    findings: list[Finding] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    # Compiled modules that an import loads with no `try` around it.
+    libraries: set[str] = field(default_factory=set)
+
+
+class ImportCheck:
+    def __init__(self, site: Site, conditions: Conditions, lore: ImportLore) -> None:
+        self._site, self._conditions, self._lore = site, conditions, lore
+        python = conditions.target.python
+        self._code = UserCode(conditions.code) if conditions.code else None
+        self._script = ""
+        self._finder = Finder(list(site.packages.values()), python)
+        interpreter = Interpreter(
+            python,
+            conditions.target.machine,
+            lore.standard_modules(python),
+            lore.not_on_linux,
+            self._may_appear,
+            self._is_beside_script,
+        )
+        self._walker = Walker(self._finder, interpreter)
+
+    def run(self) -> ImportReport:
+        report = ImportReport()
+        # One fault is met by every package that imports the faulty one. The nearest is the clearest.
+        faults: dict[object, tuple[FaultError, str]] = {}
+        for statement, fault in self._package_faults():
+            key = (fault.message, fault.trail[:1])
+            if key not in faults or len(fault.trail) < len(faults[key][0].trail):
+                faults[key] = fault, statement
+        report.findings += [self._describe(*found) for found in faults.values()]
+        modules = self._walker.modules.values()
+        report.libraries = {
+            module.location.path
+            for module in modules
+            if module.location and module.location.kind == "compiled"
+            if module.name not in self._walker.optional
+        }
+        if self._code:
+            self._check_code(self._code, report, set(faults))
+        report.unchecked += [
+            f"{m.location.path} of {m.owner}: this Python cannot parse it"
+            for m in modules
+            if m.location and m.location.kind == "source" and m.location.outline is None
+        ]
+        return report
+
+    def _package_faults(self) -> Iterator[tuple[str, FaultError]]:
+        # Extensions expect torch to have been imported.
+        for name in sorted(self._conditions.requested, key=lambda name: (name != "torch", name)):
+            package = self._site.packages.get(name)
+            for module in self._modules_of(package) if package else ():
+                attempts = {f"import {module}": partial(self._walker.load, module)}
+                for entry, needs in self._lore.entry_points.get(module, {}).items():
+                    if self._site.packages.keys() >= set(needs):
+                        attempt = partial(self._walker.load_name, module, entry)
+                        attempts[f"from {module} import {entry}"] = attempt  # type: ignore[assignment]
+                for statement, load in attempts.items():
+                    try:
+                        load()
+                    except FaultError as fault:
+                        if fault.is_reportable and fault.trail:
+                            yield statement, fault
+
+    def _modules_of(self, package: Package) -> list[str]:
+        """The one that is named after it; else the few public ones that it has."""
+        located = {top: self._finder.find(top) for top in package.top_level if top.isidentifier()}
+        tops = sorted(
+            top
+            for top, location in located.items()
+            if location and location.distribution is package and location.kind != "namespace"
+        )
+        named = [top for top in tops if top.lower() == package.name.replace("-", "_")]
+        public = [top for top in tops if top not in STRAY_FOLDERS and not top.startswith("_")]
+        return named or (public if len(public) <= _MOST_MODULES_OF_A_PACKAGE else [])
+
+    def _may_appear(self, module: str) -> bool:
+        packages = self._site.packages
+        if module in self._site.other_modules or (self._code and self._code.has_anywhere(module)):
+            return True
+        if any(module in (name.replace("-", "_"), *name.split("-")) for name in self._site.unread):
+            return True
+        if module in self._lore.made_at_startup and self._lore.supplied_by[module] in packages:
+            return True
+        for package in packages.values():
+            if package.is_source and "setup.py" in package.files:
+                if re.search(rf"""\bname\s*=\s*["']{module}["']""", package.text("setup.py")):
+                    return True  # An extension that its build compiles.
+            elif package.has_path_file and any(
+                f"/{module}/" in p or f"/{module}.py" in p for p in package.files
+            ):
+                return True
+        return False
+
+    def _is_beside_script(self, module: str) -> bool:
+        return self._code is not None and self._code.has_beside(self._script, module)
+
+    def _check_code(self, code: UserCode, report: ImportReport, said: set[object]) -> None:
+        for path in code.files:
+            try:
+                steps = outline.outline(decode(code.read(path)), whole=True).steps
+            except UNPARSABLE as error:
+                report.unchecked.append(f"{code.shown(path)}: cannot be parsed ({error})")
+                continue
+            self._script = path
+            for step, fault in self._walker.run_script(Location(code, path, "source"), steps):
+                key = (fault.message, fault.trail[:1])
+                if not fault.is_reportable or key in said:
+                    continue
+                said.add(key)
+                found = self._describe(fault, None)
+                if step[0] == outline.FUNCTION:
+                    message = f"{found.message}, if that function is called"
+                    found = replace(found, severity="warning", message=message)
+                report.findings.append(found)
+
+    def _describe(self, fault: FaultError, statement: str | None) -> Finding:
+        packages, code = self._site.packages, self._code
+
+        def shown(owner: str | None, path: str) -> str:
+            return code.shown(path) if code and owner == USER_CODE else path
+
+        user, path, line = fault.trail[0]
+        path = shown(user, path)
+        place = f"{path}:{line}" + (f" of {packages[user]}" if user in packages else "")
+        supplier = fault.supplier or self._lore.supplied_by.get(fault.module or "")
+        blamed, fix = [user, supplier], None
+        severity: Severity = "error"
+        if fault.module is None:
+            message = f"{place} raises {fault.kind}: {' '.join(fault.message.split())}"
+            words = set(re.findall(r"\w+", fault.message.lower()))
+            blamed += [name for name, p in packages.items() if p.top_level & words - STRAY_FOLDERS]
+        elif supplier in packages:
+            lacked = f"{fault.module}.{fault.name}" if fault.name else fault.module
+            message = f"{place} needs {lacked}, which {packages[supplier]} does not have"
+        else:
+            message = f"{place} imports {fault.module}, which no package supplies"
+            fix = f"Add {supplier or f'the package that supplies {fault.module}'} to the requirements."
+            if self._site.unread:
+                message, severity = f"{message}, unless one that was not read does", "warning"
+        return finding(
+            "package-api-mismatch",
+            f"`{statement}` fails: {message}" if statement else message,
+            severity=severity,
+            fix=fix,
+            packages=[name for name in dict.fromkeys(blamed) if name in packages],
+            file=path,
+            evidence=[
+                *(f"{shown(owner, path)}:{line}" for owner, path, line in reversed(fault.trail)),
+                f"{fault.kind}: {fault.message}",
+            ],
+        )

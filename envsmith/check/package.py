@@ -1,0 +1,132 @@
+"""A package as the checks see it, whether it is a wheel, an sdist or installed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.parser import HeaderParser
+from functools import cache, cached_property
+from typing import Protocol, TypeVar
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
+
+from envsmith.abi.elf import ForeignFileError
+from envsmith.abi.library import Library
+from envsmith.bytesource import DamagedError
+from envsmith.errors import BrokenError
+from envsmith.findings import finding
+from envsmith.request import name_of
+from envsmith.sources.memo import Memo
+
+LARGEST_SOURCE = 16 << 20
+T = TypeVar("T")
+
+
+class Contents(Protocol):
+    def listing(self) -> Mapping[str, str]:
+        """Each file's path from site-packages, with a checksum where one is known."""
+
+    def read(self, path: str) -> bytes: ...
+
+    def library(self, path: str) -> Library: ...
+
+    def metadata(self) -> str: ...
+
+
+@dataclass(eq=False)
+class Package:
+    name: str
+    version: Version
+    # The site-packages folder that holds it, or would.
+    root: str
+    contents: Contents
+    memo: Memo
+    # An sdist: its compiled parts do not exist yet.
+    is_source: bool = False
+    _files: Mapping[str, str] | None = None
+    _libraries: dict[str, Library | None] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    # Not cached_property, whose one lock would make the threads take turns before Python 3.12.
+    @property
+    def files(self) -> Mapping[str, str]:
+        if self._files is None:
+            self._files = self._reading(None, self.contents.listing)
+        return self._files
+
+    @cached_property
+    def top_level(self) -> set[str]:
+        """The first part of each path, less any suffix."""
+        return self.memo.get(
+            "top level", lambda: {path.partition("/")[0].partition(".")[0] for path in self.files}
+        )
+
+    @cached_property
+    def has_path_file(self) -> bool:
+        """Whether it has a .pth file, which can put any of its folders on sys.path."""
+        files = self.files
+        return self.memo.get("pth", lambda: any(p.endswith(".pth") and "/" not in p for p in files))
+
+    @property
+    def requirement_lines(self) -> list[str]:
+        def declared() -> list[str]:
+            headers = HeaderParser().parsestr(self._reading("METADATA", self.contents.metadata))
+            return [str(line) for line in headers.get_all("Requires-Dist") or ()]
+
+        return self.memo.get("requires", declared)
+
+    @property
+    def requires(self) -> tuple[Requirement, ...]:
+        """Less those of extras."""
+        return _parsed(
+            tuple(x for x in self.requirement_lines if "extra" not in x.partition(";")[2])
+        )
+
+    def requirement_on(self, name: str) -> Requirement | None:
+        return next((r for r in self.requires if name_of(r) == name), None)
+
+    def read(self, path: str) -> bytes:
+        return self._reading(path, lambda: self.contents.read(path))
+
+    def text(self, path: str) -> str:
+        """A small file that is needed on every run."""
+        return self.memo.get(f"text {path}", lambda: self.read(path).decode(errors="replace"))
+
+    def library(self, path: str) -> Library | None:
+        """None for a file that is named like a library, and is something else."""
+
+        def read() -> dict[str, object] | None:
+            try:
+                return self.contents.library(path).to_plain()
+            except ForeignFileError:
+                return None
+
+        if path not in self._libraries:
+            plain = self.memo.get(f"library {path}", lambda: self._reading(path, read))
+            self._libraries[path] = Library(**plain) if plain else None  # type: ignore[arg-type]
+        return self._libraries[path]
+
+    def _reading(self, path: str | None, read: Callable[[], T]) -> T:
+        try:
+            return read()
+        except DamagedError as error:
+            message = f"cannot read {f'{path} of ' if path else ''}{self}: {error}"
+            fix = (
+                f"Fetch or install {self.name} again; if that changes nothing, use another release."
+            )
+            raise BrokenError(
+                finding("package-damaged", message, fix=fix, packages=[self.name], file=path)
+            ) from error
+
+
+@cache
+def _parsed(lines: tuple[str, ...]) -> tuple[Requirement, ...]:
+    requirements = []
+    for line in lines:
+        with suppress(InvalidRequirement):  # Old releases have such lines as `torch (>=1.9.*)`.
+            requirements.append(Requirement(line))
+    return tuple(requirements)

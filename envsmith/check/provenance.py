@@ -1,0 +1,70 @@
+"""Which torch an extension was built for, and which releases have the symbols that it needs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import groupby
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envsmith.abi.library import Library
+from envsmith.abi.symbols import is_stable_torch_symbol, is_torch_symbol
+from envsmith.check.fingerprints import shipped_fingerprints
+from envsmith.check.package import Package
+from envsmith.matrix.model import Matrix
+from envsmith.request import pinned_version
+
+
+def built_for(package: Package, matrix: Matrix) -> SpecifierSet | None:
+    """From the package's own record of its build, its local version, or an exact pin."""
+    record = matrix.binaries.build_records.get(package.name)
+    text = package.text(record) if record and record in package.files else ""
+    if match := re.search(r'"torch":\s*"(\d+\.\d+\.\d+)', text):
+        return SpecifierSet(f"=={match[1]}")
+    if match := re.search(r"(?:torch|pt)\.?(\d)\.?(\d+)", package.version.local or ""):
+        return SpecifierSet(f"=={match[1]}.{match[2]}.*")
+    requirement = package.requirement_on("torch")
+    if requirement and (pin := pinned_version(requirement)):
+        return SpecifierSet(f"=={pin.public}")
+    clauses = map(str, requirement.specifier) if requirement else ()
+    minors = (re.fullmatch(r"==(\d+\.\d+)\.\*|~=(\d+\.\d+)\.\d+", clause) for clause in clauses)
+    return next((SpecifierSet(f"=={m[1] or m[2]}.*") for m in minors if m), None)
+
+
+def torch_symbols(library: Library) -> list[str]:
+    return [name for name in library.imports.get("", ()) if is_torch_symbol(name)]
+
+
+def uses_stable_abi(library: Library) -> bool:
+    """torch keeps its C interface working in every later release."""
+    symbols = torch_symbols(library)
+    return bool(symbols) and all(map(is_stable_torch_symbol, symbols))
+
+
+def linkable_releases(libraries: Sequence[Library], matrix: Matrix) -> list[Version]:
+    """The PyPI releases of torch that have these libraries' symbols and CUDA major."""
+    symbols = frozenset(name for library in libraries for name in torch_symbols(library))
+    releases = _releases_exporting(symbols, libraries[0].machine)
+    runtimes = (
+        re.match(r"libcudart\.so\.(\d+)", n) for library in libraries for n in library.needs
+    )
+    majors = {int(match[1]) for match in runtimes if match}
+    return sorted(
+        build.version
+        for build in matrix.builds
+        if str(build.version) in releases and majors <= {build.cuda.major}
+    )
+
+
+@lru_cache(maxsize=32)
+def _releases_exporting(symbols: frozenset[str], machine: str) -> list[str]:
+    return shipped_fingerprints().torch_releases_exporting(symbols, machine)
+
+
+def as_ranges(releases: list[Version], matrix: Matrix) -> str:
+    every = sorted(build.version for build in matrix.builds)
+    runs = (list(run) for is_in, run in groupby(every, releases.__contains__) if is_in)
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -1,0 +1,66 @@
+"""The user's own training code, dressed as a distribution for the import check."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from envsmith.check.trees import HostTree
+from envsmith.errors import UsageError
+
+USER_CODE = "(your code)"
+_NOT_THE_USERS = ("node_modules", "site-packages", "dist-packages", "__pycache__")
+_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+T = TypeVar("T")
+
+
+class _NoMemory:
+    def get(self, key: str, compute: Callable[[], T]) -> T:
+        return compute()
+
+
+class UserCode:
+    name, version, is_source, memo = USER_CODE, "", False, _NoMemory()
+
+    def __init__(self, path: Path) -> None:
+        if not path.exists():
+            raise UsageError.because("bad-input", f"there is nothing at {path}", "Check --code.")
+        self._root = path if path.is_dir() else path.parent
+        every = self._python_files()
+        self.files = dict.fromkeys(every if path.is_dir() else [path.name], "")
+        if not self.files:
+            fix = "Name the folder that holds your training code."
+            raise UsageError.because("bad-input", f"{path} holds no Python files", fix)
+        self._stems = {file.removesuffix(".py") for file in every}
+        self._names = {part for stem in self._stems for part in stem.split("/")}
+
+    def _python_files(self) -> list[str]:
+        found = []
+        for folder, folders, files in os.walk(self._root):
+            if folder != str(self._root) and _ENVIRONMENT_MARKS & {*folders, *files}:
+                folders.clear()
+                continue
+            folders[:] = sorted(f for f in folders if f[0] != "." and f not in _NOT_THE_USERS)
+            paths = (Path(folder, file) for file in sorted(files) if file.endswith(".py"))
+            found += [path.relative_to(self._root).as_posix() for path in paths if path.is_file()]
+        return found
+
+    def read(self, path: str) -> bytes:
+        return HostTree().read(str(self._root / path))
+
+    def shown(self, path: str) -> str:
+        return str(self._root / path)
+
+    def has_beside(self, script: str, module: str) -> bool:
+        """Whether a module of the user's would hide an installed one of this name."""
+        folder = posixpath.dirname(script)
+        # A module inside a package is not run as a script, so its folder is not on the path.
+        folders = [""] if f"{folder}/__init__" in self._stems else ["", folder]
+        stems = (posixpath.join(f, module) + end for f in folders for end in ("", "/__init__"))
+        return not self._stems.isdisjoint(stems)
+
+    def has_anywhere(self, module: str) -> bool:
+        return module in self._names

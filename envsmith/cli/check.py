@@ -1,0 +1,80 @@
+"""envsmith check"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from envsmith.cli import options
+from envsmith.cli.output import Output
+
+if TYPE_CHECKING:
+    from envsmith.check.checker import Report
+
+
+@click.command("check")
+@click.argument("lock_path", metavar="[LOCK]", type=options.PATH, required=False)
+@click.option(
+    "-r", "--requirements", "files", type=options.PATH, multiple=True, help="A requirements file."
+)
+@click.option("--env", type=options.PATH, metavar="DIR", help="Any virtual or conda environment.")
+@click.option("--image", metavar="REF", help="An image in the engine, or oci:DIR.")
+@options.target_options
+@click.option("--nvcc", metavar="X.Y", help="The CUDA toolkit that is already on the host.")
+@click.option("--code", type=options.PATH, metavar="DIR", help="Check your own code's imports too.")
+@click.option(
+    "--fix-time",
+    type=click.FloatRange(0, 86400),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="With -r, how long to look for pins that pass.",
+)
+@options.source_option
+@options.json_option
+@click.pass_obj
+def command(
+    output: Output,
+    /,
+    lock_path: Path | None,
+    files: tuple[Path, ...],
+    env: Path | None,
+    image: str | None,
+    **flags: Any,
+) -> None:
+    """Find undefined symbols, missing kernels and broken imports, with nothing installed or run."""
+    from envsmith.lockfile import DEFAULT_LOCK
+    from envsmith.pipeline import checking
+    from envsmith.request import parse_cuda
+
+    if sum(choice is not None for choice in (lock_path, files or None, env, image)) > 1:
+        raise click.UsageError("give only one of LOCK, -r, --env and --image")
+    nvcc = None if flags["nvcc"] is None else parse_cuda(flags["nvcc"])
+    chosen = checking.CheckOptions(options.target_request(flags), nvcc, flags["code"])
+    workspace = options.workspace(flags["sources"])
+    if files:
+        from envsmith.pipeline.checking_pins import check_requirements
+
+        report = check_requirements(files, chosen, workspace, flags["fix_time"])
+    elif env is not None:
+        report = checking.check_environment(env, chosen, workspace)
+    elif image is not None:
+        report = checking.check_image(image, chosen, workspace)
+    else:
+        report = checking.check_lock(lock_path or DEFAULT_LOCK, chosen, workspace)
+    output.record(report.findings, report.to_json())
+    _show(output, report)
+
+
+def _show(output: Output, report: Report) -> None:
+    if report.extensions:
+        output.table([(extension.verdict, extension.file) for extension in report.extensions])
+    output.show(report.findings)
+    for reason in report.unchecked:
+        output.say(f"not checked: {reason}")
+    if causes := dict.fromkeys(error.cause for error in report.errors):
+        output.say(f"FAILED ({', '.join(causes)}).")
+    else:
+        output.say("No fault found in the files. Only `envsmith smoke` shows that they work.")

@@ -1,0 +1,153 @@
+"""`envsmith check`: settle what is to be judged and for which machine, and judge it."""
+
+from __future__ import annotations
+
+import os
+import platform
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from envsmith.check.checker import Checker, Report
+from envsmith.check.site import Conditions
+from envsmith.errors import UsageError
+from envsmith.files import read_text
+from envsmith.lockfile import DEFAULT_LOCK, Lock, is_envsmith_lock, parse_lock, read_lock
+from envsmith.matrix.load import load_matrix
+from envsmith.matrix.model import Matrix
+from envsmith.pipeline.targets import request_for_this_machine
+from envsmith.pipeline.workspace import Workspace
+from envsmith.request import Request, name_of
+from envsmith.sources.ranged import Remote
+from envsmith.target import Release, Target
+
+if TYPE_CHECKING:
+    from envsmith.check.installed import Installation
+    from envsmith.check.trees import Tree
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    # The target's flags.
+    request: Request
+    nvcc: Release | None = None
+    code: Path | None = None
+
+
+def check_lock(
+    path: Path, options: CheckOptions, workspace: Workspace, remote: Remote | None = None
+) -> Report:
+    lock, matrix = read_lock(path), load_matrix()
+    flags = options.request
+    _require_same("Python", flags.python, lock.target.python, f"{path} is")
+    _require_same("CUDA", flags.cuda and flags.cuda.major, lock.cuda.major, f"{path} is")
+    gpus = matrix.gpus.find_all(flags.gpus) or lock.target.gpus
+    _require_same("", gpus[0].machine, lock.target.machine, f"{path} is")
+    conditions = Conditions(
+        Target(gpus, lock.target.python, flags.glibc or lock.target.glibc),
+        matrix.requested_by(lock.request),
+        flags.driver or lock.request.driver,
+        options.nvcc,
+        code=options.code,
+    )
+    checker = Checker(matrix, remote or Remote(workspace.sources, workspace.cache))
+    system = None
+    if lock.base.location != "registry":
+        from envsmith.pipeline.image_files import system_of_base  # Slow to import.
+
+        system = system_of_base(lock.base, lock.target.machine, workspace)
+    workspace.progress.step(f"Checking the files of {len(lock.packages)} packages")
+    return checker.check(checker.site_of(lock.packages, system), conditions)
+
+
+def check_environment(folder: Path, options: CheckOptions, workspace: Workspace) -> Report:
+    from envsmith.check.trees import HostTree
+
+    if not folder.is_dir():
+        fix = "Name the folder that holds bin/python."
+        raise UsageError.because("bad-input", f"there is no folder {folder}", fix)
+    machine = platform.machine().replace("arm64", "aarch64")
+    variables = {name: os.environ.get(name, "") for name in _LOADER_VARIABLES}
+    return _check_tree(HostTree(), os.path.abspath(folder), variables, machine, options, workspace)
+
+
+def check_image(reference: str, options: CheckOptions, workspace: Workspace) -> Report:
+    from envsmith.check.installed import prefix_on_path
+    from envsmith.pipeline.image_files import open_image
+
+    gpus = load_matrix().gpus.find_all(options.request.gpus)
+    image = open_image(reference, gpus[0].machine if gpus else "x86_64", workspace)
+    prefix = prefix_on_path(image.tree, image.variables.get("PATH", ""))
+    if prefix is None:
+        fix = "Name an image whose PATH leads to the environment's Python."
+        raise UsageError.because("bad-input", f"{reference} has no python on its PATH", fix)
+    return _check_tree(image.tree, prefix, image.variables, image.machine, options, workspace)
+
+
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
+
+
+def _check_tree(
+    tree: Tree,
+    prefix: str,
+    variables: dict[str, str],
+    machine: str,
+    options: CheckOptions,
+    workspace: Workspace,
+) -> Report:
+    from envsmith.check.installed import read_installation
+    from envsmith.check.trees import text_at
+
+    matrix = load_matrix()
+    workspace.progress.step(f"Checking the files in {prefix}")
+    found = read_installation(tree, prefix, variables, machine, workspace.cache)
+    _require_same("Python", options.request.python, found.python, f"{prefix} is")
+    text = text_at(tree, f"{prefix}/{DEFAULT_LOCK}")
+    lock = parse_lock(text, f"the lock in {prefix}") if is_envsmith_lock(text) else None
+    request = settled(options.request, workspace, matrix, lock)
+    system = found.site.system
+    glibc = options.request.glibc or (system and system.glibc)
+    gpus = matrix.gpus.find_all(request.gpus)
+    conditions = Conditions(
+        Target(gpus, found.python, glibc or matrix.defaults.glibc, machine),
+        _requested_in(found, lock, matrix),
+        request.driver,
+        options.nvcc,
+        knows_glibc=glibc is not None,
+        code=options.code,
+    )
+    return Checker(matrix, Remote(workspace.sources, workspace.cache)).check(found.site, conditions)
+
+
+def _requested_in(found: Installation, lock: Lock | None, matrix: Matrix) -> set[str]:
+    """What the user installed it for: what they named, and what nothing else needs."""
+    packages = found.site.packages
+    needed = {name_of(r) for package in packages.values() for r in package.requires}
+    # Installing from a lock or a freeze marks every package as requested.
+    named = found.requested if len(found.requested & needed) < len(needed) / 2 else set()
+    defaults = matrix.requested_by(lock.request if lock else Request())
+    return {
+        *defaults,
+        *named,
+        *(name for name in packages if name not in needed and name[0] != "("),
+    }
+
+
+def settled(
+    flags: Request, workspace: Workspace, matrix: Matrix, lock: Lock | None = None
+) -> Request:
+    """Flags win over envsmith.yaml. If neither names a GPU: a lock's, this machine's, or none."""
+    request = workspace.settings.request.overlaid(flags)
+    if request.gpus:
+        return request
+    if lock is None and DEFAULT_LOCK.is_file() and is_envsmith_lock(read_text(DEFAULT_LOCK)):
+        lock = read_lock(DEFAULT_LOCK)
+    known = lock.request if lock else request_for_this_machine(matrix)
+    return replace(request, gpus=known.gpus, driver=request.driver or known.driver)
+
+
+def _require_same(what: str, given: object, actual: object, subject: str) -> None:
+    if given is not None and given != actual:
+        message = f"{subject} for {what} {actual}, not {given}".replace("  ", " ")
+        fix = "Drop that flag; or, for another target, lock again or check with -r."
+        raise UsageError.because("bad-input", message, fix)

@@ -1,0 +1,67 @@
+"""Open an image or a base, in the engine or in a layout, for the checks to look into."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from envsmith.check.images import ImageTree
+from envsmith.check.system import System
+from envsmith.errors import EnvsmithError, UsageError
+from envsmith.lockfile import BasePin
+from envsmith.oci.containers import exported_files
+from envsmith.oci.engine import Engine, engine_errors
+from envsmith.oci.image import ARCHITECTURES, DEFAULT_PATH
+from envsmith.oci.layout import LAYOUT_PREFIX, read_layout
+from envsmith.pipeline.workspace import Workspace
+from envsmith.sources.cache import cache_key
+from envsmith.sources.memo import Memo
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    digest: str
+    tree: ImageTree
+    variables: dict[str, str]
+    machine: str
+
+
+def open_image(reference: str, machine: str, workspace: Workspace) -> ImageFiles:
+    """`machine` chooses among the platforms of a layout."""
+    workspace.progress.step(f"Reading the files of {reference}")
+    settings: dict[str, Any]
+    if reference.startswith(LAYOUT_PREFIX):
+        image = read_layout(reference, machine)
+        digest, layers = image.digest, [layer.open_tar for layer in image.layers]
+        settings, architecture = image.config.get("config") or {}, image.config.get("architecture")
+    else:
+        engine = Engine.connect()
+        digest = engine.find(reference) or ""
+        if not digest:
+            message = f"the engine has no image {reference}"
+            raise UsageError.because("not-built", message, "Pull or build it first.")
+        with engine_errors(f"look up {reference}"):
+            details = engine.api.inspect_image(digest)
+        layers = [partial(exported_files, engine, digest)]
+        settings, architecture = details.get("Config") or {}, details.get("Architecture")
+    variables = dict(entry.partition("=")[::2] for entry in settings.get("Env") or ())
+    machine = next(
+        (name for name, known in ARCHITECTURES.items() if known == architecture), machine
+    )
+    tree = ImageTree(digest, layers, workspace.cache)
+    return ImageFiles(digest, tree, {"PATH": DEFAULT_PATH, **variables}, machine)
+
+
+def system_of_base(base: BasePin, machine: str, workspace: Workspace) -> System | None:
+    """The libraries of a base that is here. Otherwise the target's glibc must stand for them."""
+    if base.location == "registry":
+        return None
+    try:
+        reference = base.digest if base.location == "engine" and base.digest else base.reference
+        image = open_image(reference, machine, workspace)
+    except EnvsmithError:
+        return None
+    memo = Memo(workspace.cache, cache_key("base", image.digest))
+    system = System(image.tree, memo, machine, image.variables)
+    return system if system.glibc and base.digest in (None, image.digest) else None

@@ -1,0 +1,157 @@
+"""`envsmith inspect`: what the libraries of a wheel need, and which GPUs they have code for."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+
+from envsmith.abi.elf import read_library
+from envsmith.abi.library import Library, is_library_name
+from envsmith.abi.symbols import string_abi
+from envsmith.bytesource import DamagedError
+from envsmith.check import provenance
+from envsmith.check.archives import SITE_PACKAGES, Wheel, locked_package
+from envsmith.check.package import Package
+from envsmith.errors import BrokenError, UsageError
+from envsmith.lockfile import LockedPackage
+from envsmith.matrix.load import load_matrix
+from envsmith.matrix.model import Matrix
+from envsmith.pipeline.workspace import Workspace
+from envsmith.request import name_of, parse_requirement, pinned_version
+from envsmith.sources.cache import cache_key
+from envsmith.sources.memo import Memo
+from envsmith.sources.ranged import LocalFile, Remote
+from envsmith.target import Release, Target
+
+_PARALLEL_LIBRARIES = 3
+
+
+@dataclass(frozen=True)
+class Inspection:
+    file: str
+    libraries: dict[str, Library]
+    built_for_torch: str | None = None
+    # The PyPI releases of torch that have the symbols, or None if it needs none of torch's.
+    links_against_torch: list[Version] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        releases = self.links_against_torch
+        return {
+            "file": self.file,
+            "libraries": [_facts(path, library) for path, library in self.libraries.items()],
+            "built_for_torch": self.built_for_torch,
+            "links_against_torch": None if releases is None else list(map(str, releases)),
+        }
+
+
+def _facts(path: str, library: Library) -> dict[str, Any]:
+    code = library.gpu_code
+    needed = (name for names in library.versions_needed.values() for name in names)
+    glibc = (name.removeprefix("GLIBC_") for name in needed if name.startswith("GLIBC_2"))
+    abis = set(map(string_abi, provenance.torch_symbols(library)))
+
+    def listed(names: list[str]) -> list[str]:
+        """As cuobjdump lists them. `architectures` keeps the f of family code."""
+        return list(dict.fromkeys(name.removesuffix("f") for name in names))
+
+    return {
+        "path": path,
+        "sass": listed(code.names("sass")),
+        "ptx": listed(code.names("ptx")),
+        "needs": list(library.needs),
+        "fatbins": sum(library.fatbins.values()),
+        "architectures": code.counts(),
+        "glibc": max(
+            glibc, key=lambda v: [int(n) for n in v.split(".") if n.isdigit()], default=None
+        ),
+        "string_abi": next((abi for abi in ("cxx11", "old") if abi in abis), None),
+    }
+
+
+def inspect(subject: str, python: Release | None, workspace: Workspace) -> Inspection:
+    path, matrix = Path(subject), load_matrix()
+    if not path.is_file():
+        if path.exists() or "/" in subject or subject.endswith(".whl") or is_library_name(subject):
+            fix = "Name a wheel, a shared library, or a release such as xformers==0.0.30."
+            raise UsageError.because("bad-input", f"there is no file {subject}", fix)
+        return _of_package(*_from_index(subject, python, matrix, workspace), matrix)
+    try:
+        source = LocalFile(path)
+        if not path.name.endswith(".whl") and source.read(0, min(source.size, 2)) != b"PK":
+            library = read_library(source)
+            return Inspection(subject, {subject: library}, None, _releases([library], matrix))
+        return _of_package(subject, _local_wheel(path, source, workspace), matrix)
+    except (DamagedError, OSError) as error:
+        fix = "Fetch it again, or name a wheel or a Linux shared library."
+        why = error.strerror if isinstance(error, OSError) else error
+        raise UsageError.because("package-damaged", f"cannot read {path}: {why}", fix) from error
+    except BrokenError as error:
+        raise UsageError(*error.findings) from error
+
+
+def _local_wheel(path: Path, source: LocalFile, workspace: Workspace) -> Package:
+    try:
+        name, version = str(parse_wheel_filename(path.name)[0]), parse_wheel_filename(path.name)[1]
+    except InvalidWheelFilename:
+        name, version = path.name, Version("0")
+    status = path.stat()
+    memo = Memo(workspace.cache, cache_key(path.resolve(), status.st_size, status.st_ctime_ns))
+    return Package(name, version, SITE_PACKAGES, Wheel(lambda: source, memo, workspace.cache), memo)
+
+
+def _from_index(
+    text: str, python: Release | None, matrix: Matrix, workspace: Workspace
+) -> tuple[str, Package]:
+    from envsmith.sources.index_client import project_files  # Slow to import.
+
+    requirement = parse_requirement(text)
+    workspace.progress.step(f"Reading {requirement}")
+    files = project_files(workspace.sources, name_of(requirement))
+    offered = {f.version for f in files if not f.is_yanked or pinned_version(requirement)}
+    versions = requirement.specifier.filter(sorted(offered, reverse=True))
+    version = next(iter(versions), None)
+    wheels = [file.artifact for file in files if file.version == version and file.artifact.is_wheel]
+    usual = matrix.defaults.python
+    others = sorted(range(7, 20), key=lambda minor: abs(minor - usual.minor))
+    for choice in [python] if python else [Release(3, minor) for minor in others]:
+        for tag in Target((), choice, Release(2, 99)).wheel_tags():
+            for wheel in wheels:
+                if (
+                    tag.platform in wheel.filename
+                    and tag in parse_wheel_filename(wheel.filename)[3]
+                ):
+                    assert version
+                    locked = LockedPackage(name_of(requirement), version, wheel)
+                    return wheel.filename, locked_package(
+                        locked, Remote(workspace.sources, workspace.cache)
+                    )
+    if version is None:
+        message, fix = f"the index has no {requirement}", "Check the name and the version."
+    else:
+        message = f"{requirement.name} {version} has no wheel for Linux on x86-64"
+        message += f" and Python {python}" if python else ""
+        fix = "Name another release or --python, or a wheel's file."
+    raise UsageError.because("bad-input", message, fix, packages=[name_of(requirement)])
+
+
+def _of_package(file: str, package: Package, matrix: Matrix) -> Inspection:
+    paths = sorted(filter(is_library_name, package.files))
+    try:
+        with ThreadPoolExecutor(_PARALLEL_LIBRARIES) as pool:
+            read = dict(zip(paths, pool.map(package.library, paths), strict=True))
+        libraries = {path: library for path, library in read.items() if library}
+        built = provenance.built_for(package, matrix)
+    finally:
+        package.memo.save()
+    releases = _releases(list(libraries.values()), matrix) if package.name != "torch" else None
+    return Inspection(file, libraries, str(built) if built else None, releases)
+
+
+def _releases(libraries: list[Library], matrix: Matrix) -> list[Version] | None:
+    has_any = any(map(provenance.torch_symbols, libraries))
+    return provenance.linkable_releases(libraries, matrix) if has_any else None

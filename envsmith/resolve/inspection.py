@@ -1,0 +1,142 @@
+"""Check each resolution's own files, and find the bounds that get away from a fault."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from envsmith.check.checker import Checker, Report
+from envsmith.check.site import Conditions
+from envsmith.check.system import System
+from envsmith.findings import Finding
+from envsmith.lockfile import LockedPackage
+from envsmith.matrix.rules import Stack
+from envsmith.progress import Progress
+
+_IMPORT_FAULT = "package-api-mismatch"
+# A binary fault is not there for all releases on one side of some release, so each is tried in turn.
+_MOST_STEPS_DOWN = 8
+
+
+class SearchTooLongError(Exception):
+    pass
+
+
+@dataclass
+class Inspector:
+    checker: Checker
+    # Its target is replaced by each resolution's.
+    conditions: Conditions
+    progress: Progress
+    system: System | None = None
+    # Whether the packages will be installed by pip, which lets a setup.py fetch a binary.
+    fetches_binaries: bool = False
+    # Packages that belong to the set, and whose files cannot be had.
+    unread: frozenset[str] = frozenset()
+    checks_left: int = 60
+    deadline: float | None = None
+    _reports: dict[object, Report] = field(default_factory=dict)
+    _releases: dict[str, list[Version]] = field(default_factory=dict)
+    _has_met_binary_fault: bool = False
+
+    def report(
+        self, packages: Sequence[LockedPackage], stack: Stack, *, whole: bool = False
+    ) -> Report:
+        """Unless `whole`, it may stop at a binary fault."""
+        key = (frozenset(package.artifact.sha256 for package in packages), stack.target)
+        if key in self._reports:
+            return self._reports[key]
+        if not whole:
+            self.require_time()
+        self.progress.step(f"Checking the files of {len(packages)} packages")
+        conditions = replace(self.conditions, target=stack.target)
+        site = replace(self.checker.site_of(packages, self.system), unread=self.unread)
+        # Following the imports of another torch takes seconds, and its symbols are at hand.
+        if self._has_met_binary_fault and not whole:
+            quick = self.checker.check(site, conditions, follows_imports=False)
+            if any(found.severity == "error" for found in quick.measured):
+                return quick
+        self.checks_left -= 1
+        report = self.checker.check(site, conditions, fetches_binaries=self.fetches_binaries)
+        self._has_met_binary_fault = any(e.verdict == "fails" for e in report.extensions)
+        self._reports[key] = report
+        return report
+
+    def require_time(self) -> None:
+        if self.checks_left <= 0 or (self.deadline and time.monotonic() > self.deadline):
+            raise SearchTooLongError
+
+    def releases(self, name: str) -> list[Version]:
+        """Oldest first."""
+        from envsmith.sources.index_client import released_files
+
+        if name not in self._releases:
+            files = released_files(self.checker.remote.sources.index_url, name)
+            is_described = name in self.checker.matrix.sdists
+            versions = {file.version for file in files if file.artifact.is_wheel or is_described}
+            self._releases[name] = sorted(versions)
+        return self._releases[name]
+
+    def escapes(
+        self,
+        fault: Finding,
+        stack: Stack,
+        fixed: Collection[str],
+        errors_under: Callable[[Requirement], list[Finding] | None],
+    ) -> Iterator[Requirement]:
+        """Bounds under which the fault is gone. `errors_under` gives None if none resolves."""
+
+        def persists(bound: Requirement) -> bool | None:
+            errors = errors_under(bound)
+            return None if errors is None else any(is_same_fault(fault, other) for other in errors)
+
+        names = [name for name in fault.packages if name not in fixed and name in stack.versions]
+        # If the supplier is as new as can be, it has dropped the name; else it has yet to gain it.
+        if fault.cause == _IMPORT_FAULT and len(names) > 1:
+            is_newest = self.releases(names[1])[-1:] <= [stack.versions[names[1]]]
+            names[:2] = names[1::-1] if is_newest else names[:2]
+        for name in names:
+            newer = Requirement(f"{name}>{stack.versions[name]}")
+            if self.releases(name)[-1:] > [stack.versions[name]] and persists(newer) is False:
+                yield newer
+        for name in names:
+            older = (v for v in reversed(self.releases(name)) if v < stack.versions[name])
+            bounds = [Requirement(f"{name}<={version}") for version in older]
+            search = _by_halves if fault.cause == _IMPORT_FAULT else _one_by_one
+            if bound := search(bounds, persists):
+                yield bound
+
+
+def is_same_fault(one: Finding, other: Finding) -> bool:
+    if one.cause != _IMPORT_FAULT:
+        return other.cause != _IMPORT_FAULT and one.packages[:1] == other.packages[:1]
+    return (one.cause, one.evidence[-1:]) == (other.cause, other.evidence[-1:])
+
+
+def _one_by_one(
+    bounds: list[Requirement], persists: Callable[[Requirement], bool | None]
+) -> Requirement | None:
+    for bound in bounds[:_MOST_STEPS_DOWN]:
+        if not (answer := persists(bound)):
+            return None if answer is None else bound
+    return None
+
+
+def _by_halves(
+    bounds: list[Requirement], persists: Callable[[Requirement], bool | None]
+) -> Requirement | None:
+    """The first bound without the fault. It is usually near, so the steps start small."""
+    failing, beyond, found, step = -1, len(bounds), None, 1
+    while failing + 1 < beyond:
+        has_passed_it = beyond < len(bounds)
+        position = (failing + beyond) // 2 if has_passed_it else min(failing + step, beyond - 1)
+        answer = persists(bounds[position])
+        if answer:
+            failing, step = position, step * 2
+        else:
+            beyond, found = position, found if answer is None else bounds[position]
+    return found

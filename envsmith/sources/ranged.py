@@ -1,0 +1,186 @@
+"""Read parts of a locked file: from the cache if it is there, else by ranged requests."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from envsmith.bytesource import FileBytes, pieces, require_within
+from envsmith.errors import UnfinishedError
+from envsmith.files import CHUNK_SIZE
+from envsmith.lockfile import Artifact
+from envsmith.progress import Progress
+from envsmith.sources.cache import Cache
+from envsmith.sources.selection import Sources
+
+if TYPE_CHECKING:
+    import requests
+
+    from envsmith.sources.http import FileClient
+
+# Small reads are rounded up to blocks, since a wheel's sources lie side by side.
+_BLOCK = 1 << 19
+_BLOCKS_KEPT = 64
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
+
+
+class _NoRangesError(Exception):
+    pass
+
+
+class Remote:
+    """The connections that all of a command's ranged reads share, and what they have read."""
+
+    def __init__(self, sources: Sources, cache: Cache) -> None:
+        self.sources, self.cache = sources, cache
+        self.received: dict[str, int] = {}
+        self.cancelled = threading.Event()
+        self._client: FileClient | None = None
+        self._guard = threading.Lock()
+
+    @property
+    def client(self) -> FileClient:
+        from envsmith.sources.http import FileClient  # Slow to import, and a warm check needs none.
+
+        with self._guard:
+            self._client = self._client or FileClient(self.sources)
+            return self._client
+
+    def count(self, artifact: Artifact, length: int) -> None:
+        with self._guard:
+            self.received[artifact.filename] = self.received.get(artifact.filename, 0) + length
+
+    def open(self, artifact: Artifact) -> LocalFile | RemoteFile:
+        if cached := self._cached(artifact):
+            return LocalFile(cached)
+        if artifact.url.startswith("file:"):
+            return LocalFile(Path(url2pathname(urlsplit(artifact.url).path)))
+        try:
+            return RemoteFile(self, artifact)
+        except _NoRangesError:
+            return LocalFile(self.download(artifact))
+
+    def download(self, artifact: Artifact) -> Path:
+        from envsmith.sources.download import fetch_all
+
+        is_new = self._cached(artifact) is None
+        path = fetch_all([artifact], self.sources, self.cache, Progress())[artifact]
+        self.count(artifact, path.stat().st_size if is_new else 0)
+        return path
+
+    def _cached(self, artifact: Artifact) -> Path | None:
+        path = self.cache.root / "files" / artifact.sha256 / artifact.filename
+        return path if path.is_file() and artifact.size in (None, path.stat().st_size) else None
+
+
+class LocalFile(FileBytes):
+    def __init__(self, path: Path) -> None:
+        self._open = os.open(path, os.O_RDONLY)
+        super().__init__(self._open)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_open"):
+            os.close(self._open)
+
+    def stream(self, offset: int, length: int) -> Iterator[bytes]:
+        return pieces(self, offset, length)
+
+
+class RemoteFile:
+    def __init__(self, remote: Remote, artifact: Artifact) -> None:
+        self._remote, self._artifact = remote, artifact
+        self._blocks: dict[int, bytes] = {}
+        self._guard = threading.Lock()
+        # Some servers refuse a range counted from the end, so the size must be known first.
+        self.size = artifact.size or remote.client.persist(artifact, self._ask_size)
+        self._block(0)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return b"".join(self.stream(offset, length))
+
+    def stream(self, offset: int, length: int) -> Iterator[bytes]:
+        require_within(self, offset, length)
+        try:
+            if length > 2 * _BLOCK:
+                yield from self._fetch(offset, offset + length)
+                return
+            while length:
+                # Counted from the end, so that the first block holds all of a small directory.
+                number = (self.size - 1 - offset) // _BLOCK
+                start = offset - max(0, self.size - (number + 1) * _BLOCK)
+                piece = self._block(number)[start : start + length]
+                offset, length = offset + len(piece), length - len(piece)
+                yield piece
+        except _NoRangesError:  # One server of a pool may differ from the rest.
+            yield from LocalFile(self._remote.download(self._artifact)).stream(offset, length)
+
+    def _block(self, number: int) -> bytes:
+        with self._guard:
+            if number not in self._blocks:
+                end = self.size - number * _BLOCK
+                if len(self._blocks) >= _BLOCKS_KEPT:
+                    del self._blocks[next(iter(self._blocks))]
+                self._blocks[number] = b"".join(self._fetch(max(0, end - _BLOCK), end))
+            return self._blocks[number]
+
+    def _ask_size(self) -> int:
+        response, size = self._request(0, 1)
+        response.close()
+        return size
+
+    def _request(self, start: int, end: int) -> tuple[requests.Response, int]:
+        headers = {"Range": f"bytes={start}-{end - 1}"}
+        response = self._remote.client.get(self._artifact.url, headers)
+        match = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+        if response.status_code != 206 or match is None or int(match[1]) != start:
+            response.close()
+            raise _NoRangesError
+        return response, int(match[3])
+
+    def _fetch(self, start: int, end: int) -> Iterator[bytes]:
+        """These bytes, taking up again wherever a connection breaks."""
+        import requests
+
+        response: requests.Response | None = None
+        body: Iterator[bytes] | None = None
+
+        def next_piece() -> bytes:
+            nonlocal response, body
+            try:
+                if body is None:
+                    response, size = self._request(start, end)
+                    self._require_size(size)
+                    body = response.iter_content(CHUNK_SIZE)
+                if piece := next(body, b""):
+                    return piece[: end - start]
+                raise requests.ConnectionError("the answer ended early")
+            except requests.RequestException:
+                body = None
+                raise
+
+        try:
+            while start < end:
+                if self._remote.cancelled.is_set():
+                    raise CancelledError
+                piece = self._remote.client.persist(self._artifact, next_piece)
+                self._remote.count(self._artifact, len(piece))
+                start += len(piece)
+                yield piece
+        finally:
+            if response is not None:
+                response.close()
+
+    def _require_size(self, size: int) -> None:
+        if size != self.size:
+            raise UnfinishedError.because(
+                "hash-mismatch",
+                f"{self._artifact.filename} is not the file that was locked",
+                evidence=[f"locked {self.size} bytes", f"the server has {size}"],
+            )

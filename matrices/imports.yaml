@@ -1,0 +1,40 @@
+# What the import check must know that no package's source says.
+source: CPython's "What's New" documents; the wheels' contents.
+
+# Standard modules that only some of Python 3.8 to 3.15 have.
+standard-modules:
+  ">=3.9": [graphlib, zoneinfo, _zoneinfo]
+  ">=3.11": [tomllib]
+  ">=3.13": [_colorize, _interpreters, _pyrepl]
+  ">=3.14": [annotationlib, compression, _zstd]
+  ">=3.15": [profiling]
+  "<3.9": [dummy_threading, _dummy_thread]
+  "<3.10": [formatter, parser, symbol]
+  "<3.11": [binhex]
+  "<3.12": [asynchat, asyncore, distutils, imp, smtpd]
+  "<3.13": [aifc, audioop, cgi, cgitb, chunk, crypt, imghdr, lib2to3, mailcap, nis, nntplib,
+    ossaudiodev, pipes, sndhdr, spwd, sunau, telnetlib, uu, xdrlib]
+  "<3.15": [sre_compile, sre_constants, sre_parse]
+  ">=3": [__main__, test]
+not-on-linux: [msilib, msvcrt, nt, winreg, winsound, _msi, _overlapped, _scproxy, _winapi, _wmi]
+
+# Modules whose distribution has another name. It may supply one with no file of that name.
+supplied-by:
+  pkg_resources: setuptools
+  distutils: setuptools
+  PIL: pillow
+  cv2: opencv-python-headless
+  sklearn: scikit-learn
+  yaml: pyyaml
+made-at-startup: [distutils]
+
+# A lazy package runs almost nothing when it is imported. These are the names that fine-tuning takes
+# from it, each with the packages that must be present for it to be used.
+entry-points:
+  transformers:
+    PreTrainedModel: [torch]
+    AutoModelForCausalLM: [torch]
+    AutoTokenizer: []
+    Trainer: [torch, accelerate]
+  trl:
+    SFTTrainer: [torch]

@@ -1,0 +1,136 @@
+"""Measure the libraries of every torch in the matrix, and of the CUDA and Triton wheels it pins.
+
+    python scripts/fingerprints.py [--afresh]
+
+It adds what matrices/fingerprints.xz lacks. Run it on Debian 12, whose C and C++ runtimes it also
+records. Measuring everything afresh streams about 60 GB, and resumes from the cache if stopped.
+"""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from envsmith.abi.elf import ForeignFileError, read_library
+from envsmith.abi.library import Library, is_library_name
+from envsmith.abi.symbols import is_importable
+from envsmith.check.archives import Wheel
+from envsmith.check.fingerprints import (
+    FINGERPRINTS,
+    Fingerprint,
+    format_fingerprints,
+    read_fingerprints,
+)
+from envsmith.files import atomic_file
+from envsmith.lockfile import Artifact, LockedPackage
+from envsmith.matrix.load import load_matrix
+from envsmith.resolve.uv_engine import Resolved, UvEngine
+from envsmith.sources.cache import Cache
+from envsmith.sources.index_client import released_files
+from envsmith.sources.memo import Memo
+from envsmith.sources.ranged import LocalFile, Remote
+from envsmith.sources.selection import select_sources
+from envsmith.target import Gpu, Target
+
+MEASURED = re.compile(r"torch|triton|nvidia-.*")
+RUNTIMES = ("libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
+
+
+def pinned_wheels(remote: Remote) -> Iterator[LockedPackage]:
+    matrix = load_matrix()
+    engine = UvEngine(remote.sources.index_url, matrix.sdists, remote.cache)
+    for machine in ("x86_64", "aarch64"):
+        for build in matrix.builds:
+            if machine in build.kernels:
+                gpus = (Gpu("any", build.kernels[machine][0], machine),)
+                python = build.nearest_python(matrix.defaults.python)
+                target = Target(gpus, python, matrix.defaults.glibc)
+                resolved = engine.resolve(target, [f"torch=={build.version}"])
+                assert isinstance(resolved, Resolved), resolved
+                yield from (p for p in resolved.packages if MEASURED.fullmatch(p.name))
+
+
+def open_wheel(artifact: Artifact, remote: Remote) -> tuple[Wheel, Memo]:
+    memo = Memo(remote.cache, artifact.sha256)
+    return Wheel(lambda: remote.open(artifact), memo, remote.cache), memo
+
+
+def other_pythons(package: LockedPackage, remote: Remote) -> list[Wheel]:
+    """The same release's wheels for the same machine."""
+    machine = "aarch64" if "aarch64" in package.artifact.filename else "x86_64"
+    return [
+        open_wheel(file.artifact, remote)[0]
+        for file in released_files(remote.sources.index_url, package.name)
+        if file.version == package.version
+        and re.search(rf"linux\w*_{machine}\.whl$", file.artifact.filename)
+    ]
+
+
+def measure(
+    package: LockedPackage, known: set[tuple[str, str]], remote: Remote
+) -> list[Fingerprint]:
+    wheel, memo = open_wheel(package.artifact, remote)
+    paths = [
+        path
+        for path, checksum in wheel.listing().items()
+        if is_library_name(path) and (path, checksum) not in known
+    ]
+    siblings = other_pythons(package, remote) if paths else []
+    fingerprints = []
+    for path in paths:
+        try:
+            facts = memo.get(f"measured {path}", lambda path=path: wheel.measure(path).to_plain())
+        except ForeignFileError:
+            continue
+        library = Library(**facts)
+        checksums = {wheel.checksum(path)}
+        # One that calls Python is compiled differently for each. Those of torch are small to read.
+        if not (library.uses_python and package.name == "torch"):
+            checksums |= {other.checksum(path) for other in siblings if path in other.listing()}
+        identity = (package.name, str(package.version), path, tuple(sorted(checksums)))
+        fingerprints.append(Fingerprint(*identity, library))
+    memo.save()
+    print(f"{package.artifact.filename}: {len(fingerprints)} new", file=sys.stderr)
+    return fingerprints
+
+
+def trimmed(fingerprint: Fingerprint, imported: set[str]) -> Fingerprint:
+    """NVIDIA's and Triton's interfaces are C. Their C++ names serve only their own libraries."""
+    names = fingerprint.library.export_lines.split()
+    if fingerprint.package != "torch":
+        names = [name for name in names if not name.startswith("_Z") or name in imported]
+    library = replace(fingerprint.library, export_lines="\n".join(filter(is_importable, names)))
+    return replace(fingerprint, library=library)
+
+
+def system_symbols() -> set[str]:
+    folder = next(Path("/usr/lib").glob("*-linux-gnu"))
+    return set().union(*(read_library(LocalFile(folder / name)).exports for name in RUNTIMES))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--afresh", action="store_true", help="Drop what the file holds.")
+    is_afresh = parser.parse_args().afresh or not FINGERPRINTS.exists()
+    fingerprints = [] if is_afresh else list(read_fingerprints(FINGERPRINTS))
+    known = {(f.path, checksum) for f in fingerprints for checksum in f.checksums}
+    remote = Remote(select_sources(), Cache.default())
+    packages = {package.artifact: package for package in pinned_wheels(remote)}
+    with ThreadPoolExecutor(3) as pool:
+        for found in pool.map(lambda p: measure(p, known, remote), packages.values()):
+            fingerprints += found
+    imported = {n for f in fingerprints for names in f.library.imports.values() for n in names}
+    fingerprints = [trimmed(fingerprint, imported) for fingerprint in fingerprints]
+    # Neighbouring releases of one library compress best side by side.
+    fingerprints.sort(key=lambda f: (f.package, f.library.machine, f.path, Version(f.version)))
+    with atomic_file(FINGERPRINTS) as file:
+        file.write(format_fingerprints(fingerprints, system_symbols()))
+
+
+if __name__ == "__main__":
+    main()
