@@ -97,7 +97,12 @@ def compare_architectures(path: Path) -> bool:
         library = next(found for found in result["libraries"] if found["path"] == row["library"])
         counted = re.match(r"\d+", row["note"])
         ours = (result["file"], library["sass"], library["ptx"], library["fatbins"])
-        theirs = (row["wheel"], row["sass"].split(), row["ptx"].split(), int(counted[0] if counted else 0))
+        theirs = (
+            row["wheel"],
+            row["sass"].split(),
+            row["ptx"].split(),
+            int(counted[0] if counted else 0),
+        )
         if ours != theirs:
             print(f"{row['library']}: {ours}, not {theirs}")
         agreed += ours == theirs
@@ -111,7 +116,9 @@ def main() -> int:
     parser.add_argument("--archs", type=Path)
     options = parser.parse_args()
     loads_agree = options.loads is None or compare_loads(options.loads)
-    return 0 if (options.archs is None or compare_architectures(options.archs)) and loads_agree else 1
+    return (
+        0 if (options.archs is None or compare_architectures(options.archs)) and loads_agree else 1
+    )
 
 
 if __name__ == "__main__":

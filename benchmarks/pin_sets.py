@@ -39,7 +39,9 @@ def errors_in(case: dict, matrix: Matrix, fix_time: float = 0) -> list[Finding]:
         path = Path(folder, "requirements.txt")
         path.write_text("\n".join(case["requirements"]))
         try:
-            return check_requirements([path], options, Workspace.here(Progress()), fix_time, matrix).errors
+            return check_requirements(
+                [path], options, Workspace.here(Progress()), fix_time, matrix
+            ).errors
         except EnvsmithError as error:
             return list(error.findings)
 
@@ -71,12 +73,16 @@ def main() -> int:
             errors = errors_in(case, replace(matrix, conflicts=()))
             print(f"  without rules: {errors[0].message if errors else 'no error'}")
             if is_broken:
-                count("import faults found without rules", IMPORT_FAULT in (e.cause for e in errors))
+                count(
+                    "import faults found without rules", IMPORT_FAULT in (e.cause for e in errors)
+                )
             else:
                 count("working sets with no error without rules", not errors)
         if case in cases:
             errors = errors_in(case, matrix, options.fix_time)
-            print(f"  with rules: {f'{errors[0].cause}. {errors[0].fix}' if errors else 'no error'}")
+            print(
+                f"  with rules: {f'{errors[0].cause}. {errors[0].fix}' if errors else 'no error'}"
+            )
             count("right verdicts with rules", bool(errors) == is_broken)
     for what in total:
         print(f"{what}: {right[what]} of {total[what]}")

@@ -92,7 +92,7 @@ class BinaryCheck:
 
     def _load(self, package: Package, root: Placed) -> Load:
         def preloaded(name: str) -> Placed | None:
-            """A package opens its own libraries and those that it depends on, in a working order."""
+            """A package opens its own and its dependencies' libraries in an order that works."""
             holders = self._site.by_file_name.get(name, ())
             declared = (
                 {package.name, *map(name_of, package.requires)} - {"torch"} if holders else ()

@@ -14,8 +14,10 @@ from envsmith.matrix.lore import BinaryLore
 
 # Folders that are packaged by mistake, and that nothing imports.
 STRAY_FOLDERS = frozenset(
-    ["benchmark", "benchmarks", "build", "doc", "docs", "example", "examples", "scripts", "setup"]
-    + ["test", "testing", "tests", "tools", "utils", ""]
+    {
+        *("benchmark", "benchmarks", "build", "doc", "docs", "example", "examples", "scripts"),
+        *("setup", "test", "testing", "tests", "tools", "utils", ""),
+    }
 )
 
 

@@ -113,7 +113,9 @@ def format_fingerprints(fingerprints: Sequence[Fingerprint], system: Iterable[st
     for library in (fingerprint.library for fingerprint in fingerprints):
         every.update(library.export_lines.split(), *library.imports.values())
     ordered = sorted(every)
-    start_of = dict(zip(ordered, accumulate((len(n) + 1 for n in ordered), initial=0), strict=False))
+    start_of = dict(
+        zip(ordered, accumulate((len(n) + 1 for n in ordered), initial=0), strict=False)
+    )
 
     def runs(names: Iterable[str]) -> str:
         lengths: list[int] = []

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from envsmith.abi.imports import outline
-from envsmith.abi.imports.finder import Finder, Location
+from envsmith.abi.imports.finder import Finder, Location, holds_module
 from envsmith.abi.imports.skeleton import UNPARSABLE, decode
 from envsmith.abi.imports.values import FaultError
 from envsmith.abi.imports.walker import Interpreter, Walker
@@ -45,23 +45,23 @@ class ImportCheck:
             self._may_appear,
             self._is_beside_script,
         )
-        self._walker = Walker(self._finder, interpreter)
+        self.walker = Walker(self._finder, interpreter)
 
     def run(self) -> ImportReport:
         report = ImportReport()
-        # One fault is met by every package that imports the faulty one. The nearest is the clearest.
+        # Every package that imports a faulty one meets its fault. The nearest is the clearest.
         faults: dict[object, tuple[FaultError, str]] = {}
         for statement, fault in self._package_faults():
             key = (fault.message, fault.trail[:1])
             if key not in faults or len(fault.trail) < len(faults[key][0].trail):
                 faults[key] = fault, statement
         report.findings += [self._describe(*found) for found in faults.values()]
-        modules = self._walker.modules.values()
+        modules = self.walker.modules.values()
         report.libraries = {
             module.location.path
             for module in modules
             if module.location and module.location.kind == "compiled"
-            if module.name not in self._walker.optional
+            if module.name not in self.walker.optional
         }
         if self._code:
             self._check_code(self._code, report, set(faults))
@@ -76,11 +76,11 @@ class ImportCheck:
         # Extensions expect torch to have been imported.
         for name in sorted(self._conditions.requested, key=lambda name: (name != "torch", name)):
             package = self._site.packages.get(name)
-            for module in self._modules_of(package) if package else ():
-                attempts = {f"import {module}": partial(self._walker.load, module)}
+            for module in self.modules_of(package) if package else ():
+                attempts = {f"import {module}": partial(self.walker.load, module)}
                 for entry, needs in self._lore.entry_points.get(module, {}).items():
                     if self._site.packages.keys() >= set(needs):
-                        attempt = partial(self._walker.load_name, module, entry)
+                        attempt = partial(self.walker.load_name, module, entry)
                         attempts[f"from {module} import {entry}"] = attempt  # type: ignore[assignment]
                 for statement, load in attempts.items():
                     try:
@@ -89,7 +89,7 @@ class ImportCheck:
                         if fault.is_reportable and fault.trail:
                             yield statement, fault
 
-    def _modules_of(self, package: Package) -> list[str]:
+    def modules_of(self, package: Package) -> list[str]:
         """The one that is named after it; else the few public ones that it has."""
         located = {top: self._finder.find(top) for top in package.top_level if top.isidentifier()}
         tops = sorted(
@@ -113,9 +113,7 @@ class ImportCheck:
             if package.is_source and "setup.py" in package.files:
                 if re.search(rf"""\bname\s*=\s*["']{module}["']""", package.text("setup.py")):
                     return True  # An extension that its build compiles.
-            elif package.has_path_file and any(
-                f"/{module}/" in p or f"/{module}.py" in p for p in package.files
-            ):
+            elif package.has_path_file and holds_module(package, module):
                 return True
         return False
 
@@ -130,7 +128,7 @@ class ImportCheck:
                 report.unchecked.append(f"{code.shown(path)}: cannot be parsed ({error})")
                 continue
             self._script = path
-            for step, fault in self._walker.run_script(Location(code, path, "source"), steps):
+            for step, fault in self.walker.run_script(Location(code, path, "source"), steps):
                 key = (fault.message, fault.trail[:1])
                 if not fault.is_reportable or key in said:
                     continue
@@ -149,7 +147,7 @@ class ImportCheck:
 
         user, path, line = fault.trail[0]
         path = shown(user, path)
-        place = f"{path}:{line}" + (f" of {packages[user]}" if user in packages else "")
+        place = f"{path}:{line}" + (f" of {packages[user]}" if user and user in packages else "")
         supplier = fault.supplier or self._lore.supplied_by.get(fault.module or "")
         blamed, fix = [user, supplier], None
         severity: Severity = "error"
@@ -157,12 +155,13 @@ class ImportCheck:
             message = f"{place} raises {fault.kind}: {' '.join(fault.message.split())}"
             words = set(re.findall(r"\w+", fault.message.lower()))
             blamed += [name for name, p in packages.items() if p.top_level & words - STRAY_FOLDERS]
-        elif supplier in packages:
+        elif supplier and supplier in packages:
             lacked = f"{fault.module}.{fault.name}" if fault.name else fault.module
             message = f"{place} needs {lacked}, which {packages[supplier]} does not have"
         else:
             message = f"{place} imports {fault.module}, which no package supplies"
-            fix = f"Add {supplier or f'the package that supplies {fault.module}'} to the requirements."
+            absent = supplier or f"the package that supplies {fault.module}"
+            fix = f"Add {absent} to the requirements."
             if self._site.unread:
                 message, severity = f"{message}, unless one that was not read does", "warning"
         return finding(
@@ -170,7 +169,7 @@ class ImportCheck:
             f"`{statement}` fails: {message}" if statement else message,
             severity=severity,
             fix=fix,
-            packages=[name for name in dict.fromkeys(blamed) if name in packages],
+            packages=[name for name in dict.fromkeys(blamed) if name and name in packages],
             file=path,
             evidence=[
                 *(f"{shown(owner, path)}:{line}" for owner, path, line in reversed(fault.trail)),

@@ -181,7 +181,7 @@ def _recorded(record: str) -> dict[str, str]:
 
 
 def _pythons_in(tree: Tree, prefix: str) -> list[Release]:
-    """Those that have packages or a standard library there, not counting links such as python3.1."""
+    """Those with a folder there. conda's python3.1 is only a link to python3.11."""
     names = (
         posixpath.basename(tree.resolve(f"{prefix}/lib/{n}") or "")
         for n in tree.children(f"{prefix}/lib")

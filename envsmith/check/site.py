@@ -70,9 +70,8 @@ class Site:
 
     def placed(self, package: Package, path: str) -> Placed | None:
         library = package.library(path)
-        return library and Placed(
-            posixpath.normpath(f"{package.root}/{path}"), library, package.name
-        )
+        where = posixpath.normpath(f"{package.root}/{path}")
+        return Placed(where, library, package.name) if library else None
 
     def shown(self, placed: Placed) -> str:
         """Its path from site-packages; whole if it is the system's."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -30,7 +31,11 @@ for module in (lock, build, smoke, up, run, check, inspect, export, base):
 def main() -> NoReturn:
     # Unwind on SIGTERM as on Ctrl-C, so that containers and drafts are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(invoke(sys.argv[1:]))
+    # A check makes a million small objects, and looking them over for cycles takes as long again.
+    gc.set_threshold(1_000_000)
+    status = invoke(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def invoke(arguments: Sequence[str]) -> int:

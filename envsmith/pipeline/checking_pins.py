@@ -55,7 +55,9 @@ def check_requirements(
         *(f"{place}: source code is not read" for place in file.from_source),
         *(f"{redact(str(r.url))}: its server is not among the allowed sources" for r in barred),
     ]
-    unread = {canonicalize_name(name or "source code") for name in file.from_source.values()}
+    unread: set[str] = {
+        canonicalize_name(name or "source code") for name in file.from_source.values()
+    }
     unread |= set(map(name_of, barred))
 
     require_an_answer(sources.index_url)
@@ -106,10 +108,10 @@ def _python_for(requirements: Sequence[Requirement], matrix: Matrix) -> Release:
 def _held_back(solution: Solution) -> Iterator[Finding]:
     """The verdict holds for these versions, and an installer would choose others."""
     for name, detour in {name_of(detour.bound): detour for detour in solution.detours}.items():
-        if name in solution.stack.versions:
+        if version := solution.stack.versions.get(name):
             yield finding(
                 "package-held-back",
-                f"{name} {solution.stack.versions[name]} was chosen to avoid this: {detour.fault.message}",
+                f"{name} {version} was chosen to avoid this: {detour.fault.message}",
                 severity="warning",
                 fix=f"Add {detour.bound} to the requirements.",
                 packages=[name],

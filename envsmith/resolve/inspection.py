@@ -18,7 +18,7 @@ from envsmith.matrix.rules import Stack
 from envsmith.progress import Progress
 
 _IMPORT_FAULT = "package-api-mismatch"
-# A binary fault is not there for all releases on one side of some release, so each is tried in turn.
+# Only a few releases in a row link against any one torch, so none may be stepped over.
 _MOST_STEPS_DOWN = 8
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -33,7 +33,7 @@ class PinSet:
     inspector: Inspector
 
     def complete(self, requirements: Sequence[Requirement]) -> tuple[Solution, list[Finding]]:
-        """The least broken set that has these requirements, and what the resolver held against it."""
+        """The least broken set with these requirements, and what the resolver has against it."""
         listed = self._listed(requirements)
         engine, resolved, complaints = self._resolvable(requirements, listed)
         stack = self._stack(resolved)
@@ -129,13 +129,14 @@ class PinSet:
         pinned = {name_of(r) for r in requirements if r.url or pinned_version(r)}
         pins = {p.name: p.version for p in listed.packages if p.name in pinned}
         first: Unsolvable | None = None
-        for loosen in (
+        attempts: tuple[Callable[[], UvEngine], ...] = (
             lambda: self.engine,
             lambda: replace(self.engine, metadata=tuple(self._loosened(listed, pins))),
             lambda: replace(
                 self.engine, overrides=tuple(r for r in requirements if name_of(r) in pins)
             ),
-        ):
+        )
+        for loosen in attempts:
             while True:
                 engine = loosen()
                 result = engine.resolve(self.target, requirements)

@@ -101,7 +101,8 @@ class UvEngine:
                 *("--only-binary", ":all:", *(f"--no-binary={name}" for name in as_source)),
                 *("--python", sys.executable, "--python-version", str(target.python)),
                 *("--python-platform", f"{target.machine}-manylinux_2_{glibc}"),
-                *("--output-file", output, *(() if self.has_dependencies else ["--no-deps"])),
+                *("--output-file", output),
+                *([] if self.has_dependencies else ["--no-deps"]),
                 cwd=folder,
                 # Not an argument, which other users of the machine could read.
                 environment={"UV_DEFAULT_INDEX": self.index_url},

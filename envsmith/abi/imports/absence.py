@@ -87,7 +87,8 @@ class Absence:
         is_declared = self._declares(module.name, location, name, set(), typed=not is_lazy)
         if is_declared or (stub and self._declares(module.name, stub, name, set())):
             return False
-        is_listed = bool(stub) and "__getattr__" not in self.declarations(module.name, stub).names  # type: ignore[arg-type]
+        stubbed = self.declarations(module.name, stub).names if stub else None
+        is_listed = stubbed is not None and "__getattr__" not in stubbed
         is_replaced = "replaces-itself" in module.tricks
         if is_replaced or ("__getattr__" in declared.names and not refuses()):
             if not (is_lazy or is_listed) or self.lazy_origin(module, name):
@@ -140,9 +141,9 @@ class Absence:
         for module in (*ancestors, user):
             if "hooks-imports" in module.tricks and module is not user:
                 return False
-            if "aliases-modules" in module.tricks and module.location:
-                if not module.location.is_package or module.location.matches(rf"(\b|_)({parts})"):
-                    return False
+            aliaser = module.location if "aliases-modules" in module.tricks else None
+            if aliaser and (not aliaser.is_package or aliaser.matches(rf"(\b|_)({parts})")):
+                return False
         dotted = re.escape(f"{ancestors[-1].name}.{name}")
         alias = rf"""modules(\[|\.setdefault\()\s*["']{dotted}["']"""
         sources = {parent.distribution, (user.location or parent).distribution}

@@ -185,16 +185,24 @@ class Evaluator:
         scope.names[node.target.id] = self.value(node.value, scope)
         return scope.names[node.target.id]
 
-    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp, scope: Scope) -> Any:
-        (loop,) = node.generators
-        inner, items = Scope(scope.module, scope.before, dict(scope.names)), []
+    def _rounds(self, loops: list[ast.comprehension], scope: Scope) -> Iterator[Scope]:
+        (loop,) = loops
+        inner = Scope(scope.module, scope.before, dict(scope.names))
         for item in self.value(loop.iter, scope):
             self.assign(loop.target, item, inner)
             if all(self.value(test, inner) for test in loop.ifs):
-                items.append(self.value(node.elt, inner))
-        return bounded(items)
+                yield inner
 
-    _generatorexp = _listcomp
+    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp, scope: Scope) -> Any:
+        rounds = self._rounds(node.generators, scope)
+        items = bounded([self.value(node.elt, inner) for inner in rounds])
+        return set(items) if isinstance(node, ast.SetComp) else items
+
+    _generatorexp = _setcomp = _listcomp
+
+    def _dictcomp(self, node: ast.DictComp, scope: Scope) -> Any:
+        rounds = self._rounds(node.generators, scope)
+        return bounded({self.value(node.key, s): self.value(node.value, s) for s in rounds})
 
     def _yield(self, node: ast.expr, scope: Scope) -> Any:
         raise _JumpError(ast.Return, Unknown())

@@ -110,6 +110,16 @@ def mentions(distribution: Distribution, word: str, pattern: str) -> bool:
     return distribution.memo.get(f"mentions {pattern}", search)
 
 
+def holds_module(distribution: Distribution, name: str) -> bool:
+    """Whether it has a module of this name in any of its folders."""
+
+    def survey() -> set[str]:
+        paths = (path for path in distribution.files if path.endswith((".py", ".so")))
+        return {part.partition(".")[0] for path in paths for part in path.split("/")[1:]}
+
+    return name in distribution.memo.get("module names", survey)
+
+
 def exporters(distribution: Distribution, folder: str) -> dict[str, str]:
     """For each name in an `__all__` below the folder, the first module that lists it."""
 

@@ -61,7 +61,13 @@ class Namespaces:
         self, module: Module, name: str, before: int | None = None, depth: int = 0
     ) -> tuple[Binding, bool] | None:
         """The name's latest binding, and whether it surely happened."""
-        for block in reversed(module.blocks):
+        blocks, last = module.blocks, module.latest.get(name)
+        if last is None and not module.stars:
+            return None
+        if before is None:
+            later = (at for at in module.stars if last is None or at > last)
+            blocks = [blocks[at] for at in (*(() if last is None else [last]), *later)]
+        for block in reversed(blocks):
             if before is not None and block.line > before:
                 continue
             if isinstance(block.names, str):
@@ -90,10 +96,9 @@ class Namespaces:
             return module.name
         if name in self._builtins or hasattr(builtins, name):
             return self._builtins.get(name, External(name))
-        has_stars = any(isinstance(block.names, str) for block in module.blocks)
         may_be_written = "writes-names" in module.tricks and not name.startswith("__")
         is_implicit = name in ("__file__", "__path__", "__package__", "__spec__", "__builtins__")
-        if has_stars or may_be_written or is_implicit or before is None:
+        if module.stars or may_be_written or is_implicit or before is None:
             return Unknown()
         raise FaultError("NameError", is_reportable=False)
 

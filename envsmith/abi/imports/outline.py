@@ -62,6 +62,7 @@ _TRICKS = {
     ),
 }
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_LEAVES = frozenset([type(None), ast.Name, ast.Constant, ast.Load])
 _DEFERRED = (ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
 
 
@@ -108,7 +109,8 @@ def _unguarded_functions(
 
 
 def _span(node: ast.stmt) -> Span:
-    first = min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))])
+    decorators = getattr(node, "decorator_list", None)
+    first = decorators[0].lineno if decorators else node.lineno
     return first, node.col_offset, node.end_lineno or first, node.end_col_offset or 0
 
 
@@ -168,8 +170,13 @@ class _Outliner:
     def _statement(self, node: ast.stmt) -> Iterator[Step]:
         line = node.lineno
         if isinstance(node, _FUNCTIONS):
-            yield from self._uses(self._signature(node))
+            if node.decorator_list or node.returns or node.args.args or node.args.kwonlyargs:
+                yield from self._uses(self._signature(node))
             yield BIND, line, {node.name: _span(node)}
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            return
+        elif isinstance(node, ast.Assign):
+            yield from self._simple(node)
         elif isinstance(node, ast.ImportFrom):
             names = tuple((alias.name, alias.asname or alias.name) for alias in node.names)
             if node.module == "__future__" and "annotations" in dict(names):
@@ -290,10 +297,11 @@ class _Outliner:
 
     def _uses(self, expressions: Iterable[ast.AST | None]) -> Iterator[Step]:
         """The attributes of imported names that evaluating these is sure to take."""
-        waiting = [node for node in expressions if node is not None][::-1]
+        waiting = [node for node in expressions if type(node) not in _LEAVES]
+        waiting.reverse()
         while waiting:
             node = waiting.pop()
-            if isinstance(node, ast.Name | ast.Constant):
+            if type(node) in _LEAVES:
                 continue
             if isinstance(node, ast.Attribute):
                 attributes: tuple[str, ...] = ()
@@ -304,6 +312,12 @@ class _Outliner:
                     waiting.append(node)
                 elif node.id in self._imported:
                     yield USE, line, node.id, attributes
+            elif isinstance(node, ast.Call):
+                waiting += [*(word.value for word in node.keywords), *node.args[::-1], node.func]
+            elif isinstance(node, ast.Tuple | ast.List):
+                waiting += node.elts[::-1]
+            elif isinstance(node, ast.Subscript):
+                waiting += [node.slice, node.value]
             elif isinstance(node, ast.IfExp):
                 waiting.append(node.test)
             elif isinstance(node, ast.BoolOp):
@@ -313,5 +327,5 @@ class _Outliner:
             elif isinstance(node, ast.NamedExpr):
                 yield BIND, node.lineno, {node.target.id: None}
                 waiting.append(node.value)
-            elif not isinstance(node, _DEFERRED):
+            elif node and not isinstance(node, _DEFERRED):
                 waiting += list(ast.iter_child_nodes(node))[::-1]

@@ -30,10 +30,11 @@ _FUNCTION_OR_OTHER = re.compile(
         (?:[^"'\#\n:]++|:(?![ \t]*+(?:\#[^\n]*+)?\n)|{_STRING}|\#[^\n]*+|{_LINE_IN_BODY})*+ :
     )
     (?P<body>(?:{_PLAIN}|{_LINE_IN_BODY})*+)
-    | (?:{_PLAIN})++
+    | (?:{_PLAIN}|\n(?![ \t]*+(?:async[ ]++)?def[ ]))++
     """,
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
+_ATTRIBUTE = re.compile(r"\.\s*[^\W\d]")
 # What parsing a pathological file can raise.
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 # A syntax tree takes up to three hundred times the memory of its text.
@@ -65,6 +66,10 @@ def parse_skeleton(text: str) -> ast.Module:
 
 
 def _without_body(match: re.Match[str]) -> str:
-    head, body = match["head"], match["body"]
-    lines = body.count("\n") if head else 0
-    return head + "\n" * lines + f"{match['indent']}\t pass" if lines else match[0]
+    head = match["head"]
+    lines = match["body"].count("\n") if head else 0
+    if not lines:
+        return match[0]
+    if not _ATTRIBUTE.search(head):  # Then nothing in the signature matters either.
+        head, lines = head.partition("(")[0] + "():", lines + head.count("\n")
+    return head + "\n" * lines + f"{match['indent']}\t pass"

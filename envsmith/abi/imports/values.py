@@ -70,6 +70,9 @@ class Module(Something):
     # None for one that is there, but whose source cannot be seen.
     location: Location | None
     blocks: list[Block] = field(default_factory=list)
+    # The position of each name's last block, and those of the star imports.
+    latest: dict[str, int] = field(default_factory=dict)
+    stars: list[int] = field(default_factory=list)
     values: dict[tuple[str, Span], Any] = field(default_factory=dict)
     fault: FaultError | None = None
 
@@ -81,6 +84,20 @@ class Module(Something):
     def tricks(self) -> frozenset[str]:
         outline = self.location and self.location.outline
         return outline.tricks if outline else frozenset()
+
+    def add(self, block: Block) -> None:
+        if isinstance(block.names, str):
+            self.stars.append(len(self.blocks))
+        else:
+            self.latest.update(dict.fromkeys(block.names, len(self.blocks)))
+        self.blocks.append(block)
+
+    def keep_only(self, count: int) -> None:
+        """Forget the later blocks, which were a class's or a function's."""
+        if count < len(self.blocks):
+            kept, self.blocks, self.latest, self.stars = self.blocks[:count], [], {}, []
+            for block in kept:
+                self.add(block)
 
     def absolute(self, module: str, level: int) -> str:
         if level == 0:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from envsmith.abi.imports import outline as kinds
 from envsmith.abi.imports.evaluator import Evaluator, Scope
-from envsmith.abi.imports.finder import Finder, Location, mentions
+from envsmith.abi.imports.finder import Distribution, Finder, Location, holds_module
 from envsmith.abi.imports.models import models
 from envsmith.abi.imports.namespaces import Namespaces, parse_statement
 from envsmith.abi.imports.outline import Step
@@ -61,7 +61,10 @@ class Walker:
         self.optional: set[str] = set()
         self._guards = 0
         known = models(finder, interpreter.python, interpreter.machine, self._can_import)
-        self._names = Namespaces(finder, self.modules, self.load, known)
+        self.names = Namespaces(finder, self.modules, self.load, known)
+        self._modelled = {m.rsplit(".", up)[0] for m in self.names.models for up in range(3)}
+        # The packages that have edited sys.path, and so may have copies of others of their own.
+        self._path_editors: set[Distribution] = set()
         self._handlers: dict[int, Callable[[Step, _Context], bool]] = {
             kinds.IMPORT: self._import,
             kinds.FROM: self._from,
@@ -141,7 +144,7 @@ class Walker:
             parts = parent.name.split(".")
             ancestors = [self.modules[".".join(parts[: n + 1])] for n in range(len(parts))]
             is_own = parent.owner == user.owner  # A file that its build makes, or an alias.
-            if is_own or not self._names.absence.lacks_submodule(ancestors, last, user):
+            if is_own or not self.names.absence.lacks_submodule(ancestors, last, user):
                 return None
         supplier = parent.owner if parent else None
         raise FaultError("ModuleNotFoundError", f"No module named {name!r}", name, None, supplier)
@@ -149,18 +152,12 @@ class Walker:
     def _may_appear(self, name: str) -> bool:
         if self._interpreter.may_appear(name):
             return True
-        # A package that edits sys.path or sys.modules may have a copy of its own.
-        for distribution in {m.location.distribution for m in self._running if m.location}:
-            own = (m for m in self.modules.values() if m.owner == distribution.name)
-            tricks = {trick for module in own for trick in module.tricks}
-            if "extends-path" in tricks and _holds_module(distribution.files, name):
-                return True
-            alias = rf"""modules(\[|\.setdefault\()\s*["']{name}["']\s*(\]\s*=[^=]|,)"""
-            is_user = self._running[-1].owner == distribution.name
-            if is_user and "aliases-modules" in self._running[-1].tricks:
-                if mentions(distribution, name, alias):
-                    return True
-        return False
+        if any(holds_module(editor, name) for editor in self._path_editors):
+            return True
+        user = self._running[-1] if self._running else None
+        alias = rf"""modules(\[|\.setdefault\()\s*["']{name}["']\s*(\]\s*=[^=]|,)"""
+        is_aliasing = user and user.location and "aliases-modules" in user.tricks
+        return bool(is_aliasing and user and user.location and user.location.matches(alias))
 
     def _execute(self, module: Module) -> None:
         self.modules[module.name] = module
@@ -169,6 +166,8 @@ class Walker:
         outline = module.location.outline if module.location else None
         if outline is None or len(self._running) > _DEEPEST_IMPORT:
             return
+        if module.location and "extends-path" in outline.tricks:
+            self._path_editors.add(module.location.distribution)
         self._running.append(module)
         try:
             self._run(outline.steps, _Context(module))
@@ -191,7 +190,7 @@ class Walker:
         return all_sure
 
     def _record(self, step: Step, names: dict[str, Binding] | str, context: _Context) -> None:
-        context.module.blocks.append(Block(step[1], names, context.is_certain))
+        context.module.add(Block(step[1], names, context.is_certain))
 
     def _bind(self, step: Step, context: _Context) -> bool:
         self._record(step, step[2], context)
@@ -223,10 +222,10 @@ class Walker:
     def _take(self, source: Module | External, name: str, context: _Context) -> bool:
         dotted = f"{source.name}.{name}"
         if isinstance(source, External):
-            return any(f"{model}.".startswith(f"{dotted}.") for model in self._names.models)
+            return dotted in self._modelled
         if name == "*" or source.location is None:
             return _is_seen(source)
-        bound = self._names.binding(source, name)
+        bound = self.names.binding(source, name)
         if bound is None and source.location.is_package and self._finder.find(dotted):
             return _is_seen(self.load(dotted))
         if bound is None:
@@ -238,7 +237,7 @@ class Walker:
         assert user
         if self._resolve_lazily(source, name) or source.owner == user.distribution.name:
             return
-        if self._names.has(source, name, user.distribution) is False:
+        if self.names.has(source, name, user.distribution) is False:
             message = (
                 f"cannot import name {name!r} from {source.name!r}"
                 if kind == "ImportError"
@@ -247,7 +246,7 @@ class Walker:
             raise FaultError(kind, message, source.name, name, source.owner)
 
     def _resolve_lazily(self, module: Module, name: str) -> bool:
-        origin, seen = self._names.absence.lazy_origin(module, name), set()
+        origin, seen = self.names.absence.lazy_origin(module, name), set()
         is_lazy = origin is not None
         while origin and origin.name and origin not in seen:
             seen.add(origin)
@@ -258,19 +257,19 @@ class Walker:
                 if fault.supplier is None:
                     break
                 raise
-            if isinstance(source, External) or self._names.binding(source, origin.name):
+            if isinstance(source, External) or self.names.binding(source, origin.name):
                 break
-            origin = self._names.absence.lazy_origin(source, origin.name)
+            origin = self.names.absence.lazy_origin(source, origin.name)
         return is_lazy
 
     def _use(self, step: Step, context: _Context) -> bool:
         _, _, root, attributes = step
-        bound = self._names.binding(context.module, root) if context.is_certain else None
+        bound = self.names.binding(context.module, root) if context.is_certain else None
         holder = self._module_of(bound[0]) if bound and bound[1] else None
         for name in attributes:
             if holder is None:
                 break
-            bound = self._names.binding(holder, name)
+            bound = self.names.binding(holder, name)
             submodule = self.modules.get(f"{holder.name}.{name}")
             if bound is None and submodule is None:
                 self._require(holder, name, "AttributeError", context)
@@ -283,7 +282,7 @@ class Walker:
         source = self.modules.get(binding.module)
         if binding.name is None or source is None:
             return source
-        other = self._names.binding(source, binding.name)
+        other = self.names.binding(source, binding.name)
         is_submodule = other is None or other[0] == binding
         return self.modules.get(".".join(binding)) if is_submodule else None  # type: ignore[arg-type]
 
@@ -292,7 +291,7 @@ class Walker:
         node, truth = parse_statement(test) if context.is_certain else None, None
         if isinstance(node, ast.Expr):
             with self._guard(), contextlib.suppress(FaultError):
-                truth = Evaluator(self._names).truth(node.value, Scope(context.module, line))
+                truth = Evaluator(self.names).truth(node.value, Scope(context.module, line))
         if truth is None:
             self._run((*body, *orelse), replace(context, is_certain=False))
             return False
@@ -328,7 +327,7 @@ class Walker:
         location = context.module.location
         if not (context.is_certain and context.is_guarded and step[2] and location):
             return False
-        node, evaluator = parse_statement(location.statement(step[2])), Evaluator(self._names)
+        node, evaluator = parse_statement(location.statement(step[2])), Evaluator(self.names)
         try:
             evaluator.run([node] if node else [], Scope(context.module, step[1]))
         except CannotTellError:
@@ -356,20 +355,15 @@ class Walker:
         return self._run(step[2], replace(context, is_certain=False))
 
     def _nested(self, step: Step, context: _Context) -> bool:
-        blocks = context.module.blocks
-        outside = len(blocks)
+        outside = len(context.module.blocks)
         try:
             return self._run(step[2], context)
         finally:
-            del blocks[outside:]
+            context.module.keep_only(outside)
 
 
 def _is_seen(module: Module | External) -> bool:
     return isinstance(module, External) or module.location is not None
-
-
-def _holds_module(files: Collection[str], name: str) -> bool:
-    return any(f"/{name}/" in path or f"/{name}." in path for path in files)
 
 
 def _passing(fault: FaultError, module: Module, line: int) -> FaultError:
