@@ -28,6 +28,14 @@ supplied-by:
   yaml: pyyaml
 made-at-startup: [distutils]
 
+# Compiled code adds names to these modules. Their sources and stubs list all but those that match
+# the pattern, as benchmarks/real_imports.py shows. No other such module is said to lack a name.
+listed-modules:
+  torch: '[A-Z]\w*|u?int[1-7]|cpp'
+  torch.sparse: '\w+Tensor'
+  torch.cuda.sparse: '\w+Tensor'
+  numpy: '(float|complex|u?int)\d+'
+
 # A lazy package runs almost nothing when it is imported. These are the names that fine-tuning takes
 # from it, each with the packages that must be present for it to be used.
 entry-points:

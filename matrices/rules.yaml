@@ -329,6 +329,10 @@ conflicts:
   - when: {datasets: "<=2.14.6", pyarrow: ">=21"}
     reason: datasets up to 2.14.6 uses PyExtensionType, which pyarrow 21 removed
     source: wheel contents
+  - when: {numpy: "<2", pyarrow: ">=26"}
+    cause: numpy-abi-mismatch
+    reason: pyarrow from 26 refuses to import beside numpy 1, and does not declare it
+    source: wheel contents, pyarrow/lib.pyx; reproduced with pyarrow 27.0.0
 
 undeclared:
   - when: {torch: ""}

@@ -9,6 +9,7 @@ from envsmith.oci.engine import Engine
 from envsmith.smoke.probe.hardware import signs_of_a_gpu
 from tests.support.commands import envsmith, unavailable
 from tests.support.index import Index, stock
+from tests.support.libraries import Compiler
 
 BASE = "envsmith-base:python3.11"
 
@@ -81,6 +82,11 @@ def registry():
 @pytest.fixture(scope="session")
 def gcc():
     return shutil.which("gcc") or unavailable("gcc is not installed")
+
+
+@pytest.fixture(scope="session")
+def compiler(gcc, tmp_path_factory):
+    return Compiler(gcc, tmp_path_factory.mktemp("libraries"))
 
 
 @pytest.fixture(scope="session")

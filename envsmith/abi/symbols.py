@@ -32,7 +32,7 @@ _NVIDIA_PREFIXES = {
 
 
 def is_importable(symbol: str) -> bool:
-    """No other file can name nvcc's wrapper for a lambda. Those are most of torch's symbol table."""
+    """No other file can name nvcc's wrapper for a lambda. They are most of torch's symbols."""
     return "__nv_hdl_" not in symbol and "__nv_dl_" not in symbol
 
 

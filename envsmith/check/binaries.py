@@ -17,7 +17,7 @@ from envsmith.check.package import Package
 from envsmith.check.selection import Selection
 from envsmith.check.site import Conditions, Site
 from envsmith.check.torch_process import import_torch
-from envsmith.findings import Finding, finding
+from envsmith.findings import Finding, by_importance, finding
 from envsmith.matrix.model import Matrix
 from envsmith.request import name_of
 
@@ -49,14 +49,16 @@ class BinaryCheck:
         self.report = BinaryReport()
         self._process, loads = import_torch(site, self._lore)
         self._judge = LinkJudge(site, conditions, self._lore, self._process)
-        # What torch misses, every extension misses too. It is said once.
-        self._said: set[tuple[str, str]] = set()
-        for load in loads:
-            self.report.findings += self._news(self._judge.faults(load), remember=True)
-            self.report.loaded.update(site.shown(placed) for placed in load.scope)
+        faults = [fault for load in loads for fault in self._judge.faults(load)]
+        # torch's libraries need the same things, so each lack is said once, at its worst.
+        for fault in by_importance(faults):
+            if not any(_repeats(fault, said) for said in self.report.findings):
+                self.report.findings.append(fault)
+        scope = list(dict.fromkeys(placed for load in loads for placed in load.scope))
+        self.report.loaded.update(map(site.shown, scope))
         if self._torch:
-            own = (placed for load in loads for placed in load.scope if placed.owner == "torch")
-            self._judge_kernels(self._torch, list(own))
+            own = [placed for placed in scope if placed.owner == "torch"]
+            self.report.findings += self._judge_kernels(self._torch, own)
 
     def examine(self, package: Package, selection: Selection, imported: Collection[str]) -> None:
         """`imported` holds the libraries that an import is known to load, with no way out."""
@@ -72,10 +74,8 @@ class BinaryCheck:
             is_needed = path in imported or (all_fail and (path in loads or not loads))
             found += self._weighed(its, is_needed=is_needed, is_extension=path in extensions)
         found = self._with_torch_releases(package, _one_codec_note(found), loads, extensions)
-        found += self._judge_kernels(
-            package, [load.scope[0] for load in loads.values()], keep=False
-        )
-        self.report.findings += self._news(found)
+        found += self._judge_kernels(package, [load.scope[0] for load in loads.values()])
+        self.report.findings += found
         failed = {one.file for one in found if one.severity == "error"}
         unproven = []
         for path in roots:
@@ -128,29 +128,10 @@ class BinaryCheck:
                     fault, severity="warning", message=f"{fault.message}; it may be optional"
                 )
 
-    def _news(self, faults: list[Finding], *, remember: bool = False) -> list[Finding]:
-        news = []
-        for fault in faults:
-            facts = {(fault.cause, line) for line in fault.evidence}
-            is_shared = fault.cause in (
-                "cuda-library-missing",
-                "system-library-missing",
-                "glibc-too-old",
-            )
-            if not (facts and facts <= self._said and (is_shared and remember)):
-                news.append(fault)
-            if remember:
-                self._said |= facts
-        return news
-
-    def _judge_kernels(
-        self, package: Package, libraries: list[Placed], *, keep: bool = True
-    ) -> list[Finding]:
+    def _judge_kernels(self, package: Package, libraries: list[Placed]) -> list[Finding]:
         code = {self._site.shown(p): p.library.gpu_code for p in libraries if p.library.fatbins}
         judged = list(judge_kernels(package, code, self._conditions, self._matrix))
         self.report.drivers += [driver for _, driver in judged if driver]
-        if keep:
-            self.report.findings += [found for found, _ in judged]
         return [found for found, _ in judged]
 
     def _with_torch_releases(
@@ -226,6 +207,10 @@ def _links_torch(load: Load) -> bool:
         or "libtorch.so" in names
         or bool(provenance.torch_symbols(root))
     )
+
+
+def _repeats(fault: Finding, said: Finding) -> bool:
+    return fault.cause == said.cause and set(fault.evidence) <= set(said.evidence)
 
 
 def _fails(faults: list[Finding]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,7 @@ from envsmith.sources.ranged import Remote
 _PARALLEL_REQUESTS = 12
 # Each holds a library's tables in memory.
 _PARALLEL_LIBRARIES = 3
+_ALWAYS_LOADED = re.compile(r"torch/lib/libtorch_(cpu|python|cuda(_cu|_cpp)?)\.so")
 
 
 @dataclass(frozen=True)
@@ -187,12 +189,7 @@ def _library_reads(
 
     wanted = [(package, path) for package, chosen in selections.items() for path in chosen.paths]
     if torch := site.packages.get("torch"):
-        large = (
-            "torch/lib/libtorch_cuda.so",
-            "torch/lib/libtorch_cpu.so",
-            "torch/lib/libtorch_python.so",
-        )
-        paths = [path for path in large if path in site.library_paths(torch)]
+        paths = filter(_ALWAYS_LOADED.fullmatch, site.library_paths(torch))
         wanted[:0] = [(torch, path) for path in {*paths, *entry_libraries(site, torch)}]
     for package, path in wanted:
         if f"library {path}" not in package.memo:

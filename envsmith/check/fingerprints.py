@@ -1,8 +1,8 @@
 """The facts of libraries too large to read on every machine: torch's, Triton's and NVIDIA's.
 
 matrices/fingerprints.xz is a line of JSON and then every symbol's name, sorted. A library's symbols
-are runs of bytes in that list, since neighbouring releases share most of them. A library is recognised by
-its name, size and checksum in a wheel's directory, so no other build is ever mistaken for it.
+are runs of bytes in that list, since neighbouring releases share most of them. A library is known
+by its name, size and checksum in a wheel's directory, so no other build is mistaken for it.
 """
 
 from __future__ import annotations

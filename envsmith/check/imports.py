@@ -42,6 +42,7 @@ class ImportCheck:
             conditions.target.machine,
             lore.standard_modules(python),
             lore.not_on_linux,
+            lore.listed,
             self._may_appear,
             self._is_beside_script,
         )

@@ -226,7 +226,7 @@ class LinkJudge:
 
     def _shadows(self, load: Load, broken: list[Finding]) -> Iterator[Finding]:
         system = self.site.system
-        for placed in load.new if system else ():
+        for placed in load.scope if system else ():
             assert system
             if placed.owner or self.lore.supplier_of(placed.name) not in ("cuda", "torch"):
                 continue
@@ -239,6 +239,8 @@ class LinkJudge:
             }
             way = "LD_LIBRARY_PATH" if placed.path in folders else "the system's library path"
             harm = [found for found in broken if placed.path in found.message]
+            if not harm and placed not in load.new:
+                continue
             yield self._finding(
                 "cuda-library-conflict",
                 load,

@@ -47,6 +47,7 @@ class ImportLore:
     not_on_linux: frozenset[str]
     supplied_by: Mapping[str, str]
     made_at_startup: frozenset[str]
+    listed: Mapping[str, str]
     entry_points: Mapping[str, Mapping[str, tuple[str, ...]]]
 
     @classmethod
@@ -56,15 +57,19 @@ class ImportLore:
             "not-on-linux",
             "supplied-by",
             "made-at-startup",
+            "listed-modules",
             "entry-points",
         )
         fields = node.fields(["source", *keys])
-        standard, foreign, supplied, at_startup, entry_points = (fields[key] for key in keys)
+        standard, foreign, supplied, at_startup, listed, entry_points = (
+            fields[key] for key in keys
+        )
         return cls(
             {SpecifierSet(range_): names.texts() for range_, names in standard.mapping().items()},
             frozenset(foreign.texts()),
             {module: name.text() for module, name in supplied.mapping().items()},
             frozenset(at_startup.texts()),
+            {module: pattern.text() for module, pattern in listed.mapping().items()},
             {
                 module: {name: needs.texts() for name, needs in names.mapping().items()}
                 for module, names in entry_points.mapping().items()

@@ -101,5 +101,5 @@ def _inflated(stored: Iterator[bytes]) -> Iterator[bytes]:
             while not inflater.eof and (piece := inflater.decompress(data, 4 * CHUNK_SIZE)):
                 yield piece
                 data = inflater.unconsumed_tail
-    except isal_zlib.IsalError as error:
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise DamagedError("its compressed data is broken") from error

@@ -1,9 +1,11 @@
 """Run envsmith as a user does."""
 
+import io
 import json
 import os
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 
 COMMAND = [sys.executable, "-m", "envsmith"]
@@ -28,6 +30,14 @@ class Result:
         return self.json["findings"][0]
 
     @property
+    def errors(self):
+        return [finding for finding in self.json["findings"] if finding["severity"] == "error"]
+
+    @property
+    def verdicts(self):
+        return {extension["file"]: extension["verdict"] for extension in self.json["extensions"]}
+
+    @property
     def checks(self):
         return {check["name"]: check for check in self.json["checks"]}
 
@@ -47,6 +57,16 @@ def envsmith(*arguments, env=None, stdin="", cwd=None):
         timeout=900,
     )
     return Result(done.returncode, done.stdout, done.stderr)
+
+
+def in_process(*arguments):
+    """The same with --json, less the cost of starting Python."""
+    from envsmith.cli.main import invoke
+
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with redirect_stdout(stdout), redirect_stderr(stderr):
+        status = invoke([*map(str, arguments), "--json"])
+    return Result(status, stdout.getvalue(), stderr.getvalue())
 
 
 def uv(*arguments):

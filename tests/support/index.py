@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+from collections import Counter
 from http.server import BaseHTTPRequestHandler
 
 from packaging.utils import canonicalize_name
@@ -65,6 +66,8 @@ class Index(Server):
         self.folder = folder
         self.password = None
         self.downloads = []
+        self.serves_ranges = True
+        self.ranged_bytes = Counter()
         # For a file or project name, statuses or bodies to answer with before the real one.
         self.faults = {}
 
@@ -84,8 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
             fault = index.faults[name].pop(0)
             return self._answer(fault) if isinstance(fault, int) else self._answer(200, fault)
         if kind == "files":
-            index.downloads.append(name)
-            return self._answer(200, (index.folder / name).read_bytes())
+            return self._send_file(name, (index.folder / name).read_bytes())
         files = [
             {
                 "filename": path.name,
@@ -99,11 +101,23 @@ class _Handler(BaseHTTPRequestHandler):
         page = {"meta": {"api-version": "1.1"}, "name": name, "files": files, "versions": []}
         return self._answer(200 if files else 404, json.dumps(page).encode())
 
+    def _send_file(self, name, data):
+        index, wanted = self.server, self.headers.get("Range")
+        if not (wanted and index.serves_ranges):
+            index.downloads.append(name)
+            return self._answer(200, data)
+        first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+        part = data[first : last + 1]
+        index.ranged_bytes[name] += len(part)
+        return self._answer(206, part, f"bytes {first}-{first + len(part) - 1}/{len(data)}")
+
     def do_HEAD(self):
         self._answer(405)
 
-    def _answer(self, status, body=b""):
+    def _answer(self, status, body=b"", content_range=None):
         self.send_response(status)
+        if content_range:
+            self.send_header("Content-Range", content_range)
         self.send_header("Content-Type", "application/vnd.pypi.simple.v1+json")
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Cache-Control", "no-store")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from envsmith.abi.imports import outline as steps
@@ -39,8 +39,8 @@ def _flattened(block: Iterable[Step], is_typing: bool = False) -> Iterator[tuple
 
 
 class Absence:
-    def __init__(self, finder: Finder) -> None:
-        self._finder = finder
+    def __init__(self, finder: Finder, listed: Mapping[str, str]) -> None:
+        self._finder, self._listed = finder, listed
         self._declarations: dict[Location, Declarations] = {}
         self._exporters: dict[str, dict[str, str]] = {}
 
@@ -80,28 +80,29 @@ class Absence:
         location = module.location
         if location is None or location.outline is None or re.fullmatch(r"__\w+__", name):
             return False
+        unlisted = self._listed.get(module.name)
+        if location.is_also_compiled or (unlisted and re.fullmatch(unlisted, name)):
+            return False
         owner, stub, word = location.distribution, location.stub, re.escape(name)
-        declared = self.declarations(module.name, location)
-        is_lazy = self.is_lazy(module)
+        declared, is_lazy = self.declarations(module.name, location), self.is_lazy(module)
         # A lazy table's stars lead to thousands of files; `lazy_origin` has a faster way.
         is_declared = self._declares(module.name, location, name, set(), typed=not is_lazy)
         if is_declared or (stub and self._declares(module.name, stub, name, set())):
             return False
-        stubbed = self.declarations(module.name, stub).names if stub else None
-        is_listed = stubbed is not None and "__getattr__" not in stubbed
-        is_replaced = "replaces-itself" in module.tricks
-        if is_replaced or ("__getattr__" in declared.names and not refuses()):
-            if not (is_lazy or is_listed) or self.lazy_origin(module, name):
+        if "replaces-itself" in module.tricks or (
+            "__getattr__" in declared.names and not refuses()
+        ):
+            if not (is_lazy or unlisted) or self.lazy_origin(module, name):
                 return False
             if mentions(owner, name, rf"""["']([\w.]+[.:])?{word}["']"""):
                 return False
-        elif is_declared is None:
-            # Names arrive in ways that cannot be followed, so only a declared interface will do.
-            if not (is_listed or declared.typed_stars) or name.startswith("_"):
+        elif is_declared is None:  # It gets names in ways that cannot be followed.
+            if not unlisted or name.startswith("_") or location.matches(rf"""["']{word}["']"""):
                 return False
-            dotted = re.escape(module.name.rpartition(".")[2])
-            if location.matches(rf"\b{word}\b") or mentions(owner, name, rf"\b{dotted}\.{word}\b"):
+            if mentions(owner, name, rf"\b{re.escape(module.name)}\.{word}\b"):
                 return False
+        elif not declared.names and mentions(owner, "setattr", r"setattr\((?!self|cls)"):
+            return False  # An empty module is there to be filled.
         patch = rf"""\.{word}\s*=[^=]|setattr\([^,]+,\s*["']{word}["']"""
         return not any(mentions(source, name, patch) for source in {owner, user or owner})
 
@@ -109,7 +110,7 @@ class Absence:
         self, module: str, location: Location, name: str, seen: set[str], *, typed: bool = True
     ) -> bool | None:
         """None if it does not, but gets names from where they cannot be seen."""
-        if location.outline is None:
+        if location.outline is None or location.is_also_compiled:
             is_stubbed = location.stub and self._declares(module, location.stub, name, seen)
             return True if is_stubbed else None
         declared = self.declarations(module, location)
@@ -120,12 +121,12 @@ class Absence:
             if star in seen:
                 continue
             seen.add(star)
-            source = self._finder.find(star) or _stub_alone(location.distribution, star)
-            answer = self._declares(star, source, name, seen) if source else None
+            source = self._finder.find(star) or _made_by_compiled_code(location.distribution, star)
+            answer = self._declares(star, source, name, seen)
             if answer or self._finder.find(f"{star}.{name}"):
                 return True
-            is_dynamic = source and "__getattr__" in self.declarations(star, source).names
-            is_open = is_open or answer is None or bool(is_dynamic)
+            is_dynamic = "__getattr__" in self.declarations(star, source).names
+            is_open = is_open or answer is None or is_dynamic
         return None if is_open else False
 
     def lacks_submodule(self, ancestors: list[Module], name: str, user: Module) -> bool:
@@ -150,9 +151,9 @@ class Absence:
         return not any(mentions(source, name, alias) for source in sources)
 
 
-def _stub_alone(distribution: Distribution, module: str) -> Location | None:
-    """The stub of a module that compiled code creates."""
-    return Location(distribution, module.replace(".", "/") + ".py", "compiled").stub
+def _made_by_compiled_code(distribution: Distribution, module: str) -> Location:
+    """Such a module has no file, but may have a stub."""
+    return Location(distribution, module.replace(".", "/") + ".so", "compiled")
 
 
 def _declarations(module: Module) -> Declarations:

@@ -42,6 +42,8 @@ class Location:
     distribution: Distribution
     path: str
     kind: Literal["source", "compiled", "namespace"]
+    # The source tells more than its compiled form, but may be only a fallback for it.
+    is_also_compiled: bool = False
 
     @property
     def is_package(self) -> bool:
@@ -184,9 +186,9 @@ class Finder:
         layouts = self._layouts.get(stem.partition("/")[0], ())
         for path in (f"{stem}/__init__", stem):
             for layout in layouts:
-                # Beside a source it is that source compiled, and the source tells more.
                 if f"{path}.py" in layout.distribution.files:
-                    return Location(layout.distribution, f"{path}.py", "source")
+                    is_compiled = layout.compiled.get(path, "").endswith(".so")
+                    return Location(layout.distribution, f"{path}.py", "source", is_compiled)
                 if path in layout.compiled:
                     return Location(layout.distribution, layout.compiled[path], "compiled")
         holders = (layout.distribution for layout in layouts if stem in layout.folders)

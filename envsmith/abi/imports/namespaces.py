@@ -47,9 +47,10 @@ class Namespaces:
         modules: dict[str, Module],
         imported: Callable[[str], Module | External],
         models: dict[str, Any],
+        absence: Absence,
     ) -> None:
         self._finder, self._modules, self.imported = finder, modules, imported
-        self.absence = Absence(finder)
+        self.absence = absence
         self.models = {**models, **OPERATORS, "importlib.import_module": Model(self._import_module)}
         self._builtins = BUILTINS | {
             "hasattr": Model(self._hasattr),

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from envsmith.abi.imports import outline as kinds
+from envsmith.abi.imports.absence import Absence
 from envsmith.abi.imports.evaluator import Evaluator, Scope
 from envsmith.abi.imports.finder import Distribution, Finder, Location, holds_module
 from envsmith.abi.imports.models import models
@@ -35,6 +36,8 @@ class Interpreter:
     standard_modules: Collection[str]
     # In the standard library, but not on Linux.
     foreign_modules: Collection[str]
+    # Modules whose sources list the names that compiled code adds, but for those of the pattern.
+    listed_modules: Mapping[str, str]
     # Whether a top-level module that no file supplies may come from somewhere else.
     may_appear: Callable[[str], bool]
     # Whether the script that is being run has a module of this name beside it.
@@ -61,7 +64,9 @@ class Walker:
         self.optional: set[str] = set()
         self._guards = 0
         known = models(finder, interpreter.python, interpreter.machine, self._can_import)
-        self.names = Namespaces(finder, self.modules, self.load, known)
+        self.names = Namespaces(
+            finder, self.modules, self.load, known, Absence(finder, interpreter.listed_modules)
+        )
         self._modelled = {m.rsplit(".", up)[0] for m in self.names.models for up in range(3)}
         # The packages that have edited sys.path, and so may have copies of others of their own.
         self._path_editors: set[Distribution] = set()
