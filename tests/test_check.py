@@ -219,7 +219,23 @@ def test_what_cannot_be_read_is_listed_and_the_rest_is_judged(index, publish, co
         "windows-only==1; sys_platform == 'win32'",
     )
     assert [error["file"] for error in result.errors] == ["mine/_C.so"]
-    assert len(result.json["unchecked"]) == 4
+    assert len(result.json["unchecked"]) == 3
+
+
+def test_an_sdist_that_the_matrix_does_not_know_is_read_and_never_run(index, monkeypatch):
+    monkeypatch.setenv("SDIST_MARK", str(Path("ran").absolute()))
+    make_wheel(index.folder, "base", "1", files={"base.py": ""})
+    files = {
+        "old.egg-info/requires.txt": "base\n\n[more]\nabsent\n",
+        "old.egg-info/top_level.txt": "old\nold_cuda\n",
+        "old/__init__.py": "import old_cuda\nfrom base import gone",
+        "kernel.cu": "",
+    }
+    make_sdist(index.folder, "old", "1.0", files)
+    result = check("old==1.0")
+    assert [error["packages"] for error in result.errors] == [["old", "base"]]
+    assert "old 1.0 is not link-checked" in result.json["unchecked"][0]
+    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize(

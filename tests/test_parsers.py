@@ -11,12 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from envsmith.abi.elf import read_library
 from envsmith.abi.fatbin import GpuCode, read_fatbins
 from envsmith.abi.imports import outline
 from envsmith.abi.imports.skeleton import UNPARSABLE, decode, parse
-from envsmith.abi.symbols import demangle
+from envsmith.abi.symbols import demangle, string_abi_of_torch
 from envsmith.bytesource import DamagedError, MemoryBytes
 from envsmith.check.fingerprints import shipped_fingerprints
 from envsmith.matrix.load import load_matrix
@@ -219,3 +220,10 @@ def test_every_torch_of_the_matrix_has_a_fingerprint_that_bears_its_row_out():
             for capability in capabilities:
                 coverage = code.coverage(capability)
                 assert coverage.native > 0.8 * coverage.total, (build, machine, capability)
+
+
+def test_the_string_abi_of_each_real_torch_is_told():
+    for found in shipped_fingerprints():
+        if found.path == "torch/lib/libc10.so":
+            expected = "cxx11" if Version(found.version) >= Version("2.7") else "old"
+            assert string_abi_of_torch(found.library.exports) == expected, found.version

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 _CXX_RUNTIMES = ("libstdc++.so.6", "libc++abi.dylib")
@@ -68,6 +69,11 @@ def demangle(symbol: str) -> str:
 
 
 _LONG_STRING = r"std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> ?>"
+
+
+def string_abi_of_torch(exports: Iterable[str]) -> Literal["cxx11", "old"]:
+    """Even a build with the old one exports some of the C++ runtime's own cxx11 names."""
+    return "cxx11" if any("cxx11" in name and is_torch_symbol(name) for name in exports) else "old"
 
 
 def string_abi(symbol: str) -> Literal["cxx11", "old"] | None:

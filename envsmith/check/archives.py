@@ -1,22 +1,19 @@
-"""The contents of wheels and sdists, read where they lie."""
+"""The contents of wheels, read where they lie."""
 
 from __future__ import annotations
 
 import posixpath
 import re
-import tarfile
 import tempfile
 import threading
-import zlib
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
-from pathlib import Path
 
 from envsmith.abi.elf import ELF_MAGIC, ForeignFileError, read_library
 from envsmith.abi.library import Library
 from envsmith.bytesource import DamagedError, FileBytes, MemoryBytes
 from envsmith.check.fingerprints import shipped_fingerprints
 from envsmith.check.package import LARGEST_SOURCE, Package
+from envsmith.check.sdists import SdistContents
 from envsmith.lockfile import LockedPackage
 from envsmith.sources.cache import Cache
 from envsmith.sources.memo import Memo
@@ -26,10 +23,7 @@ from envsmith.sources.zips import Member, ZipSource, member_pieces, read_directo
 # Where wheels are imagined to be installed. Only the depth matters, for paths that climb out.
 SITE_PACKAGES = "/environment/lib/python/site-packages"
 _LARGEST_LIBRARY = 6 << 30
-_LARGEST_IN_MEMORY = 16 << 20
-_LARGEST_SDIST = 1 << 30
-_MOST_SDIST_SOURCE = 128 << 20
-_MOST_SDIST_FILES = 200_000
+_LARGEST_IN_MEMORY = 4 << 20
 _DATA_FOLDER = re.compile(r"[^/]+\.data/(\w+)/(.+)")
 _SCHEMES = {"purelib": "", "platlib": "", "data": "../../../", "scripts": "../../../bin/"}
 
@@ -40,7 +34,7 @@ def locked_package(locked: LockedPackage, remote: Remote) -> Package:
     if artifact.is_wheel:
         wheel = Wheel(lambda: remote.open(artifact), memo, remote.cache)
         return Package(locked.name, locked.version, SITE_PACKAGES, wheel, memo)
-    sdist = Sdist(lambda: remote.download(artifact), memo)
+    sdist = SdistContents(lambda: remote.download(artifact), memo)
     return Package(locked.name, locked.version, SITE_PACKAGES, sdist, memo, is_source=True)
 
 
@@ -115,49 +109,3 @@ def _installed_path(name: str) -> str:
     if match and match[1] in _SCHEMES:
         return _SCHEMES[match[1]] + match[2]
     return posixpath.normpath(name) if "./" in name or "//" in name else name
-
-
-class Sdist:
-    """The Python packages in an sdist. What its build would add is not known."""
-
-    def __init__(self, download: Callable[[], Path], memo: Memo) -> None:
-        self._download, self._memo = download, memo
-
-    @cached_property
-    def _sources(self) -> dict[str, bytes]:
-        try:
-            with tarfile.open(self._download(), "r|*") as archive:
-                files = _python_files(archive)
-        except (tarfile.TarError, EOFError, zlib.error) as error:
-            raise DamagedError("it is truncated, or is not a tar file") from error
-        files = {path.removeprefix("src/"): data for path, data in files.items()}
-        return {
-            path: data
-            for path, data in files.items()
-            if f"{path.partition('/')[0]}/__init__.py" in files or path == "setup.py"
-        }
-
-    def listing(self) -> Mapping[str, str]:
-        return self._memo.get("listing", lambda: dict.fromkeys(self._sources, ""))
-
-    def read(self, path: str) -> bytes:
-        return self._sources[path]
-
-    def library(self, path: str) -> Library:
-        raise ForeignFileError("an sdist has no libraries")
-
-    def metadata(self) -> str:
-        return ""  # Its setup.py decides, so the matrix holds its requirements.
-
-
-def _python_files(archive: tarfile.TarFile) -> dict[str, bytes]:
-    files, kept = {}, 0
-    for count, member in enumerate(archive):
-        is_source = member.isfile() and member.name.endswith((".py", ".pyi"))
-        kept += member.size if is_source else 0
-        is_too_large = member.offset_data + member.size > _LARGEST_SDIST
-        if is_too_large or kept > _MOST_SDIST_SOURCE or count > _MOST_SDIST_FILES:
-            raise DamagedError("it unpacks to far more than any real sdist")
-        if is_source and (stream := archive.extractfile(member)):
-            files[member.name.partition("/")[2]] = stream.read()
-    return files

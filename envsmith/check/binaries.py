@@ -57,7 +57,7 @@ class BinaryCheck:
         scope = list(dict.fromkeys(placed for load in loads for placed in load.scope))
         self.report.loaded.update(map(site.shown, scope))
         if self._torch:
-            own = [placed for placed in scope if placed.owner == "torch"]
+            own = [p for p in scope if p.owner == "torch" and p.name.startswith("libtorch")]
             self.report.findings += self._judge_kernels(self._torch, own)
 
     def examine(self, package: Package, selection: Selection, imported: Collection[str]) -> None:

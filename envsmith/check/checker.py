@@ -20,6 +20,7 @@ from envsmith.check.binaries import BinaryCheck, BinaryReport, Extension
 from envsmith.check.collisions import find_collisions
 from envsmith.check.imports import ImportCheck, ImportReport
 from envsmith.check.package import Package
+from envsmith.check.sdists import NEEDS_COMPILING
 from envsmith.check.selection import Selection, select
 from envsmith.check.site import Conditions, Site
 from envsmith.check.system import System
@@ -30,7 +31,7 @@ from envsmith.lockfile import LockedPackage
 from envsmith.matrix.model import Matrix
 from envsmith.sources.ranged import Remote
 
-_PARALLEL_REQUESTS = 12
+_PARALLEL_REQUESTS = 8
 # Each holds a library's tables in memory.
 _PARALLEL_LIBRARIES = 3
 _ALWAYS_LOADED = re.compile(r"torch/lib/libtorch_(cpu|python|cuda(_cu|_cpp)?)\.so")
@@ -176,7 +177,9 @@ class Checker:
             yield "GPU code and the rules about GPUs: no GPU was named"
         for package in site.packages.values():
             sdist = self.matrix.sdists.get(package.name)
-            if package.is_source and sdist and sdist.compiles:
+            if package.is_source and (
+                sdist.compiles if sdist else NEEDS_COMPILING in package.files
+            ):
                 yield f"{package} is not link-checked: the index has only its source"
 
 

@@ -20,6 +20,7 @@ from typing import Any
 
 from envsmith.abi.library import Library
 from envsmith.bundled import bundled
+from envsmith.files import CHUNK_SIZE
 
 FINGERPRINTS = bundled("matrices") / "fingerprints.xz"
 _UNPACKING = threading.Lock()
@@ -36,7 +37,7 @@ class Fingerprint:
 
 
 class Fingerprints:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytearray) -> None:
         end = data.index(b"\n")
         document = json.loads(data[:end])
         self._rows: list[dict[str, Any]] = document["libraries"]
@@ -104,7 +105,11 @@ def shipped_fingerprints() -> Fingerprints:
 
 @cache
 def read_fingerprints(path: Path) -> Fingerprints:
-    return Fingerprints(lzma.decompress(path.read_bytes()))
+    data = bytearray()  # Grown in place; joining the pieces would hold them twice.
+    with lzma.open(path) as stream:
+        while piece := stream.read(CHUNK_SIZE):
+            data += piece
+    return Fingerprints(data)
 
 
 def format_fingerprints(fingerprints: Sequence[Fingerprint], system: Iterable[str]) -> bytes:

@@ -14,6 +14,7 @@ from envsmith.abi.imports.values import FaultError
 from envsmith.abi.imports.walker import Interpreter, Walker
 from envsmith.check.collisions import STRAY_FOLDERS
 from envsmith.check.package import Package
+from envsmith.check.sdists import MODULE_NAMES
 from envsmith.check.site import Conditions, Site
 from envsmith.check.user_code import USER_CODE, UserCode
 from envsmith.findings import Finding, Severity, finding
@@ -110,13 +111,12 @@ class ImportCheck:
             return True
         if module in self._lore.made_at_startup and self._lore.supplied_by[module] in packages:
             return True
-        for package in packages.values():
-            if package.is_source and "setup.py" in package.files:
-                if re.search(rf"""\bname\s*=\s*["']{module}["']""", package.text("setup.py")):
-                    return True  # An extension that its build compiles.
-            elif package.has_path_file and holds_module(package, module):
-                return True
-        return False
+        return any(
+            module in (package.name.replace("-", "_"), *package.text(MODULE_NAMES).split())
+            if package.is_source
+            else package.has_path_file and holds_module(package, module)
+            for package in packages.values()
+        )
 
     def _is_beside_script(self, module: str) -> bool:
         return self._code is not None and self._code.has_beside(self._script, module)

@@ -7,7 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from envsmith.abi.loader import Load, Placed, Process, Unbound
-from envsmith.abi.symbols import demangle, is_torch_symbol, nvidia_supplier, string_abi
+from envsmith.abi.symbols import (
+    demangle,
+    is_torch_symbol,
+    nvidia_supplier,
+    string_abi,
+    string_abi_of_torch,
+)
 from envsmith.check.fingerprints import shipped_fingerprints
 from envsmith.check.site import Conditions, Site
 from envsmith.findings import Finding, Severity, finding
@@ -210,7 +216,7 @@ class LinkJudge:
         torch = self.site.packages.get("torch")
         message = f"{self._named(user)} needs {_some(symbols)}, which {torch} does not export"
         c10 = self.process.loaded.get("libc10.so") or self.process.loaded.get("libtorch_cpu.so")
-        theirs = "cxx11" if c10 and "cxx11" in c10.library.export_lines else "old"
+        theirs = string_abi_of_torch(c10.library.exports) if c10 else None
         differing = [name for name in symbols if string_abi(name) not in (None, theirs)]
         cause = "torch-abi-mismatch"
         if c10 and differing:

@@ -8,6 +8,7 @@ import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import click
@@ -56,14 +57,17 @@ class Output:
     def show(self, findings: Iterable[Finding], *, err: bool = False) -> None:
         if self.as_json:
             return
-        for found in by_importance(findings):
+        # Libraries that load the same faulty one have the same thing to say.
+        shown = list({found.message: found for found in by_importance(findings)}.values())
+        for found, following in zip_longest(shown, shown[1:]):
             label = click.style(found.severity, fg=_COLOURS[found.severity], bold=True)
             click.echo(f"{label} [{found.cause}]: {_printable(found.message)}", err=err)
             if found.severity == "error":
                 news = [line for line in found.evidence if line not in found.message]
                 for line in news[-_EVIDENCE_LINES:]:
                     click.echo(f"  | {_printable(line)}", err=err)
-            click.echo(f"  fix: {_printable(found.fix)}", err=err)
+            if following is None or following.fix != found.fix:
+                click.echo(f"  fix: {_printable(found.fix)}", err=err)
 
     def finish(self) -> int:
         if self.as_json:

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from envsmith.check.archives import locked_package
 from envsmith.errors import BrokenError, UsageError
 from envsmith.findings import Finding, finding
-from envsmith.matrix.model import Matrix
+from envsmith.lockfile import LockedPackage
+from envsmith.matrix.model import Matrix, Sdist
 from envsmith.matrix.rules import Stack
 from envsmith.request import Request, name_of, pinned_version
 from envsmith.resolve.candidates import find_candidates
 from envsmith.resolve.inspection import Inspector, SearchTooLongError
 from envsmith.resolve.search import Search, Solution
 from envsmith.resolve.uv_engine import Resolved, Unsolvable, UvEngine
+from envsmith.sources.index_client import released_files
 from envsmith.target import Target
 
 _MOST_TORCHES = 12
@@ -31,6 +35,7 @@ class PinSet:
     matrix: Matrix
     engine: UvEngine
     inspector: Inspector
+    _described: set[str] = field(default_factory=set)
 
     def complete(self, requirements: Sequence[Requirement]) -> tuple[Solution, list[Finding]]:
         """The least broken set with these requirements, and what the resolver has against it."""
@@ -91,20 +96,47 @@ class PinSet:
         return Stack(self.target, self.matrix.cuda_of(versions.get("torch")), versions)
 
     def _listed(self, requirements: Sequence[Requirement]) -> Resolved:
-        """The listed packages alone. One that has no wheel is set aside, and the rest go on."""
+        """The listed packages alone."""
         while True:
             engine = replace(self.engine, has_dependencies=False)
             listed = engine.resolve(self.target, requirements)
             if isinstance(listed, Resolved):
                 return listed
-            if not self._set_aside(listed):
+            if not self._make_way(listed, requirements):
                 raise self._not_on_offer(listed, requirements)
 
-    def _set_aside(self, result: Unsolvable) -> bool:
-        names = frozenset(result.without_wheels) - self.engine.excluded - {"torch"}
-        self.engine = replace(self.engine, excluded=self.engine.excluded | names)
-        self.inspector.unread |= names
+    def _make_way(self, result: Unsolvable, requirements: Sequence[Requirement]) -> bool:
+        """Describe each package that has no wheel from its sdist, or else set it aside."""
+        names = set(result.without_wheels) - self.engine.excluded - {"torch"}
+        for name in sorted(names):
+            is_new = name not in self._described
+            self._described.add(name)
+            if is_new and (sdist := self._describe(name, requirements)):
+                self.engine = replace(self.engine, sdists={**self.engine.sdists, name: sdist})
+            else:
+                self.engine = replace(self.engine, excluded=self.engine.excluded | {name})
+                self.inspector.unread |= {name}
         return bool(names)
+
+    def _describe(self, name: str, requirements: Sequence[Requirement]) -> Sdist | None:
+        remote = self.inspector.checker.remote
+        files = [
+            file
+            for file in released_files(remote.sources.index_url, name)
+            if file.artifact.filename.endswith(".tar.gz")
+            if all(file.version in r.specifier for r in requirements if name_of(r) == name)
+        ]
+        if not files:
+            return None
+        newest = max(files, key=lambda file: file.version)
+        package = locked_package(LockedPackage(name, newest.version, newest.artifact), remote)
+        try:
+            requires = tuple(map(str, package.requires))
+        except BrokenError:
+            return None
+        package.memo.save()
+        releases = tuple(file.version for file in files)
+        return Sdist(name, releases, {SpecifierSet(): requires}, (), {}, False, last_resort=True)
 
     def _not_on_offer(self, result: Unsolvable, requirements: Sequence[Requirement]) -> Exception:
         evidence = result.explanation.splitlines()
@@ -142,7 +174,7 @@ class PinSet:
                 result = engine.resolve(self.target, requirements)
                 if isinstance(result, Resolved):
                     return engine, result, []
-                if not self._set_aside(result):
+                if not self._make_way(result, requirements):
                     break
             first = first or result
         assert first

@@ -75,12 +75,12 @@ class UvEngine:
         )
         as_source = {name for name, sdist in self.sdists.items() if not sdist.last_resort}
         as_source -= {name_of(r) for r in map(Requirement, wanted) if r.url}
-        result = self._compile(target, wanted, bounds, as_source)
-        if isinstance(result, Unsolvable):
-            described = self.sdists.keys() & result.without_wheels
-            if described - as_source:
-                return self._compile(target, wanted, bounds, as_source | described)
-        return result
+        while True:
+            result = self._compile(target, wanted, bounds, as_source)
+            passed_over = result.without_wheels if isinstance(result, Unsolvable) else ()
+            if not (described := (self.sdists.keys() & passed_over) - as_source):
+                return result
+            as_source |= described
 
     def _compile(
         self, target: Target, requirements: list[str], constraints: list[str], as_source: set[str]

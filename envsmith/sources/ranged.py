@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # Small reads are rounded up to blocks, since a wheel's sources lie side by side.
 _BLOCK = 1 << 19
-_BLOCKS_KEPT = 64
+_BLOCKS_KEPT = 32
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 
 

@@ -98,7 +98,7 @@ def _inflated(stored: Iterator[bytes]) -> Iterator[bytes]:
     inflater = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
     try:
         for data in itertools.chain(stored, [b""]):
-            while not inflater.eof and (piece := inflater.decompress(data, 4 * CHUNK_SIZE)):
+            while not inflater.eof and (piece := inflater.decompress(data, CHUNK_SIZE)):
                 yield piece
                 data = inflater.unconsumed_tail
     except isal_zlib.error as error:  # type: ignore[misc]

@@ -62,12 +62,16 @@ _PYPROJECT = (
 )
 
 
-def make_sdist(folder, name, version):
+def make_sdist(folder, name, version, files=None):
     module = name.replace("-", "_")
     backend = _BACKEND.format(name=name, module=module, version=version)
     path = folder / f"{module}-{version}.tar.gz"
     with tarfile.open(path, "w:gz") as archive:
-        for member, text in {"b.py": backend, "pyproject.toml": _PYPROJECT}.items():
+        for member, text in {
+            "b.py": backend,
+            "pyproject.toml": _PYPROJECT,
+            **(files or {}),
+        }.items():
             info = tarfile.TarInfo(f"{module}-{version}/{member}")
             info.size = len(text)
             archive.addfile(info, io.BytesIO(text.encode()))

@@ -64,14 +64,34 @@ class Absence:
         if module.location is None or not self.is_lazy(module):
             return None
         declared = self.declarations(module.name, module.location)
-        if name in declared.typed or not declared.typed_stars or name in declared.names:
+        if name in declared.names:
             return declared.typed.get(name)
-        if module.name not in self._exporters:
-            folder = module.name.replace(".", "/") + "/"
-            self._exporters[module.name] = exporters(module.location.distribution, folder)
-        origin = self._exporters[module.name].get(name)
-        is_below = origin and any(f"{origin}.".startswith(f"{s}.") for s in declared.typed_stars)
+        packages = []
+        for star in declared.typed_stars:
+            source = self._finder.find(star)
+            if source and source.is_package:
+                packages.append(star)
+            elif source and name in self.declarations(star, source).names:
+                return Imported(star, name)
+        folder = module.name.replace(".", "/")
+        origin = self._exporter(module.location.distribution, folder, name) if packages else None
+        is_below = origin and any(f"{origin}.".startswith(f"{star}.") for star in packages)
         return Imported(origin, name) if origin and is_below else None
+
+    def _exporter(self, distribution: Distribution, folder: str, name: str) -> str | None:
+        """LlamaModel is likely below llama/, and the whole package may be thousands of files."""
+        likely = [
+            below
+            for below in self._finder.folders_of(distribution)
+            if below.startswith(f"{folder}/")
+            and name.lower().startswith(below.rpartition("/")[2].replace("_", ""))
+        ]
+        for below in (*sorted(likely, key=lambda path: (-len(path), path)), folder):
+            if below not in self._exporters:
+                self._exporters[below] = exporters(distribution, f"{below}/")
+            if origin := self._exporters[below].get(name):
+                return origin
+        return None
 
     def lacks_name(
         self, module: Module, name: str, user: Distribution | None, refuses: Callable[[], bool]
@@ -117,11 +137,11 @@ class Absence:
         if name in declared.names or name in location.outline.globals:
             return True
         is_open = "writes-names" in location.outline.tricks
-        for star in (*declared.stars, *(declared.typed_stars if typed else ())):
-            if star in seen:
+        for star in (*declared.stars, *declared.typed_stars):
+            source = self._finder.find(star) or _made_by_compiled_code(location.distribution, star)
+            if star in seen or (not typed and source.is_package and star not in declared.stars):
                 continue
             seen.add(star)
-            source = self._finder.find(star) or _made_by_compiled_code(location.distribution, star)
             answer = self._declares(star, source, name, seen)
             if answer or self._finder.find(f"{star}.{name}"):
                 return True

@@ -167,15 +167,20 @@ class Finder:
     def __init__(self, distributions: Sequence[Distribution], python: Release) -> None:
         self.distributions = {distribution.name: distribution for distribution in distributions}
         self._layouts: defaultdict[str, list[_Layout]] = defaultdict(list)
+        self._folders: dict[str, Collection[str]] = {}
         self._found: dict[str, Location | None] = {}
         for distribution in distributions:
             tops, layout = _layout(distribution, python)
+            self._folders[distribution.name] = layout.folders
             for top in tops:
                 self._layouts[top].append(layout)
 
     def suppliers(self) -> dict[str, list[str]]:
         """The distributions that have files under each top-level name."""
         return {top: [x.distribution.name for x in found] for top, found in self._layouts.items()}
+
+    def folders_of(self, distribution: Distribution) -> Collection[str]:
+        return self._folders[distribution.name]
 
     def find(self, module: str) -> Location | None:
         if module not in self._found:

@@ -1,0 +1,100 @@
+"""The Python packages and recorded metadata in an sdist. What its build adds is not known."""
+
+from __future__ import annotations
+
+import re
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from envsmith.abi.elf import ForeignFileError
+from envsmith.abi.library import Library
+from envsmith.bytesource import DamagedError
+from envsmith.sources.memo import Memo
+
+# Files that are listed beside the sources, under names that no module can have.
+MODULE_NAMES, NEEDS_COMPILING = "sdist-modules", "sdist-compiles"
+_LARGEST = 1 << 30
+_MOST_SOURCE = 128 << 20
+_MOST_FILES = 200_000
+_RECORD = re.compile(r"PKG-INFO|([^/]+/)?[^/]+\.egg-info/(requires|top_level)\.txt")
+_COMPILED_SOURCES = (".c", ".cc", ".cpp", ".cu", ".pyx", ".rs")
+
+
+class SdistContents:
+    def __init__(self, download: Callable[[], Path], memo: Memo) -> None:
+        self._download, self._memo = download, memo
+        self._unpacked: dict[str, bytes] | None = None
+
+    @property
+    def _files(self) -> dict[str, bytes]:
+        if self._unpacked is None:
+            try:
+                with tarfile.open(self._download(), "r|*") as archive:
+                    self._unpacked = _with_module_names(_kept_files(archive))
+            except (tarfile.TarError, EOFError, zlib.error) as error:
+                raise DamagedError("it is truncated, or is not a tar file") from error
+        return self._unpacked
+
+    def listing(self) -> Mapping[str, str]:
+        def installed() -> dict[str, str]:
+            tops = {path.partition("/")[0] for path in self._files}
+            packages = {top for top in tops if f"{top}/__init__.py" in self._files}
+            packages |= {MODULE_NAMES, NEEDS_COMPILING}
+            return {path: "" for path in self._files if path.partition("/")[0] in packages}
+
+        return self._memo.get("listing", installed)
+
+    def read(self, path: str) -> bytes:
+        return self._files[path]
+
+    def library(self, path: str) -> Library:
+        raise ForeignFileError("an sdist has no libraries")
+
+    def metadata(self) -> str:
+        """Its requirements on the machine that packed it, which setup.py might decide otherwise."""
+        text = self._files.get("PKG-INFO", b"").decode(errors="replace")
+        if "\nRequires-Dist:" in text.partition("\n\n")[0]:
+            return text
+        records = (data for path, data in self._files.items() if path.endswith("/requires.txt"))
+        lines = _requirements(next(records, b"").decode(errors="replace"))
+        return "".join(f"Requires-Dist: {line}\n" for line in lines)
+
+
+def _requirements(record: str) -> Iterator[str]:
+    """From setuptools' requires.txt, whose sections are headed [extra:marker]."""
+    markers: list[str] = []
+    for line in filter(None, map(str.strip, record.splitlines())):
+        if line.startswith("["):
+            extra, _, marker = line.strip("[]").partition(":")
+            markers = [f"({marker})"] * bool(marker) + [f"extra == {extra!r}"] * bool(extra)
+        else:
+            yield f"{line}; {' and '.join(markers)}" if markers else line
+
+
+def _with_module_names(files: dict[str, bytes]) -> dict[str, bytes]:
+    """Add the top-level modules that its build installs, compiled ones among them."""
+    names = re.findall(rb"""\bname\s*=\s*["']([\w.]+)["']""", files.get("setup.py", b""))
+    names += [data for path, data in files.items() if path.endswith("/top_level.txt")]
+    names += [path.removesuffix(".py").encode() for path in files if "/" not in path]
+    return files | {MODULE_NAMES: b"\n".join(names)}
+
+
+def _kept_files(archive: tarfile.TarFile) -> dict[str, bytes]:
+    files, kept = {}, 0
+    for count, member in enumerate(archive):
+        path = member.name.partition("/")[2].removeprefix("src/")
+        is_kept = member.isfile() and (path.endswith((".py", ".pyi")) or _RECORD.fullmatch(path))
+        kept += member.size if is_kept else 0
+        if (
+            member.offset_data + member.size > _LARGEST
+            or kept > _MOST_SOURCE
+            or count > _MOST_FILES
+        ):
+            raise DamagedError("it unpacks to far more than any real sdist")
+        if is_kept and (stream := archive.extractfile(member)):
+            files[path] = stream.read()
+        elif path.endswith(_COMPILED_SOURCES):
+            files[NEEDS_COMPILING] = b""
+    return files
