@@ -57,12 +57,9 @@ def main() -> None:
     others = [package.artifact for package in lock.packages if package.name not in extensions]
     read = sum(remote.received.get(artifact.filename, 0) for artifact in others)
     size = sum(artifact.size for artifact in others)
-    print(
-        f"torch {lock.versions['torch']}, {len(lock.packages)} packages, unchecked: {report.unchecked}"
-    )
-    print(
-        f"read {read / 1e6:.0f} of {size / 1e6:.0f} MB ({read / size:.1%}), {', '.join(sorted(extensions))} aside"
-    )
+    print(f"torch {lock.versions['torch']}, {len(lock.packages)} packages")
+    print(f"unchecked: {report.unchecked}; extensions' wheels: {sorted(extensions)}")
+    print(f"of the other wheels, read {read / 1e6:.0f} of {size / 1e6:.0f} MB ({read / size:.1%})")
     print(f"uv install {install:.1f} s + import {imports:.1f} s")
     print(
         f"cold check {cold:.1f} s, {cold_memory} MB: {(install + imports) / cold:.1f} times sooner"

@@ -73,9 +73,8 @@ def main() -> int:
             )
             counts[kind[fault is None]] += 1
             if fault or "error" in real:
-                print(
-                    f"{module}: {kind[fault is None]}: {real.get('error', '')[:200]!r} | {fault and (fault.message, fault.trail[:1])}"
-                )
+                print(f"{module}: {kind[fault is None]}: {real.get('error', '')[:200]!r}")
+                print(f"  the check: {fault and (fault.message, fault.trail[:1])}")
             for name, attributes in real.get("modules", {}).items() if options.names else ():
                 static = check.walker.modules.get(name)
                 for attribute in attributes if isinstance(static, Module) else ():

@@ -14,6 +14,10 @@ class DamagedError(ValueError):
     """The bytes are not what their format says. The message completes "cannot read FILE: "."""
 
 
+class OversizedError(DamagedError):
+    """It may be whole, but reading it would take too much time or memory."""
+
+
 class ByteSource(Protocol):
     @property
     def size(self) -> int: ...

@@ -136,6 +136,9 @@ package-damaged:
   kind: environment
   fix: Run `envsmith build` to install the locked files again.
   patterns: ['invalid ELF header|file too short']
+package-oversized:
+  kind: environment
+  fix: Run `envsmith smoke`, which loads it for real.
 native-crash:
   kind: environment
   fix: The evidence shows where it died. Run `envsmith build` to restore the locked packages.

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import yaml
 
+from envsmith.urls import redact
+
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
@@ -78,9 +80,9 @@ def finding(
         entry.kind,
         tuple(packages),
         file,
-        tuple(evidence),
-        message,
-        fix or entry.fix,
+        tuple(map(redact, evidence)),
+        redact(message),
+        redact(fix or entry.fix),
     )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, fields, replace
-from typing import cast
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -38,8 +37,7 @@ class Request:
 
     def required_on(self, target: Target) -> list[Requirement]:
         """The requirements whose markers hold on the target."""
-        environment = cast("dict[str, str]", target.marker_environment())
-        return [r for r in self.required if not r.marker or r.marker.evaluate(environment)]
+        return list(filter(target.admits, self.required))
 
     @property
     def required_names(self) -> set[str]:

@@ -14,6 +14,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from envsmith.errors import UsageError
 from envsmith.files import read_text
+from envsmith.urls import redact
 
 _OPTION = re.compile(r"(--[\w-]+|-\w)[=\s]*(.*)")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
@@ -79,7 +80,16 @@ def _read(
         elif name in _INDEX_OPTIONS:
             found.other_indexes.append(place)
         elif name in (None, "-e", "--editable"):
-            requirement = _requirement(re.split(r"\s+--?[a-zA-Z]", value)[0], path.parent, place)
+            text = re.split(r"\s+--?[a-zA-Z]", value)[0]
+            try:
+                requirement = _requirement(
+                    f"./{text}" if name and ":" not in text else text, path.parent, place
+                )
+            except (ValueError, RuntimeError) as error:
+                message = f"{place}: {redact(text)[:80]!r} is not a requirement, a path or a URL"
+                raise UsageError.because(
+                    "bad-input", message, "Correct or remove that line."
+                ) from error
             if isinstance(requirement, Requirement):
                 into.append(requirement)
             else:
@@ -91,23 +101,27 @@ def _read(
 
 def _requirement(text: str, folder: Path, place: str) -> Requirement | str | None:
     """For a checkout, a repository or an archive of source: the package's name, if it is given."""
-    is_location = re.match(r"[\w+]+://|[./~]", text) or re.fullmatch(r"[^\s@]+\.whl(\s*;.*)?", text)
+    is_location = re.match(r"[\w+]+://|[./]|~/", text) or re.fullmatch(
+        r"[^\s@]+\.whl(\[.*\])?(\s*;.*)?", text
+    )
     if is_location:
         location, _, marker = text.partition(";")
-        location = location.strip()
+        location, bracket, extras = location.strip().partition(".whl[")
+        location += bracket[:-1]
         url = location if "://" in location else _local(location, folder).as_uri()
         if not urlsplit(url).path.endswith(".whl"):
             egg = re.search(r"[#&]egg=([\w.-]+)", location)
             return egg[1] if egg else None
-        text = f"{wheel_name(url, place)} @ {url}" + (f" ; {marker}" if marker else "")
+        text = f"{wheel_name(url, place)}{bracket[-1:]}{extras} @ {url}" + (
+            f" ; {marker}" if marker else ""
+        )
     try:
         requirement = Requirement(text)
     except InvalidRequirement as error:
         is_command = re.match(r"[!%]?(python3? -m |uv )?(pip3?|conda) ", text)
         fix = "Write a name and, if you like, versions: trl, or trl==0.9.6."
         fix = "List its packages, one a line." if is_command else fix
-        shown = re.sub(r"(?<=://)[^/\s]*@", "", text)[:80]
-        message = f"{place}: {shown!r} is not a requirement"
+        message = f"{place}: {redact(text)[:80]!r} is not a requirement"
         raise UsageError.because("bad-input", message, fix) from error
     if requirement.url is None:
         return requirement

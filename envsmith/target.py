@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from packaging import tags
-from packaging.markers import Environment, default_environment
+from packaging.markers import (
+    Environment,
+    UndefinedComparison,
+    UndefinedEnvironmentName,
+    default_environment,
+)
+from packaging.requirements import Requirement
 
 
 class Release(NamedTuple):
@@ -69,6 +75,14 @@ class Target:
             *tags.cpython_tags(self.python, [interpreter], platforms),
             *tags.compatible_tags(self.python, interpreter, platforms),
         ]
+
+    def admits(self, requirement: Requirement) -> bool:
+        """Whether its marker holds here. One that cannot be evaluated does not."""
+        environment = cast("dict[str, str]", self.marker_environment())
+        try:
+            return not requirement.marker or requirement.marker.evaluate(environment)
+        except (UndefinedComparison, UndefinedEnvironmentName):
+            return False
 
     def marker_environment(self) -> Environment:
         return {

@@ -6,10 +6,11 @@ source: >-
 # Who supplies a needed library, by a regular expression for the start of its name.
 suppliers:
   torch: lib(c10|torch|shm|caffe2_nvrtc)(_(cpu|cuda|python|hip|global_deps|nvshmem)\w*)?\.so
+  python: libpython3
   driver: lib(cuda\.so|nvidia-|nvcuvid|nvoptix)
   cuda: lib(cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|cupti|cufile|cutensor|nccl|npp|nv(rtc|JitLink|ToolsExt|tx|jpeg|shmem|infer|vm|fatbin|perf))
   # Every glibc system with a compiler's runtime has these.
-  runtime: (ld-linux|lib(c|m|mvec|dl|rt|util|pthread|resolv|anl|nsl|z|stdc\+\+|gcc_s|gomp|atomic|python[\d.]*)\.so)
+  runtime: (ld-linux|lib(c|m|mvec|dl|rt|util|pthread|resolv|anl|nsl|z|stdc\+\+|gcc_s|gomp|atomic)\.so)
   # Packages ship one library for each major of these, and use whichever the host has.
   codec: lib(av(codec|format|util|filter|device)|sw(scale|resample)|sox)\.so
 
@@ -17,6 +18,9 @@ suppliers:
 # releases on it falls back to another of the same major, downwards first.
 cuda-fallback:
   bitsandbytes: "0.50"
+
+# Packages that work without their kernels, and are often installed only because another wants them.
+optional-kernels: [torchao]
 
 # Files in which a package records the torch that it was compiled with.
 build-records:

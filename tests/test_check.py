@@ -10,6 +10,7 @@ import pytest
 from envsmith.lockfile import read_lock
 from tests.support.commands import envsmith, in_process
 from tests.support.environments import make_environment
+from tests.support.index import Index
 from tests.support.libraries import ADDED, DROPPED, KEPT, NEW_STRING, OLD_STRING, fatbin
 from tests.support.wheels import make_sdist, make_wheel
 
@@ -245,6 +246,8 @@ def test_an_sdist_that_the_matrix_does_not_know_is_read_and_never_run(index, mon
         ("-r requirements.txt", 2, "includes itself"),
         ("--nonsense", 2, "not an option"),
         ("./absent-1-py3-none-any.whl", 2, "there is no"),
+        ("~orch==2.1.0", 2, "line 1"),
+        ("http://[bad/x-1-py3-none-any.whl", 2, "line 1"),
         ("# nothing", 2, "names no package"),
         ("torch==2.6.0+cu118", 2, "another index"),
         ("torch==9.9", 1, "torch==9.9"),
@@ -413,3 +416,62 @@ def test_an_image_and_its_base_are_read_without_being_run(publish, compiler, bas
         engine.api.remove_image(image)
     layout = in_process("build", "pylock.kept.toml", "--oci", "out").ok().json["image"]
     assert in_process("check", "--image", layout).ok().verdicts == {"ext/_C.so": "matches"}
+
+
+def test_a_library_that_nothing_loads_fails_no_set(index, compiler):
+    broken = compiler.library("_speed.so", calls=["absent"])
+    files = {"opt/__init__.py": "", "opt/_speed.so": broken, "opt/tests/cut.so": broken[:900]}
+    make_wheel(index.folder, "opt", "1", files=files)
+    make_wheel(index.folder, "top", "1", ["opt"], {"top.py": ""})
+    make_wheel(index.folder, "top", "2", ["opt"], {"top.py": "import opt"})
+    assert check("top==1").ok().causes == []
+    assert [error["file"] for error in check("top==2", "opt==1").errors] == ["opt/_speed.so"]
+
+
+def test_a_package_may_count_on_another_to_have_loaded_a_library(index, compiler):
+    core = compiler.library("libcore.so", ["f"])
+    make_wheel(index.folder, "core", "1", files={"core/libcore.so": core})
+    plugins = {
+        "by_soname": compiler.library("_p.so", calls=["f"], against=[core]),
+        "by_symbol": compiler.library("_p.so", calls=["f"]),
+    }
+    for name, library in plugins.items():
+        make_wheel(index.folder, name, "1", ["core"], {f"{name}/_p.so": library})
+    assert check("by_soname==1", "by_symbol==1").ok().causes == []
+
+
+def test_an_extension_is_unproven_beside_a_torch_that_was_not_read(publish, compiler):
+    publish(compiler.extension(KEPT))
+    result = check("torch @ file:///croot/pytorch/work", "ext==1.0").ok()
+    assert result.verdicts == {"ext/_C.so": "unproven"}
+
+
+def test_a_pin_that_is_not_on_the_index_hides_no_other_fault(publish, compiler):
+    publish(compiler.extension(DROPPED))
+    result = check("pkg-resources==0.0.0", "torch==2.6.0", "ext==1.0")
+    assert [error["cause"] for error in result.errors] == [
+        "torch-abi-mismatch",
+        "requirement-conflict",
+    ]
+
+
+def test_a_wheels_url_may_hold_credentials_which_are_never_shown(index, compiler, tmp_path):
+    folder = tmp_path / "private"
+    folder.mkdir()
+    wheel = make_wheel(folder, "mine", "1", files={"mine/_C.so": compiler.extension(DROPPED)})
+    with Index(folder) as private:
+        private.password = "sesame"
+        url = f"http://user:sesame@{private.address}/files/{wheel.name}"
+        results = [check("torch==2.6.0", url), check(f"-r {url}"), in_process("inspect", url)]
+    assert [result.status for result in results] == [1, 2, 2]
+    assert not any("sesame" in result.stdout + result.stderr for result in results)
+
+
+def test_a_stale_record_of_a_package_hides_none_of_its_files():
+    packages = [
+        ("lib", "1.0", [], {"lib/__init__.py": ""}),
+        ("lib", "2.0", [], {"lib/__init__.py": "", "lib/new.py": ""}),
+        ("app", "1", [], {"app.py": "import lib.new"}),
+    ]
+    make_environment(Path("env"), packages)
+    assert in_process("check", "--env", "env").ok().causes == ["package-damaged"]

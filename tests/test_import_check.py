@@ -49,7 +49,8 @@ else:
             if name not in _import_structure:
                 raise AttributeError(name)
             try:
-                return getattr(importlib.import_module("lib.parts." + _import_structure[name]), name)
+                part = importlib.import_module("lib.parts." + _import_structure[name])
+                return getattr(part, name)
             except ModuleNotFoundError:
                 return None
     lazy = _LazyModule(__name__)
@@ -78,6 +79,8 @@ def __getattr__(name):
 """
 }
 NUMPY = {"numpy/__init__.py": "globals().update(a=1, float96=2)", "numpy/__init__.pyi": "a: int"}
+PUT = "import sys\ndef put(to, n): setattr(sys.modules[to], f'a_{n}', n)"
+STAR_ALL = "".join(f"from .m{n} import *\n" for n in range(20))
 STARS = {"lib/__init__.py": "from .sub import *\n", "lib/sub.py": "inner = 1\n"}
 
 
@@ -125,6 +128,16 @@ FOUND = {
         "needs lib 2",
     ),
     "past a star": ("from lib import new", STARS, "lib.new"),
+    "past __all__": (
+        "from lib import inner",
+        lib("from .sub import *", **{"sub.py": "inner = a = 1\n__all__ = ['a']"}),
+        "lib.inner",
+    ),
+    "an object's attribute is no patch": (
+        "import lib\nlib.new",
+        lib("class A:\n  def f(self):\n    self.new = 1"),
+        "lib.new",
+    ),
     "past __getattr__": ("from lib import new", HOOK, "lib.new"),
     "a lazy table": ("from lib import New", LISTED, "lib.New"),
     "a lazy table of stars": ("from lib import New", STARRED, "lib.New"),
@@ -144,7 +157,7 @@ SOUND = {
     "suppress": ("import contextlib\nwith contextlib.suppress(ImportError): import other", LIB),
     "else of a failed try": ("try: import other\nexcept Exception: pass\nelse: import more", LIB),
     "a try that fails in a call": (
-        "OK = False\ntry:\n  open('/absent')\n  OK = True\nexcept OSError: pass\nif OK: import other",
+        "OK = 0\ntry:\n  open('/absent')\n  OK = 1\nexcept Exception: pass\nif OK: import other",
         LIB,
     ),
     "TYPE_CHECKING": ("import typing\nif typing.TYPE_CHECKING: import other", LIB),
@@ -205,6 +218,42 @@ SOUND = {
     "a lazy name": ("from lib import Model", LISTED),
     "a lazy star": ("from lib import Model", STARRED),
     "a lazy placeholder": ("from lib import Painter", LISTED),
+    "a default after an unknown": (
+        "import os\nB = os.environ.get('B') or 'torch'\nif B != 'torch': import other",
+        LIB,
+    ),
+    "the importer's patch": (
+        "import third\nthird.gone = 1\nimport lib",
+        lib("import third\nthird.gone"),
+    ),
+    "the importer's stand-in": (
+        "import sys\nsys.modules['other'] = sys\nimport lib",
+        lib("import other"),
+    ),
+    "the importer's variable": (
+        "import os\nos.environ['KIND'] = 'b'\nimport lib",
+        lib("import os\nif os.environ.get('KIND', 'a') == 'a': import other"),
+    ),
+    "a commented global": (
+        "X = 0\ndef f():\n  global X  # noqa\n  X = 1\nf()\nif not X: import other",
+        LIB,
+    ),
+    "a library that does not load": (
+        "try:\n  import lib\n  OK = 1\nexcept OSError:\n  OK = 0\nif OK: import other",
+        lib("import ctypes\nctypes.CDLL('libabsent.so')"),
+    ),
+    "a standard submodule": ("try: import json.new\nexcept ImportError: pass\nelse: import x", LIB),
+    "a deleted name": ("import lib\nif hasattr(lib, 'a'): import other", lib("a = 1\ndel a")),
+    "names put there by a helper": (
+        "from lib import a_1",
+        lib("from .h import put\nput(__name__, 1)", **{"h.py": PUT}),
+    ),
+    "modules that star each other": (
+        "from lib.m0 import *\nif not len('a'): import other",
+        lib("", **{f"m{n}.py": STAR_ALL for n in range(20)}),
+    ),
+    "a long chain": ("if 0: pass\n" + "elif 0: import other\n" * 900, LIB),
+    "a long sum": ("a = 'x'" + " + 'x'" * 900 + "\nif not a: import other", LIB),
     "a cycle": ("x = 1\nimport lib", lib("import app\ny = app.x")),
     "a guard that grows": ("a = 'x'\n" + "a = (a, a)\n" * 60 + "if not a: import other", LIB),
     "a guard that recurses": ("def f(n):\n  return n and f(n - 1)\nif f(500): import other", LIB),
@@ -284,7 +333,7 @@ def test_the_users_code_is_checked_statement_by_statement():
     assert said == [
         ("error", "code/train.py", "absent"),
         ("error", "code/train.py", "new"),
-        ("error", "code/tools/local.py", "lib"),
         ("warning", "code/train.py", "later"),
+        ("warning", "code/tools/local.py", "lib"),
     ]
     assert any("legacy.py" in reason for reason in result.json["unchecked"])

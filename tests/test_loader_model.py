@@ -25,7 +25,7 @@ HIDDEN = '__attribute__((visibility("hidden"))) int f(void) { return 1; }'
 
 
 def scenarios(make):
-    """Each has its files, the order to open them in (+ for globally), and the loader's complaint."""
+    """Each has its files, what is opened first (+ for globally), and the loader's complaint."""
     a, empty_a = make("liba.so", ["f"]), make("liba.so")
     here, there = "$ORIGIN", "$ORIGIN/other"
 

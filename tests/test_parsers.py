@@ -166,7 +166,7 @@ def test_a_library_that_claims_a_huge_table_is_refused(compiler):
     Path("liba.so").write_bytes(data[: strsz + 8] + struct.pack("<Q", 1 << 40) + data[strsz + 16 :])
     result = in_process("inspect", "liba.so")
     assert result.status == 2
-    assert "bytes of names" in result.first["message"]
+    assert "beyond its own end" in result.first["message"]
 
 
 def test_a_name_that_would_demangle_to_gigabytes_is_left_alone():

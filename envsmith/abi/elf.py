@@ -14,7 +14,7 @@ from typing import Any
 from envsmith.abi.fatbin import read_fatbins
 from envsmith.abi.library import Library
 from envsmith.abi.symbols import is_importable
-from envsmith.bytesource import ByteSource, DamagedError, pieces
+from envsmith.bytesource import ByteSource, DamagedError, OversizedError, pieces, require_within
 
 ELF_MAGIC = b"\x7fELF"
 _MACHINES = {62: "x86_64", 183: "aarch64"}
@@ -26,7 +26,7 @@ _RELOCATION_SIZE = 24
 _PT_LOAD, _PT_DYNAMIC, _SHT_NOBITS = 1, 2, 8
 _LOCAL, _WEAK, _WEAK_VERSION = 0, 2, 2
 _VISIBLE = (0, 3)  # Default and protected.
-# Five times or more what the largest real libraries have.
+# Two to four times what the largest of torch's libraries has.
 _MOST_SYMBOLS = 600_000
 _MOST_TEXT = 64 << 20
 _MOST_ENTRIES = 10_000
@@ -62,7 +62,7 @@ def read_library(source: ByteSource) -> Library:
 
 def _at_most(count: int, limit: int, what: str) -> int:
     if count > limit:
-        raise DamagedError(f"it has more than {limit} {what}")
+        raise OversizedError(f"it has more than {limit} {what}")
     return count
 
 
@@ -79,7 +79,9 @@ class _Reader:
         segments = list(self._table(_SEGMENT, segments_at, segment_count))
         self._loads = [segment[1:] for segment in segments if segment[0] == _PT_LOAD]
         for offset, _, size in self._loads:
-            source.read(offset + size, 0)  # The loader would map this, and die on touching it.
+            require_within(
+                source, offset, size
+            )  # The loader would map this, and die on touching it.
         dynamic = next((segment for segment in segments if segment[0] == _PT_DYNAMIC), None)
         if dynamic is None:
             raise ForeignFileError("it is not a shared library")
@@ -87,6 +89,7 @@ class _Reader:
         self._tags = dict(self._entries)
         if not {_Tag.STRTAB, _Tag.STRSZ, _Tag.SYMTAB} <= self._tags.keys():
             raise DamagedError("it has no symbol table")
+        require_within(source, 0, self._tags[_Tag.STRSZ])
         size = _at_most(self._tags[_Tag.STRSZ], _MOST_TEXT, "bytes of names")
         self._strings = source.read(self._offset(self._tags[_Tag.STRTAB]), size).decode("latin-1")
         self._text_left = _MOST_TEXT

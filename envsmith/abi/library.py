@@ -37,6 +37,11 @@ class Library:
         return frozenset(self.export_lines.split("\n"))
 
     @property
+    def symbol_bytes(self) -> int:
+        imported = sum(len(name) + 64 for names in self.imports.values() for name in names)
+        return len(self.export_lines) + imported
+
+    @property
     def gpu_code(self) -> GpuCode:
         return GpuCode(self.fatbins)
 

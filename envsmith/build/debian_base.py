@@ -12,8 +12,8 @@ from envsmith.oci.engine import Engine
 from envsmith.oci.registry import Reference
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache
-from envsmith.sources.urls import redact
 from envsmith.target import Release
+from envsmith.urls import redact
 
 _SUITE_WITH_PYTHON = {Release(3, 11): "bookworm", Release(3, 13): "trixie"}
 _LOG_LINES = 15

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envsmith.abi.loader import Load, Placed
 from envsmith.check import provenance
+from envsmith.check.imports import ImportReport
 from envsmith.check.kernels import judge_kernels
 from envsmith.check.link_faults import LinkJudge
 from envsmith.check.package import Package
 from envsmith.check.selection import Selection
 from envsmith.check.site import Conditions, Site
 from envsmith.check.torch_process import import_torch
+from envsmith.errors import BrokenError
 from envsmith.findings import Finding, by_importance, finding
 from envsmith.matrix.model import Matrix
 from envsmith.request import name_of
@@ -36,6 +39,7 @@ class Extension:
 class BinaryReport:
     findings: list[Finding] = field(default_factory=list)
     extensions: list[Extension] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
     # What compiling PTX calls for.
     drivers: list[Version] = field(default_factory=list)
     # The libraries that torch or an extension loads, by their paths from site-packages.
@@ -60,45 +64,79 @@ class BinaryCheck:
             own = [p for p in scope if p.owner == "torch" and p.name.startswith("libtorch")]
             self.report.findings += self._judge_kernels(self._torch, own)
 
-    def examine(self, package: Package, selection: Selection, imported: Collection[str]) -> None:
-        """`imported` holds the libraries that an import is known to load, with no way out."""
+    def examine(self, package: Package, selection: Selection, imports: ImportReport) -> None:
         if selection.absent:
             self.report.findings.append(self._no_library_for_cuda(package, selection.absent))
-        roots = {path: self._site.placed(package, path) for path in selection.paths}
-        loads = {path: self._load(package, root) for path, root in roots.items() if root}
+        loads, faults, found = self._load_each(package, selection.paths)
         extensions = [p for p, load in loads.items() if p in selection.chosen or _links_torch(load)]
-        faults = {path: self._faults(package, path, loads.get(path)) for path in roots}
-        all_fail = all(_fails(faults[path]) for path in loads)
-        found: list[Finding] = []
+        if self._torch is None and "torch" in {*self._site.unread, *self._site.other_modules}:
+            for path in extensions:
+                self.report.extensions.append(Extension(package.name, path, "unproven"))
+                self.report.unchecked.append(f"{path} is not link-checked: torch was not read")
+                del faults[path], loads[path]
+            extensions = []
+        # Where none of a package's libraries loads, they cannot all be optional.
+        is_used = package.name in {*self._conditions.requested, *imports.packages}
+        all_fail = is_used and all(_fails(faults[path]) for path in loads)
         for path, its in faults.items():
-            is_needed = path in imported or (all_fail and (path in loads or not loads))
+            is_the_only_kind = all_fail and (path in loads or not loads)
+            is_needed = path in imports.libraries or (
+                is_the_only_kind and path not in imports.optional_libraries
+            )
             found += self._weighed(its, is_needed=is_needed, is_extension=path in extensions)
         found = self._with_torch_releases(package, _one_codec_note(found), loads, extensions)
         found += self._judge_kernels(package, [load.scope[0] for load in loads.values()])
         self.report.findings += found
         failed = {one.file for one in found if one.severity == "error"}
         unproven = []
-        for path in roots:
+        lacking = {
+            f.file for f in found if (f.cause, f.severity) == ("gpu-arch-unsupported", "warning")
+        }
+        for path in selection.paths:
             if path in failed:
                 self.report.extensions.append(Extension(package.name, path, "fails"))
             elif path in extensions:
-                is_proven = not faults[path] and self._was_built_for_this(package, loads[path])
+                is_sound = not faults[path] and path not in lacking
+                is_proven = is_sound and self._was_built_for_this(package, loads[path])
                 verdict: Verdict = "matches" if is_proven else "unproven"
                 self.report.extensions.append(Extension(package.name, path, verdict))
                 self.report.loaded.update(map(self._site.shown, loads[path].scope))
-                unproven += [] if is_proven or faults[path] else [path]
+                unproven += [] if is_proven or not is_sound else [path]
         if unproven and not failed:
             self.report.findings.append(self._unproven(package, unproven))
 
+    def _load_each(
+        self, package: Package, paths: list[str]
+    ) -> tuple[dict[str, Load], dict[str, list[Finding]], list[Finding]]:
+        """The loads, each library's faults, and the damage that kept any from being read."""
+        loads, faults, damage = {}, {}, list[Finding]()
+        for path in paths:
+            try:
+                if root := self._site.placed(package, path):
+                    loads[path] = self._load(package, root)
+                faults[path] = self._faults(package, path, loads.get(path))
+            except BrokenError as error:
+                loads.pop(path, None)
+                if error.findings[0].cause == "package-oversized":
+                    self.report.unchecked.append(f"{path} is not link-checked: {error}")
+                else:
+                    damage += error.findings
+        return loads, faults, damage
+
     def _load(self, package: Package, root: Placed) -> Load:
         def preloaded(name: str) -> Placed | None:
-            """A package opens its own and its dependencies' libraries in an order that works."""
-            holders = self._site.by_file_name.get(name, ())
-            declared = (
-                {package.name, *map(name_of, package.requires)} - {"torch"} if holders else ()
-            )
-            near = [(holder, path) for holder, path in holders if holder.name in declared]
-            return self._site.placed(*near[0]) if near else None
+            """Packages open each other's libraries in an order that works.
+
+            Those of torch and CUDA are the exception: an extension counts on torch to have done it.
+            """
+            holders = self._site.by_file_name.get(name, [])
+            if holders and self._lore.supplier_of(name) in ("torch", "cuda"):
+                declared = {package.name, *map(name_of, package.requires)} - {"torch"}
+                holders = [(holder, path) for holder, path in holders if holder.name in declared]
+            elif self._lore.supplier_of(name) != "system":
+                holders = [(holder, path) for holder, path in holders if holder is package]
+            holders = sorted(holders, key=lambda held: held[0] is not package)
+            return self._site.placed(*holders[0]) if holders else None
 
         return self._process.fork().dlopen(root, preloaded=preloaded)
 
@@ -146,7 +184,7 @@ class BinaryCheck:
         if not wrong or not any(map(provenance.torch_symbols, libraries)):
             return found
         releases = provenance.linkable_releases(libraries, self._matrix)
-        built = provenance.built_for(package, self._matrix)
+        built = self._built_for(package)
         facts = [f"was built for torch{built}"] if built else []
         if releases and not (self._torch and self._torch.version in releases):
             facts.append(f"links against torch {provenance.as_ranges(releases, self._matrix)}")
@@ -159,22 +197,25 @@ class BinaryCheck:
             for f in found
         ]
 
+    def _built_for(self, package: Package) -> SpecifierSet | None:
+        return provenance.built_for(package, self._conditions.target, self._matrix)
+
     def _was_built_for_this(self, package: Package, load: Load) -> bool:
         own = [placed.library for placed in load.scope if placed.owner == package.name]
         if not _links_torch(load):
             return True  # It was chosen for torch's CUDA, and needs nothing else of torch.
         if self._torch is None:
             return False
-        version, built = self._torch.version.public, provenance.built_for(package, self._matrix)
+        version, built = self._torch.version.public, self._built_for(package)
         if built is not None:
             return built.contains(version, prereleases=True)
         users = [library for library in own if provenance.torch_symbols(library)]
-        wanted = package.requirement_on("torch")
+        wanted = package.requirement_on("torch", self._conditions.target)
         is_allowed = wanted is None or wanted.specifier.contains(version, prereleases=True)
         return is_allowed and bool(users) and all(map(provenance.uses_stable_abi, users))
 
     def _unproven(self, package: Package, paths: list[str]) -> Finding:
-        built = provenance.built_for(package, self._matrix)
+        built = self._built_for(package)
         origin = (
             f"was built for torch{built}" if built else "does not say which torch it was built for"
         )

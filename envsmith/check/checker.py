@@ -151,7 +151,12 @@ class Checker:
             measured,
             tuple(found for found in declared if not _is_repeated(found, measured)),
             tuple(binaries.extensions),
-            (*site.unchecked, *imports.unchecked, *self._not_looked_at(site, conditions)),
+            (
+                *site.unchecked,
+                *binaries.unchecked,
+                *imports.unchecked,
+                *self._not_looked_at(site, conditions),
+            ),
             max(binaries.drivers, default=None),
         )
 
@@ -164,12 +169,7 @@ class Checker:
     ) -> BinaryReport:
         check = BinaryCheck(site, conditions, self.matrix)
         for package, selection in selections.items():
-            try:
-                check.examine(package, selection, imports.libraries)
-            except BrokenError as error:
-                (damage,) = error.findings
-                check.report.findings.append(damage)
-                check.report.extensions.append(Extension(package.name, str(damage.file), "fails"))
+            check.examine(package, selection, imports)
         return check.report
 
     def _not_looked_at(self, site: Site, conditions: Conditions) -> Iterator[str]:

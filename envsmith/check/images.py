@@ -15,6 +15,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from gzip import BadGzipFile
 from typing import Any, BinaryIO, cast
 
 from isal import isal_zlib
@@ -133,7 +134,7 @@ def _digest_layers(layers: Iterable[TarOpener], archive: zipfile.ZipFile, cache:
                         if data is not None:
                             archive.writestr(files[path], isal_zlib.compress(data, 1))
                     tar.members.clear()  # type: ignore[attr-defined]
-    except (tarfile.TarError, EOFError) as error:
+    except (tarfile.TarError, EOFError, BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         message = f"a layer of the image is damaged: {error}"
         raise UsageError.because("bad-input", message, "Fetch the image again.") from error
     archive.writestr("index", json.dumps({"files": files, "links": links}))

@@ -9,6 +9,7 @@ from functools import partial
 
 from envsmith.abi.imports import outline
 from envsmith.abi.imports.finder import Finder, Location, holds_module
+from envsmith.abi.imports.outline import Step
 from envsmith.abi.imports.skeleton import UNPARSABLE, decode
 from envsmith.abi.imports.values import FaultError
 from envsmith.abi.imports.walker import Interpreter, Walker
@@ -27,8 +28,11 @@ _MOST_MODULES_OF_A_PACKAGE = 3
 class ImportReport:
     findings: list[Finding] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
-    # Compiled modules that an import loads with no `try` around it.
+    # What an import loads with no `try` around it: compiled modules, and packages.
     libraries: set[str] = field(default_factory=set)
+    packages: set[str] = field(default_factory=set)
+    # Compiled modules whose failure is caught.
+    optional_libraries: set[str] = field(default_factory=set)
 
 
 class ImportCheck:
@@ -37,6 +41,7 @@ class ImportCheck:
         python = conditions.target.python
         self._code = UserCode(conditions.code) if conditions.code else None
         self._script = ""
+        self._too_deep: list[str] = []
         self._finder = Finder(list(site.packages.values()), python)
         interpreter = Interpreter(
             python,
@@ -47,7 +52,7 @@ class ImportCheck:
             self._may_appear,
             self._is_beside_script,
         )
-        self.walker = Walker(self._finder, interpreter)
+        self.walker = Walker(self._finder, interpreter, self._code.changes if self._code else ())
 
     def run(self) -> ImportReport:
         report = ImportReport()
@@ -59,15 +64,17 @@ class ImportCheck:
                 faults[key] = fault, statement
         report.findings += [self._describe(*found) for found in faults.values()]
         modules = self.walker.modules.values()
-        report.libraries = {
-            module.location.path
-            for module in modules
-            if module.location and module.location.kind == "compiled"
-            if module.name not in self.walker.optional
-        }
+        for module in modules:
+            is_optional = module.name in self.walker.optional
+            if module.location and module.location.kind == "compiled":
+                (report.optional_libraries if is_optional else report.libraries).add(
+                    module.location.path
+                )
+            if module.owner and not is_optional:
+                report.packages.add(module.owner)
         if self._code:
             self._check_code(self._code, report, set(faults))
-        report.unchecked += [
+        report.unchecked += self._too_deep + [
             f"{m.location.path} of {m.owner}: this Python cannot parse it"
             for m in modules
             if m.location and m.location.kind == "source" and m.location.outline is None
@@ -87,6 +94,8 @@ class ImportCheck:
                 for statement, load in attempts.items():
                     try:
                         load()
+                    except RecursionError:
+                        self._too_deep.append(f"`{statement}`: it is nested too deeply to follow")
                     except FaultError as fault:
                         if fault.is_reportable and fault.trail:
                             yield statement, fault
@@ -135,9 +144,8 @@ class ImportCheck:
                     continue
                 said.add(key)
                 found = self._describe(fault, None)
-                if step[0] == outline.FUNCTION:
-                    message = f"{found.message}, if that function is called"
-                    found = replace(found, severity="warning", message=message)
+                if doubt := _doubt_about(step, fault, code, path):
+                    found = replace(found, severity="warning", message=f"{found.message}, {doubt}")
                 report.findings.append(found)
 
     def _describe(self, fault: FaultError, statement: str | None) -> Finding:
@@ -177,3 +185,13 @@ class ImportCheck:
                 f"{fault.kind}: {fault.message}",
             ],
         )
+
+
+def _doubt_about(step: Step, fault: FaultError, code: UserCode, path: str) -> str | None:
+    if step[0] == outline.FUNCTION:
+        return "if that function is called"
+    if step[0] == outline.IF and "__main__" in step[2] and code.is_imported(path):
+        return "if that file is run as a script"
+    if code.edits_path and fault.module and fault.supplier is None:
+        return "unless it is in a folder that your code puts on sys.path"
+    return None

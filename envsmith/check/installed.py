@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -56,6 +57,13 @@ class _Files:
         return self.metadata_text
 
 
+class _Record(NamedTuple):
+    name: str
+    version: Version
+    metadata: str
+    files: dict[str, str]
+
+
 @dataclass
 class _Survey:
     tree: Tree
@@ -78,7 +86,7 @@ class _Survey:
             by_top[path.partition("/")[0]].append(path)
         infos = [p for p in stamps if p.count("/") < 2 and "-" in p and _INFO.fullmatch(p)]
         owned = [self._distribution(root, path, stamps, by_top) for path in sorted(infos)]
-        self._adopt_strays(root, [found for found in owned if found], stamps, by_top)
+        self._adopt_strays(root, self._merged([found for found in owned if found]), stamps, by_top)
         for path in sorted(by_top):
             if path.endswith(".pth"):
                 self._follow(root, text_at(self.tree, f"{root}/{path}"))
@@ -108,7 +116,7 @@ class _Survey:
 
     def _distribution(
         self, root: str, info: str, stamps: Mapping[str, str], by_top: Mapping[str, list[str]]
-    ) -> tuple[str, Version, str, dict[str, str]] | None:
+    ) -> _Record | None:
         metadata = text_at(self.tree, f"{root}/{info}").replace("\r\n", "\n").partition("\n\n")[0]
         folder = f"{root}/{info.partition('/')[0]}"
         headers = dict(re.findall(r"^(Name|Version): *(\S+)", metadata, re.MULTILINE)[::-1])
@@ -128,7 +136,7 @@ class _Survey:
         # conda rewrites and splits packages after their RECORD is made.
         if text_at(self.tree, f"{folder}/INSTALLER").strip() != "conda":
             self._note_gone(name, [path for path in recorded if path not in present])
-        return name, version, metadata, present
+        return _Record(name, version, metadata, present)
 
     def _note_gone(self, name: str, absent: list[str]) -> None:
         code = (path for path in absent if path.endswith(".py") or is_library_name(path))
@@ -146,10 +154,30 @@ class _Survey:
                 )
             )
 
+    def _merged(self, records: list[_Record]) -> list[_Record]:
+        """An interrupted upgrade leaves two records of a package, and likely the newer files."""
+        newest: dict[str, _Record] = {}
+        for record in sorted(records, key=lambda record: record.version, reverse=True):
+            first = newest.setdefault(record.name, record)
+            first.files.update({path: "" for path in record.files if path not in first.files})
+            if first.version != record.version:
+                message = f"{record.name} is installed as both {record.version} and {first.version}"
+                fix = f"Uninstall {record.name} until it is gone, and install it again."
+                self.findings.append(
+                    finding(
+                        "package-damaged",
+                        message,
+                        severity="warning",
+                        fix=fix,
+                        packages=[record.name],
+                    )
+                )
+        return list(newest.values())
+
     def _adopt_strays(
         self,
         root: str,
-        found: list[tuple[str, Version, str, dict[str, str]]],
+        found: list[_Record],
         stamps: Mapping[str, str],
         by_top: Mapping[str, list[str]],
     ) -> None:
@@ -191,15 +219,17 @@ def _pythons_in(tree: Tree, prefix: str) -> list[Release]:
     return sorted({Release(3, int(match[1])) for match in minors if match})
 
 
+def _settings(tree: Tree, prefix: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^([\w-]+)\s*=\s*(.*\S)", text_at(tree, f"{prefix}/pyvenv.cfg")))
+
+
 def _site_folders(tree: Tree, prefix: str, python: Release) -> Iterator[str]:
     # Debian's Python looks in /usr/local first, and calls the folder dist-packages.
     for root in ("/usr/local", prefix) if prefix == "/usr" else (prefix,):
         for version in (f"python{python}", f"python{python}t", "python3"):
             for kind in ("site-packages", "dist-packages"):
                 yield from (f"{root}/{lib}/{version}/{kind}" for lib in ("lib", "lib64"))
-    settings = dict(
-        re.findall(r"(?m)^([\w-]+)\s*=\s*(.*\S)", text_at(tree, f"{prefix}/pyvenv.cfg"))
-    )
+    settings = _settings(tree, prefix)
     base = posixpath.dirname(settings.get("home", ""))
     is_shared = settings.get("include-system-site-packages", "").lower() == "true"
     if is_shared and base and not tree.stamp(f"{base}/pyvenv.cfg"):
@@ -238,7 +268,8 @@ def read_installation(
         survey.add_site(folder)
     for folder in filter(None, variables.get("PYTHONPATH", "").split(":")):
         survey.add_loose_folder(folder)
-    own_folders = [f"{prefix}/lib"] if tree.resolve(f"{prefix}/conda-meta") else []
+    homes = (prefix, posixpath.dirname(_settings(tree, prefix).get("home", "")))
+    own_folders = [f"{home}/lib" for home in homes if tree.resolve(f"{home}/conda-meta")]
     system = System(tree, Memo(cache, cache_key("system", prefix)), machine, variables, own_folders)
     if system.glibc is None:
         survey.unchecked.append("the system's libraries: no glibc was found in the usual places")

@@ -39,14 +39,15 @@ def judge_kernels(
     package: Package, code: Mapping[str, GpuCode], conditions: Conditions, matrix: Matrix
 ) -> Iterator[tuple[Finding, Version | None]]:
     """Each finding, with the driver that it calls for."""
+    is_needed = package.name in {"torch", *conditions.requested} - matrix.binaries.optional_kernels
     for gpu in conditions.target.gpus:
         coverages = {path: found.coverage(gpu.capability) for path, found in code.items()}
         main = max(code, key=lambda path: coverages[path].total, default="")
         for path, coverage in coverages.items():
             if not _is_usable(coverage):
                 others_serve = any(map(_is_usable, coverages.values()))
-                is_core = path == main if package.name == "torch" else not others_serve
-                yield _unserved(package, path, code[path], gpu, conditions, is_core), None
+                is_core = (path == main and package.name == "torch") or not others_serve
+                yield _unserved(package, path, code[path], gpu, is_needed, is_core), None
             elif driver := ptx_driver(coverage, matrix):
                 yield _through_ptx(package, path, gpu, driver, conditions), driver
             elif coverage.served < _UNREMARKABLE_SHARE * coverage.total:
@@ -70,14 +71,13 @@ def _about(package: Package, path: str, code: GpuCode, message: str, severity: S
 
 
 def _unserved(
-    package: Package, path: str, code: GpuCode, gpu: Gpu, conditions: Conditions, is_core: bool
+    package: Package, path: str, code: GpuCode, gpu: Gpu, is_needed: bool, is_core: bool
 ) -> Finding:
     coverage, names = code.coverage(gpu.capability), " ".join(code.counts())
     amount = f"only {coverage.served} of {coverage.total} sets of" if coverage.served else "no"
     message = f"{path} of {package} has {amount} kernels for {gpu}; it has {names}"
     # A library that is all for one generation is an option, which its package tests for.
     is_option = all(name.endswith(("a", "f")) for name in code.counts())
-    is_needed = package.name == "torch" or package.name in conditions.requested
     severity: Severity = "error" if is_needed and not is_option else "warning"
     return _about(package, path, code, message, severity if is_core else "note")
 

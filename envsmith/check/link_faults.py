@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from envsmith.abi.loader import Load, Placed, Process, Unbound
@@ -16,8 +17,10 @@ from envsmith.abi.symbols import (
 )
 from envsmith.check.fingerprints import shipped_fingerprints
 from envsmith.check.site import Conditions, Site
+from envsmith.errors import BrokenError
 from envsmith.findings import Finding, Severity, finding
 from envsmith.matrix.lore import BinaryLore
+from envsmith.request import name_of
 from envsmith.target import Release
 
 # The interpreter's, the driver's and OpenMP's, and templates that a newer libstdc++ may hold.
@@ -77,6 +80,7 @@ class LinkJudge:
         for name in load.missing:
             groups.setdefault(self.lore.supplier_of(name), []).append(name)
         groups.pop("driver", None)
+        groups.pop("python", None)
         if self.site.system is None:
             groups.pop("runtime", None)
         torch = self.site.packages.get("torch")
@@ -191,7 +195,7 @@ class LinkJudge:
             is_runtime = self.lore.supplier_of(unbound.versioned_by) == "runtime"
             return [] if is_runtime else list(unbound.symbols)
         symbols = [name for name in unbound.symbols if not _FROM_THE_HOST.match(name)]
-        unseen = set(map(self.lore.supplier_of, load.missing)) - {"runtime", "driver"}
+        unseen = set(map(self.lore.supplier_of, load.missing)) - {"runtime", "driver", "python"}
         if not symbols or "torch" in unseen:
             return []
         if unseen:  # A library that cannot be seen may hold anything but torch's own.
@@ -204,12 +208,14 @@ class LinkJudge:
             return [name for name in symbols if name in shipped_fingerprints().system_symbols]
 
         left = set(symbols) - set(owner.memo.get(f"runtime {symbols}", in_runtime))
-        # The package may open another of its libraries globally first.
-        for path in self.site.library_paths(owner) if owner.name != "torch" else ():
-            if left and (sibling := owner.library(path)):
-                left -= {
-                    name for name in left if name in sibling.exports and not is_torch_symbol(name)
-                }
+        # The package, or one that it depends on, may open another library globally first.
+        names = (owner.name, *map(name_of, owner.requires))
+        near = (self.site.packages.get(n) for n in names if not re.match("torch$|nvidia-", n))
+        for package in filter(None, near):
+            for path in self.site.library_paths(package):
+                with suppress(BrokenError):  # Its damage is no concern of this library's.
+                    if left and (other := package.library(path)):
+                        left -= {n for n in left if n in other.exports and not is_torch_symbol(n)}
         return sorted(left)
 
     def _torch_mismatch(self, load: Load, user: Placed, symbols: list[str]) -> Finding:

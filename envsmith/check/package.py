@@ -14,13 +14,15 @@ from packaging.version import Version
 
 from envsmith.abi.elf import ForeignFileError
 from envsmith.abi.library import Library
-from envsmith.bytesource import DamagedError
+from envsmith.bytesource import DamagedError, OversizedError
 from envsmith.errors import BrokenError
 from envsmith.findings import finding
 from envsmith.request import name_of
 from envsmith.sources.memo import Memo
+from envsmith.target import Target
 
 LARGEST_SOURCE = 16 << 20
+_MOST_SYMBOL_BYTES = 80 << 20
 T = TypeVar("T")
 
 
@@ -46,6 +48,7 @@ class Package:
     # An sdist: its compiled parts do not exist yet.
     is_source: bool = False
     _files: Mapping[str, str] | None = None
+    _symbol_bytes: int = 0
     _libraries: dict[str, Library | None] = field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -86,8 +89,8 @@ class Package:
             tuple(x for x in self.requirement_lines if "extra" not in x.partition(";")[2])
         )
 
-    def requirement_on(self, name: str) -> Requirement | None:
-        return next((r for r in self.requires if name_of(r) == name), None)
+    def requirement_on(self, name: str, target: Target) -> Requirement | None:
+        return next((r for r in self.requires if name_of(r) == name and target.admits(r)), None)
 
     def read(self, path: str) -> bytes:
         return self._reading(path, lambda: self.contents.read(path))
@@ -101,14 +104,23 @@ class Package:
 
         def read() -> dict[str, object] | None:
             try:
-                return self.contents.library(path).to_plain()
+                self._require_room()
+                library = self.contents.library(path)
             except ForeignFileError:
                 return None
+            self._symbol_bytes += library.symbol_bytes
+            return library.to_plain()
 
         if path not in self._libraries:
             plain = self.memo.get(f"library {path}", lambda: self._reading(path, read))
             self._libraries[path] = Library(**plain) if plain else None  # type: ignore[arg-type]
         return self._libraries[path]
+
+    def _require_room(self) -> None:
+        if self._symbol_bytes > _MOST_SYMBOL_BYTES:
+            raise OversizedError(
+                f"the package has more than {_MOST_SYMBOL_BYTES >> 20} MB of symbols"
+            )
 
     def _reading(self, path: str | None, read: Callable[[], T]) -> T:
         try:
@@ -118,8 +130,9 @@ class Package:
             fix = (
                 f"Fetch or install {self.name} again; if that changes nothing, use another release."
             )
+            cause = "package-oversized" if isinstance(error, OversizedError) else "package-damaged"
             raise BrokenError(
-                finding("package-damaged", message, fix=fix, packages=[self.name], file=path)
+                finding(cause, message, fix=fix, packages=[self.name], file=path)
             ) from error
 
 

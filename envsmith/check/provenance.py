@@ -16,17 +16,20 @@ from envsmith.check.fingerprints import shipped_fingerprints
 from envsmith.check.package import Package
 from envsmith.matrix.model import Matrix
 from envsmith.request import pinned_version
+from envsmith.target import Target
 
 
-def built_for(package: Package, matrix: Matrix) -> SpecifierSet | None:
+def built_for(package: Package, target: Target, matrix: Matrix) -> SpecifierSet | None:
     """From the package's own record of its build, its local version, or an exact pin."""
     record = matrix.binaries.build_records.get(package.name)
     text = package.text(record) if record and record in package.files else ""
     if match := re.search(r'"torch":\s*"(\d+\.\d+\.\d+)', text):
         return SpecifierSet(f"=={match[1]}")
-    if match := re.search(r"(?:torch|pt)\.?(\d)\.?(\d+)", package.version.local or ""):
-        return SpecifierSet(f"=={match[1]}.{match[2]}.*")
-    requirement = package.requirement_on("torch")
+    if match := re.search(
+        r"(?:torch|pt)\.?(\d)(?:\.(\d+)|(\d)(?!\d))", package.version.local or ""
+    ):
+        return SpecifierSet(f"=={match[1]}.{match[2] or match[3]}.*")
+    requirement = package.requirement_on("torch", target)
     if requirement and (pin := pinned_version(requirement)):
         return SpecifierSet(f"=={pin.public}")
     clauses = map(str, requirement.specifier) if requirement else ()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import cast
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -85,13 +84,12 @@ def host_faults(
 
 
 def unmet_requirements(site: Site, conditions: Conditions, matrix: Matrix) -> Iterator[Finding]:
-    environment = cast("dict[str, str]", conditions.target.marker_environment())
     for package in site.packages.values():
         for requirement in _requirements(package, matrix):
             other = site.packages.get(name_of(requirement))
             if other and requirement.specifier.contains(other.version, prereleases=True):
                 continue
-            if requirement.marker and not requirement.marker.evaluate(environment):
+            if not conditions.target.admits(requirement):
                 continue
             if other is None and not site.is_installed:
                 continue  # It was set aside, and is listed as unchecked.

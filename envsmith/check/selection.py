@@ -16,7 +16,8 @@ _PYTHON_TAG = re.compile(r"\.(cpython-|pypy)(\d+)")
 _CUDA_IN_NAME = re.compile(r"(?<=[_-])cu(?:da)?(\d{2})(\d)(?=[_.-])")
 # Libraries that a repair tool copied in. They load with their users.
 _BUNDLED = re.compile(r"\.libs/|-[0-9a-f]{8}\.so|\.[0-9a-f]{8}\.so")
-_FOR_OTHER_HARDWARE = re.compile(r"[_/-](rocm|hip|xpu|npu|hpu|mps|amd)[\d_./-]")
+# For other hardware or systems, or the data of tests.
+_NEVER_LOADED = re.compile(r"[_/-](rocm|hip|xpu|npu|hpu|mps|amd)[\d_./-]|-darwin\.|(^|/)tests?/")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def select(
             "cpython-",
             f"{python.major}{python.minor}",
         )
-        if is_for_another_python or _BUNDLED.search(path) or _FOR_OTHER_HARDWARE.search(path):
+        if is_for_another_python or _BUNDLED.search(path) or _NEVER_LOADED.search(path):
             continue
         folder, name = posixpath.split(path)
         if version := _CUDA_IN_NAME.search(name):

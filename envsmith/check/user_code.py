@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from envsmith.abi.imports.skeleton import decode
+from envsmith.abi.imports.tricks import settings_in, stores_in, tricks_in
+from envsmith.bytesource import DamagedError
 from envsmith.check.trees import HostTree
 from envsmith.errors import UsageError
 
 USER_CODE = "(your code)"
 _NOT_THE_USERS = ("node_modules", "site-packages", "dist-packages", "__pycache__")
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+_IMPORT = re.compile(r"^[ \t]*(?:from|import) (.*)", re.MULTILINE)
 T = TypeVar("T")
 
 
@@ -36,6 +42,19 @@ class UserCode:
             raise UsageError.because("bad-input", f"{path} holds no Python files", fix)
         self._stems = {file.removesuffix(".py") for file in every}
         self._names = {part for stem in self._stems for part in stem.split("/")}
+        # A workaround in any file may serve them all.
+        self.changes: set[str] = set()
+        self.edits_path = False
+        self._imported: set[str] = set()
+        for file in self.files:
+            with suppress(DamagedError):
+                text = decode(self.read(file))
+                self.changes |= settings_in(text) | stores_in(text)
+                self.edits_path |= "extends-path" in tricks_in(text)
+                self._imported.update(re.findall(r"\w+", " ".join(_IMPORT.findall(text))))
+
+    def is_imported(self, path: str) -> bool:
+        return posixpath.basename(path).removesuffix(".py") in self._imported
 
     def _python_files(self) -> list[str]:
         found = []
@@ -56,9 +75,9 @@ class UserCode:
 
     def has_beside(self, script: str, module: str) -> bool:
         """Whether a module of the user's would hide an installed one of this name."""
-        folder = posixpath.dirname(script)
-        # A module inside a package is not run as a script, so its folder is not on the path.
-        folders = [""] if f"{folder}/__init__" in self._stems else ["", folder]
+        if self.edits_path:
+            return module in self._names
+        folders = ("", posixpath.dirname(script))
         stems = (posixpath.join(f, module) + end for f in folders for end in ("", "/__init__"))
         return not self._stems.isdisjoint(stems)
 

@@ -21,11 +21,12 @@ class BinaryLore:
     build_records: Mapping[str, str]
     cuda_of_ptx: Mapping[Release, Release]
     libstdcxx: Mapping[Release, tuple[str, ...]]
+    optional_kernels: frozenset[str]
 
     @classmethod
     def parse(cls, node: Node) -> BinaryLore:
         keys = ("suppliers", "cuda-fallback", "build-records", "ptx", "libstdc++")
-        fields = node.fields(["source", *keys])
+        fields = node.fields(["source", "optional-kernels", *keys])
         suppliers, fallback, records, ptx, libstdcxx = (fields[key].mapping() for key in keys)
         return cls(
             {kind: pattern.text() for kind, pattern in suppliers.items()},
@@ -33,10 +34,11 @@ class BinaryLore:
             {name: path.text() for name, path in records.items()},
             {Release.parse(language): cuda.parse(Release.parse) for language, cuda in ptx.items()},
             {Release.parse(glibc): versions.texts() for glibc, versions in libstdcxx.items()},
+            frozenset(fields["optional-kernels"].texts()),
         )
 
     def supplier_of(self, library: str) -> str:
-        """torch, driver, cuda, runtime or codec; else system."""
+        """torch, python, driver, cuda, runtime or codec; else system."""
         kinds = (kind for kind, pattern in self.suppliers.items() if re.match(pattern, library))
         return next(kinds, "system")
 

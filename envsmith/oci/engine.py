@@ -21,7 +21,7 @@ from envsmith.oci.image import ARCHITECTURES, BaseImage, Image
 from envsmith.oci.layers import StoredLayer
 from envsmith.oci.registry import Reference
 from envsmith.sources.cache import Cache
-from envsmith.sources.urls import redact
+from envsmith.urls import redact
 
 _SECONDS_TO_ANSWER = 10
 # Unpacking a large image can keep the engine silent for many minutes.

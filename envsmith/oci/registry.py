@@ -16,7 +16,7 @@ from envsmith.oci.image import INDEX_TYPES, MANIFEST_TYPE
 from envsmith.oci.layers import digest_of
 from envsmith.sources.http import trusted_certificates
 from envsmith.sources.selection import Sources
-from envsmith.sources.urls import redact
+from envsmith.urls import redact
 
 _HUB_API = "https://registry-1.docker.io"
 _ACCEPT = (*INDEX_TYPES, MANIFEST_TYPE, "application/vnd.docker.distribution.manifest.v2+json")

@@ -57,7 +57,10 @@ def check_lock(
 
         system = system_of_base(lock.base, lock.target.machine, workspace)
     workspace.progress.step(f"Checking the files of {len(lock.packages)} packages")
-    return checker.check(checker.site_of(lock.packages, system), conditions)
+    site = checker.site_of(lock.packages, system)
+    if system is None and lock.base.location != "registry":
+        site.unchecked = (f"the libraries of the base {lock.base.reference}: it is not here",)
+    return checker.check(site, conditions)
 
 
 def check_environment(folder: Path, options: CheckOptions, workspace: Workspace) -> Report:

@@ -26,8 +26,8 @@ from envsmith.resolve.search import Solution
 from envsmith.resolve.uv_engine import UvEngine
 from envsmith.sources.index_client import require_an_answer
 from envsmith.sources.ranged import Remote
-from envsmith.sources.urls import redact
 from envsmith.target import Release, Target
+from envsmith.urls import redact
 
 
 def check_requirements(
@@ -60,6 +60,7 @@ def check_requirements(
     }
     unread |= set(map(name_of, barred))
 
+    sources = replace(sources, named_urls=tuple(r.url for r in requirements if r.url))
     require_an_answer(sources.index_url)
     requested = {"torch", *map(name_of, requirements)}
     knows_glibc = request.glibc is not None

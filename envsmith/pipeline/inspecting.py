@@ -145,7 +145,9 @@ def _of_package(file: str, package: Package, matrix: Matrix) -> Inspection:
         with ThreadPoolExecutor(_PARALLEL_LIBRARIES) as pool:
             read = dict(zip(paths, pool.map(package.library, paths), strict=True))
         libraries = {path: library for path, library in read.items() if library}
-        built = provenance.built_for(package, matrix)
+        built = provenance.built_for(
+            package, Target((), matrix.defaults.python, matrix.defaults.glibc), matrix
+        )
     finally:
         package.memo.save()
     releases = _releases(list(libraries.values()), matrix) if package.name != "torch" else None

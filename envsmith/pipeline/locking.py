@@ -42,7 +42,9 @@ def make_lock(options: LockOptions, workspace: Workspace) -> Lock:
 
     machine = matrix.gpus.find_all(request.gpus)[0].machine
     local = read_local_base(request.base, machine, workspace)
-    system = system_of_base(local.pin, machine, workspace) if local else None
+    pin = local.pin if local else keep and keep.base
+    is_this_base = pin and pin.reference == request.base
+    system = system_of_base(pin, machine, workspace) if pin and is_this_base else None
     fitted = local.fit(request, matrix.defaults.python) if local else request
     other_flags = [] if path == DEFAULT_LOCK else ["-o", str(path)]
     surroundings = (workspace.sources, workspace.cache, workspace.progress)

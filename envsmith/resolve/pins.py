@@ -39,8 +39,9 @@ class PinSet:
 
     def complete(self, requirements: Sequence[Requirement]) -> tuple[Solution, list[Finding]]:
         """The least broken set with these requirements, and what the resolver has against it."""
-        listed = self._listed(requirements)
-        engine, resolved, complaints = self._resolvable(requirements, listed)
+        listed, complaints = self._listed(requirements)
+        engine, resolved, more = self._resolvable(requirements, listed)
+        complaints += more
         stack = self._stack(resolved)
         best = None
         try:
@@ -95,15 +96,24 @@ class PinSet:
         versions = {package.name: package.version for package in resolved.packages}
         return Stack(self.target, self.matrix.cuda_of(versions.get("torch")), versions)
 
-    def _listed(self, requirements: Sequence[Requirement]) -> Resolved:
-        """The listed packages alone."""
+    def _listed(self, requirements: Sequence[Requirement]) -> tuple[Resolved, list[Finding]]:
+        """The listed packages alone. One that is not on offer is reported, and the rest go on."""
+        complaints: list[Finding] = []
         while True:
-            engine = replace(self.engine, has_dependencies=False)
-            listed = engine.resolve(self.target, requirements)
+            listed = replace(self.engine, has_dependencies=False).resolve(self.target, requirements)
             if isinstance(listed, Resolved):
-                return listed
-            if not self._make_way(listed, requirements):
-                raise self._not_on_offer(listed, requirements)
+                return listed, complaints
+            if self._make_way(listed, requirements):
+                continue
+            complaints.append(self._not_on_offer(listed, requirements))
+            names = set(complaints[-1].packages) - self.engine.excluded
+            if not names or "torch" in names:
+                raise BrokenError(*complaints)
+            self._set_aside(names)
+
+    def _set_aside(self, names: set[str]) -> None:
+        self.engine = replace(self.engine, excluded=self.engine.excluded | names)
+        self.inspector.unread |= names
 
     def _make_way(self, result: Unsolvable, requirements: Sequence[Requirement]) -> bool:
         """Describe each package that has no wheel from its sdist, or else set it aside."""
@@ -114,8 +124,7 @@ class PinSet:
             if is_new and (sdist := self._describe(name, requirements)):
                 self.engine = replace(self.engine, sdists={**self.engine.sdists, name: sdist})
             else:
-                self.engine = replace(self.engine, excluded=self.engine.excluded | {name})
-                self.inspector.unread |= {name}
+                self._set_aside({name})
         return bool(names)
 
     def _describe(self, name: str, requirements: Sequence[Requirement]) -> Sdist | None:
@@ -138,15 +147,16 @@ class PinSet:
         releases = tuple(file.version for file in files)
         return Sdist(name, releases, {SpecifierSet(): requires}, (), {}, False, last_resort=True)
 
-    def _not_on_offer(self, result: Unsolvable, requirements: Sequence[Requirement]) -> Exception:
+    def _not_on_offer(self, result: Unsolvable, requirements: Sequence[Requirement]) -> Finding:
         evidence = result.explanation.splitlines()
-        words = set(re.findall(r"[\w.-]+", result.explanation.lower()))
+        # uv's hints name other packages, and its prose may happen to.
+        words = re.findall(r"[\w.-]*\w", result.explanation.partition("hint:")[0].lower())
         blamed = [r for r in requirements if name_of(r) in words]
         if local := next((r for r in blamed if (pin := pinned_version(r)) and pin.local), None):
             message = f"{local} is a build from another index, and only the main one is read"
             fix = "Name a mirror of that index with --source pypi=URL, or check with --env."
-            return UsageError.because("bad-input", message, fix, packages=[name_of(local)])
-        return BrokenError.because(
+            raise UsageError.because("bad-input", message, fix, packages=[name_of(local)])
+        return finding(
             "requirement-conflict",
             f"nothing on the index meets {' and '.join(map(str, blamed)) or 'these requirements'} "
             f"for Python {self.target.python} and glibc {self.target.glibc}",

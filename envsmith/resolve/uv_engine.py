@@ -22,8 +22,8 @@ from envsmith.lockfile import Artifact, LockedPackage
 from envsmith.matrix.model import Sdist
 from envsmith.request import name_of
 from envsmith.sources.cache import Cache
-from envsmith.sources.urls import redact
 from envsmith.target import Target
+from envsmith.urls import redact
 from envsmith.uvtool import run_uv
 
 _NO_SOLUTION = "No solution found when resolving dependencies"

@@ -15,7 +15,7 @@ from requests.adapters import HTTPAdapter
 from envsmith.errors import UnfinishedError
 from envsmith.lockfile import Artifact
 from envsmith.sources.selection import Sources
-from envsmith.sources.urls import credentials_for, redact
+from envsmith.urls import credentials_for, redact
 
 _PAUSES_BETWEEN_TRIES = (0.5, 1, 3)
 _TIMEOUTS = (10, 60)  # To connect, and between bytes.
@@ -43,9 +43,12 @@ class FileClient:
 
     def get(self, url: str, headers: Mapping[str, str] | None = None) -> requests.Response:
         """A response whose body has yet to be read."""
+        known = (
+            credentials_for(url, u) for u in (*self.sources.named_urls, self.sources.index_url)
+        )
         response = self.session.get(
             url,
-            auth=credentials_for(url, self.sources.index_url),
+            auth=next(filter(None, known), None),
             headers={"Accept-Encoding": "identity", **(headers or {})},
             stream=True,
             timeout=_TIMEOUTS,

@@ -17,7 +17,7 @@ from envsmith.errors import UnfinishedError
 from envsmith.lockfile import Artifact
 from envsmith.sources.http import trusted_certificates
 from envsmith.sources.selection import Sources
-from envsmith.sources.urls import redact
+from envsmith.urls import redact
 
 _TIMEOUTS = (5, 10)  # To connect, and between bytes.
 

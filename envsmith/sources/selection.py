@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from envsmith.errors import UsageError
 from envsmith.sources.index import configured_index
-from envsmith.sources.urls import redact
+from envsmith.urls import redact
 
 SOURCE_NAMES = ("pypi", "pytorch", "github", "astral", "conda-forge", "dockerhub")
 _DOMAINS = {"pytorch": "pytorch.org", "github": "github.com", "astral": "astral.sh"}
@@ -20,6 +20,8 @@ _DOMAINS = {"pytorch": "pytorch.org", "github": "github.com", "astral": "astral.
 class Sources:
     # Each allowed source, with its mirror if it has one.
     mirrors: Mapping[str, str | None]
+    # URLs that the user wrote, whose credentials serve their own servers.
+    named_urls: tuple[str, ...] = ()
 
     def __contains__(self, name: str) -> bool:
         return name in self.mirrors

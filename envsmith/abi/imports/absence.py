@@ -57,8 +57,10 @@ class Absence:
         declared = self.declarations(module.name, location)
         if "replaces-itself" not in module.tricks and "__getattr__" not in declared.names:
             return False
-        is_typed = declared.typed or declared.typed_stars
-        return location.matches(f"{_LAZY_TABLE}|{_LAZINESS}" if is_typed else _LAZY_TABLE)
+        # The names for type checkers mirror the table, unless they serve only annotations.
+        quoted = "|".join(f"[\"']{name}[\"']" for name in list(declared.typed)[:8])
+        is_mirrored = declared.typed_stars or (quoted and location.matches(quoted))
+        return location.matches(f"{_LAZY_TABLE}|{_LAZINESS}" if is_mirrored else _LAZY_TABLE)
 
     def lazy_origin(self, module: Module, name: str) -> Imported | None:
         if module.location is None or not self.is_lazy(module):
@@ -101,9 +103,10 @@ class Absence:
         if location is None or location.outline is None or re.fullmatch(r"__\w+__", name):
             return False
         unlisted = self._listed.get(module.name)
-        if location.is_also_compiled or (unlisted and re.fullmatch(unlisted, name)):
+        if location.is_also_compiled or self._is_unlisted(module.name, name):
             return False
-        owner, stub, word = location.distribution, location.stub, re.escape(name)
+        owner, stub = location.distribution, location.stub
+        dotted, word = re.escape(module.name), re.escape(name)
         declared, is_lazy = self.declarations(module.name, location), self.is_lazy(module)
         # A lazy table's stars lead to thousands of files; `lazy_origin` has a faster way.
         is_declared = self._declares(module.name, location, name, set(), typed=not is_lazy)
@@ -119,12 +122,19 @@ class Absence:
         elif is_declared is None:  # It gets names in ways that cannot be followed.
             if not unlisted or name.startswith("_") or location.matches(rf"""["']{word}["']"""):
                 return False
-            if mentions(owner, name, rf"\b{re.escape(module.name)}\.{word}\b"):
+            if mentions(owner, name, rf"\b{dotted}\.{word}\b"):
                 return False
         elif not declared.names and mentions(owner, "setattr", r"setattr\((?!self|cls)"):
             return False  # An empty module is there to be filled.
-        patch = rf"""\.{word}\s*=[^=]|setattr\([^,]+,\s*["']{word}["']"""
+        if mentions(owner, "setattr(", rf"""setattr\(\s*sys\.modules\[["']{dotted}["']\]"""):
+            return False
+        store = rf"(?m)^[ \t]*(?!self\b|cls\b)[\w.]+\.{word}\s*=[^=]"
+        patch = rf"""{store}|setattr\((?!self|cls)[^,]+,\s*["']{word}["']"""
         return not any(mentions(source, name, patch) for source in {owner, user or owner})
+
+    def _is_unlisted(self, module: str, name: str) -> bool:
+        pattern = self._listed.get(module) or self._listed.get(f"{module.partition('.')[0]}.*")
+        return bool(pattern and re.fullmatch(pattern, name))
 
     def _declares(
         self, module: str, location: Location, name: str, seen: set[str], *, typed: bool = True
@@ -136,12 +146,20 @@ class Absence:
         declared = self.declarations(module, location)
         if name in declared.names or name in location.outline.globals:
             return True
-        is_open = "writes-names" in location.outline.tricks
+        tricks = location.outline.tricks
+        # A package's __init__ can reach itself by its name.
+        is_at_hand = "holds-itself" in tricks or location.is_package
+        is_open = "writes-names" in tricks or ("sets-attributes" in tricks and is_at_hand)
         for star in (*declared.stars, *declared.typed_stars):
             source = self._finder.find(star) or _made_by_compiled_code(location.distribution, star)
             if star in seen or (not typed and source.is_package and star not in declared.stars):
                 continue
             seen.add(star)
+            exported = source.outline.exported if source.outline else None
+            if exported is not None and not source.is_also_compiled:
+                if name in exported:
+                    return True
+                continue
             answer = self._declares(star, source, name, seen)
             if answer or self._finder.find(f"{star}.{name}"):
                 return True
@@ -156,10 +174,18 @@ class Absence:
             return False
         if parent.outline and name in self.declarations(ancestors[-1].name, parent).names:
             return False
-        if parent.distribution.is_source and mentions(parent.distribution, name, rf"\.{name}\b"):
+        if parent.distribution.is_source and mentions(
+            parent.distribution, name, rf"\.{re.escape(name)}\b"
+        ):
             return False  # Its build makes the module.
         parts = "|".join(re.escape(part) for part in name.split("_") if part)
-        for module in (*ancestors, user):
+        top, root = ancestors[0].name, ancestors[0].location
+        is_quoted = root and root.outline and root.matches(f"""["']{re.escape(name)}["']""")
+        if self._is_unlisted(ancestors[-1].name, name) or (
+            is_quoted and "hooks-imports" in ancestors[0].tricks
+        ):
+            return False
+        for module in () if f"{top}.*" in self._listed else (*ancestors, user):
             if "hooks-imports" in module.tricks and module is not user:
                 return False
             aliaser = module.location if "aliases-modules" in module.tricks else None

@@ -21,10 +21,13 @@ from envsmith.abi.imports.values import (
     Function,
     Model,
     Module,
+    Nothing,
+    Something,
     Unknown,
+    truth_of,
 )
 
-_STEPS_PER_GUARD = 20_000
+_STEPS_PER_GUARD = 50_000
 _DEEPEST_CALL = 24
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
@@ -56,8 +59,7 @@ class Evaluator:
         self.doubts = 0
 
     def truth(self, node: ast.expr, scope: Scope) -> bool | None:
-        value = self.value(node, scope)
-        return None if isinstance(value, Unknown) else bool(value)
+        return truth_of(self.value(node, scope))
 
     def value(self, node: ast.expr, scope: Scope) -> Any:
         self._steps_left -= 1
@@ -65,10 +67,20 @@ class Evaluator:
         try:
             if method is None or self._steps_left < 0:
                 raise CannotTellError
-            return method(node, scope)
+            value = method(node, scope)
+            # Measuring a container takes as long as it is.
+            self._steps_left -= len(value) if isinstance(value, list | tuple | set | dict) else 0
+            return value
         except (KeyError, IndexError) as error:
             raise FaultError(type(error).__name__, is_reportable=False) from None
-        except (CannotTellError, TypeError, ValueError, AttributeError, ArithmeticError):
+        except (
+            CannotTellError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            ArithmeticError,
+            RecursionError,
+        ):
             self.doubts += 1
             return Unknown()
 
@@ -155,10 +167,11 @@ class Evaluator:
                 if is_open:  # This operand may never be reached.
                     raise CannotTellError from None
                 raise
-            if isinstance(value, Unknown):
+            truth = truth_of(value)
+            if truth is None:
                 is_open = True
-            elif bool(value) == decisive:
-                return decisive if is_open else value
+            elif truth == decisive:
+                return (Something() if decisive else Nothing()) if is_open else value
         return Unknown() if is_open else value
 
     def _unaryop(self, node: ast.UnaryOp, scope: Scope) -> Any:
@@ -205,7 +218,9 @@ class Evaluator:
         return bounded({self.value(node.key, s): self.value(node.value, s) for s in rounds})
 
     def _yield(self, node: ast.expr, scope: Scope) -> Any:
-        raise _JumpError(ast.Return, Unknown())
+        if self._depth:
+            raise _JumpError(ast.Return, Unknown())
+        raise CannotTellError
 
     _yieldfrom = _yield
 
@@ -257,7 +272,9 @@ class Evaluator:
         if isinstance(node, ast.Break | ast.Continue):
             raise _JumpError(type(node))
         if isinstance(node, ast.Raise):
-            raise FaultError(last_name(node.exc) or "Exception", is_reportable=False)
+            raise FaultError(
+                last_name(node.exc) or "Exception", f"line {node.lineno}", is_reportable=False
+            )
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             value = self.value(node.value, scope)
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:

@@ -85,7 +85,8 @@ class Location:
 
     def changes(self, name: str) -> bool:
         """Whether the container of this name may be altered after it is made."""
-        return self.matches(re.escape(name) + _MUTATION)
+        word = re.escape(name)
+        return self.matches(rf"(?m){word}{_MUTATION}|^[ \t]*[\w.]+\({word}[,)]")
 
     def _remember(self, what: str, compute: Callable[[], T]) -> T:
         return self.distribution.memo.get(f"{self.path} {what}", compute)

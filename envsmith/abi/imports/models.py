@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -20,7 +20,11 @@ _SET_BY_THE_HOST = re.compile(
 
 
 def models(
-    finder: Finder, python: Release, machine: str, can_import: Callable[[str], bool | None]
+    finder: Finder,
+    python: Release,
+    machine: str,
+    can_import: Callable[[str], bool | None],
+    changes: Container[str],
 ) -> dict[str, Any]:
     def version(name: str) -> str:
         if distribution := finder.distributions.get(canonicalize_name(name)):
@@ -32,7 +36,7 @@ def models(
         return Unknown() if is_there is None else Something() if is_there else None
 
     def variable(name: str, default: object = Unknown()) -> object:
-        return Unknown() if _SET_BY_THE_HOST.search(name) else default
+        return Unknown() if _SET_BY_THE_HOST.search(name) or f"${name}" in changes else default
 
     def metadata(name: str) -> object:
         version(name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import lru_cache
 from typing import Any
 
@@ -48,9 +48,10 @@ class Namespaces:
         imported: Callable[[str], Module | External],
         models: dict[str, Any],
         absence: Absence,
+        changes: Container[str],
     ) -> None:
         self._finder, self._modules, self.imported = finder, modules, imported
-        self.absence = absence
+        self.absence, self._changes = absence, changes
         self.models = {**models, **OPERATORS, "importlib.import_module": Model(self._import_module)}
         self._builtins = BUILTINS | {
             "hasattr": Model(self._hasattr),
@@ -59,7 +60,7 @@ class Namespaces:
         self._asking: set[tuple[str, str]] = set()
 
     def binding(
-        self, module: Module, name: str, before: int | None = None, depth: int = 0
+        self, module: Module, name: str, before: int | None = None, seen: set[str] | None = None
     ) -> tuple[Binding, bool] | None:
         """The name's latest binding, and whether it surely happened."""
         blocks, last = module.blocks, module.latest.get(name)
@@ -72,7 +73,8 @@ class Namespaces:
             if before is not None and block.line > before:
                 continue
             if isinstance(block.names, str):
-                if self._star_binds(block, name, depth):
+                seen = seen or {module.name}
+                if self._star_binds(block, name, seen):
                     return Imported(block.names, name), False
             elif name in block.names:
                 bound = block.names[name]
@@ -81,15 +83,19 @@ class Namespaces:
                     return (bound if block.is_certain else None), block.is_certain
         return None
 
-    def _star_binds(self, block: Block, name: str, depth: int) -> bool:
+    def _star_binds(self, block: Block, name: str, seen: set[str]) -> bool:
         source = self._modules.get(str(block.names))
-        if source is None or depth > 4 or name.startswith("_") or not block.is_certain:
+        if source is None or source.name in seen or name.startswith("_") or not block.is_certain:
             return False
-        return self.binding(source, name, None, depth + 1) is not None
+        seen.add(source.name)
+        outline = source.location.outline if source.location else None
+        if outline and outline.exported is not None and name not in outline.exported:
+            return False
+        return self.binding(source, name, None, seen) is not None
 
     def global_value(self, module: Module, name: str, before: int | None) -> Any:
         outline = module.location.outline if module.location else None
-        if outline and name in outline.globals:
+        if f".{name}" in self._changes or (outline and name in outline.globals):
             return Unknown()
         if found := self.binding(module, name, before):
             return self._value(module, name, found[0])
@@ -123,8 +129,13 @@ class Namespaces:
 
     def has(self, module: Module, name: str, user: Distribution | None) -> bool | None:
         dotted = f"{module.name}.{name}"
-        if found := self.binding(module, name):
-            return found[1] or None
+        found = self.binding(module, name)
+        if (found and found[1]) or f".{name}" in self._changes:
+            return True if found and found[1] else None
+        if self._is_retired(module, name):
+            return False
+        if found:
+            return None
         if dotted in self._modules:
             return self._modules[dotted].fault is None or None
         if self._finder.find(dotted) or (module.name, name) in self._asking:
@@ -139,15 +150,30 @@ class Namespaces:
         return False if is_absent else None
 
     def _refuses(self, module: Module, name: str) -> bool:
+        return self._refusal(module, name) is not None
+
+    def _is_retired(self, module: Module, name: str) -> bool:
+        """Whether its `__getattr__` has an error just for this name, as numpy's has for `float`."""
+        if "__getattr__" not in module.latest or name in module.latest:
+            return False
+        refusal = self._refusal(module, name)
+        return bool(refusal) and self._refusal(module, "no_such_name") not in (None, refusal)
+
+    def _refusal(self, module: Module, name: str) -> str | None:
+        """The place at which its `__getattr__` is known to raise for the name."""
         hook = self.global_value(module, "__getattr__", None)
+        if not isinstance(hook, Function) or (module.name, f"?{name}") in self._asking:
+            return None
+        self._asking.add((module.name, f"?{name}"))
         try:
-            if isinstance(hook, Function):
-                Evaluator(self).call(hook, [name], {})
+            Evaluator(self).call(hook, [name], {})
         except FaultError as fault:
-            return fault.kind == "AttributeError"
+            return fault.message if fault.kind == "AttributeError" else None
         except CannotTellError:
             pass
-        return False
+        finally:
+            self._asking.remove((module.name, f"?{name}"))
+        return None
 
     def _value(self, module: Module, name: str, binding: Binding) -> Any:
         if binding is None or (module.name, f"={name}") in self._asking:
@@ -160,7 +186,7 @@ class Namespaces:
             if (name, binding) not in module.values:
                 module.values[name, binding] = self._assigned(module, name, binding)
             return module.values[name, binding]
-        except (FaultError, CannotTellError):
+        except (FaultError, CannotTellError, RecursionError):
             return Unknown()
         finally:
             self._asking.remove((module.name, f"={name}"))

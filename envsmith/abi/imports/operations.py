@@ -88,7 +88,7 @@ def compare(kind: type, left: Any, right: Any) -> bool:
     if kind in (ast.In, ast.NotIn):
         return (left in right) == (kind is ast.In)
     if kind in (ast.Is, ast.IsNot):
-        if not (right is None or isinstance(right, bool)):
+        if not (right is None or (isinstance(right, bool) and not isinstance(left, Something))):
             raise CannotTellError
         return (left is right) == (kind is ast.Is)
     if isinstance(left, TorchVersion):

@@ -13,57 +13,29 @@ A step is a tuple of plain values, so that it can be cached, and its first item 
     MAYBE   line, steps; they may or may not run
     TYPING  line, steps; they are declared for type checkers and never run
     CLASS   line, steps; a class's body
+    ANNOTATION  line, steps; those of annotations, which Python 3.14 no longer evaluates
     FUNCTION  line, steps; a function's body, outlined only in the user's own code
 """
 
 from __future__ import annotations
 
 import ast
-import re
+import marshal
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from envsmith.abi.imports.skeleton import parse, parse_skeleton
+from envsmith.abi.imports.tricks import globals_in, settings_in, tricks_in
 
 IMPORT, FROM, USE, BIND, IF, TRY, RISK, RAISE, MAYBE, TYPING, CLASS, FUNCTION = range(12)
+ANNOTATION = 12
 Step = tuple[Any, ...]
 # First line and column, last line and column.
 Span = tuple[int, int, int, int]
 
-_GLOBAL = re.compile(r"global[ \t]+([\w, \t]+)$", re.MULTILINE)
-# What a module does that no outline can follow: a word to look for first, and the pattern.
-_TRICKS = {
-    "writes-names": (
-        (
-            "globals()",
-            "vars()",
-            "locals()",
-            "exec(",
-            "__dict__",
-            "setattr(",
-            "_convert_",
-            "global_e",
-        ),
-        r"globals\(\)|(vars|locals)\(\)\s*[\[.]|=\s*(vars|locals)\(\)|\bexec\(|global_enum|_convert_\("
-        r"|(?<!self)(?<!cls)\.__dict__\s*(\[|\.update)|\bsetattr\((?!self|cls)",
-    ),
-    "replaces-itself": (("modules[",), r"modules\[(__name__|__package__)\](\.__class__)?\s*=[^=]"),
-    "aliases-modules": (
-        ("modules[", "modules."),
-        r"modules\[(?!__name__\]).*\]\s*=[^=]|modules\.(setdefault|update)\(",
-    ),
-    "hooks-imports": (
-        ("meta_path", "path_hooks", "__path__"),
-        r"meta_path|path_hooks|__path__\s*(\+?=[^=]|\.(append|insert|extend)|\[:\])",
-    ),
-    "extends-path": (
-        ("sys.path", "addsitedir"),
-        r"sys\.path\s*(\.(app|ins|ext)|\+?=|\[)|addsitedir",
-    ),
-}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LEAVES = frozenset([type(None), ast.Name, ast.Constant, ast.Load])
-_DEFERRED = (ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
+_COMPREHENSIONS = (ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
 
 
 class Outline(NamedTuple):
@@ -71,6 +43,10 @@ class Outline(NamedTuple):
     # Names that a function declares global, and so may bind or change at any time.
     globals: frozenset[str]
     tricks: frozenset[str]
+    # What it sets outside itself: a module's name, $VARIABLE, or .attribute.
+    changes: frozenset[str]
+    # Its __all__, if that is a plain list.
+    exported: frozenset[str] | None
 
 
 def outline(text: str, *, whole: bool = False) -> Outline:
@@ -80,22 +56,22 @@ def outline(text: str, *, whole: bool = False) -> Outline:
     steps = outliner.block(tree.body)
     for node in _unguarded_functions(tree.body) if whole else ():
         steps += ((FUNCTION, node.lineno, outliner.function(node)),)
-    declared = _GLOBAL.findall(text) if "global " in text else ()
-    names = frozenset(name.strip() for line in declared for name in line.split(","))
-    tricks = frozenset(
-        trick
-        for trick, (words, pattern) in _TRICKS.items()
-        if any(re.search(pattern, line) for line in _lines_with(words, text))
-    )
-    return Outline(steps, names, tricks)
+    marshal.dumps(steps)  # Raises for one that is nested too deeply to be cached.
+    changes = frozenset(settings_in(text) | outliner.stores)
+    return Outline(steps, globals_in(text), tricks_in(text), changes, _exported(tree, text))
 
 
-def _lines_with(words: Iterable[str], text: str) -> Iterator[str]:
-    for word in words:
-        end = 0
-        while (found := text.find(word, end)) >= 0:
-            end = text.find("\n", found) + 1 or len(text)
-            yield text[max(text.rfind("\n", 0, found) + 1, found - 200) : min(end, found + 200)]
+def _exported(tree: ast.Module, text: str) -> frozenset[str] | None:
+    if text.count("__all__") != 1:
+        return None
+    for node in tree.body:
+        if isinstance(node, ast.Assign) and last_name(node.targets[0]) == "__all__":
+            items = (
+                node.value.elts if isinstance(node.value, ast.List | ast.Tuple) else [node.value]
+            )
+            if all(isinstance(item, ast.Constant) for item in items):
+                return frozenset(str(getattr(item, "value", "")) for item in items)
+    return None
 
 
 def _unguarded_functions(
@@ -134,6 +110,7 @@ def stored_names(node: ast.AST) -> Iterator[str]:
 class _Outliner:
     def __init__(self) -> None:
         self._imported: set[str] = set()
+        self.stores: set[str] = set()
         self._runs_annotations = True
         self._try_depth = self._function_depth = 0
 
@@ -171,7 +148,7 @@ class _Outliner:
         line = node.lineno
         if isinstance(node, _FUNCTIONS):
             if node.decorator_list or node.returns or node.args.args or node.args.kwonlyargs:
-                yield from self._uses(self._signature(node))
+                yield from self._signature(node)
             yield BIND, line, {node.name: _span(node)}
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             return
@@ -205,18 +182,24 @@ class _Outliner:
         else:
             yield from self._simple(node)
 
-    def _signature(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.expr | None]:
-        arguments = node.args
-        evaluated = [*node.decorator_list, *arguments.defaults, *arguments.kw_defaults]
-        if self._runs_annotations:
-            every = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
-            evaluated += [node.returns, *(argument.annotation for argument in every)]
-        return evaluated
+    def _signature(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[Step]:
+        given = node.args
+        yield from self._header([*node.decorator_list, *given.defaults, *given.kw_defaults], node)
+        every = (*given.posonlyargs, *given.args, *given.kwonlyargs)
+        yield from self._annotations([node.returns, *(a.annotation for a in every)], node)
+
+    def _header(self, expressions: list[ast.expr | None], node: ast.stmt) -> Iterator[Step]:
+        yield from self._uses(expressions)
+        if self._try_depth and any(expressions):
+            yield RISK, node.lineno, None
+
+    def _annotations(self, expressions: list[ast.expr | None], node: ast.stmt) -> Iterator[Step]:
+        if self._runs_annotations and (uses := tuple(self._uses(expressions))):
+            yield ANNOTATION, node.lineno, uses
 
     def _class(self, node: ast.ClassDef) -> Iterator[Step]:
-        yield from self._uses(
-            [*node.decorator_list, *node.bases, *(k.value for k in node.keywords)]
-        )
+        keywords = (keyword.value for keyword in node.keywords)
+        yield from self._header([*node.decorator_list, *node.bases, *keywords], node)
         steps = self.block(node.body)
         if any(step[0] != BIND for step in steps):
             yield CLASS, node.lineno, tuple(self._shadowing_only(steps))
@@ -274,13 +257,16 @@ class _Outliner:
         line, value = node.lineno, getattr(node, "value", None)
         targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
         is_annotated = isinstance(node, ast.AnnAssign)
-        runs_annotation = self._runs_annotations and not self._function_depth
-        annotation = getattr(node, "annotation", None) if runs_annotation else None
         # `a.b.c = 1` needs a.b, and not a.b.c.
         holders = [t.value for t in targets if isinstance(t, ast.Attribute | ast.Subscript)]
         if not isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr | ast.Return):
             value = getattr(node, "test", None)
-        yield from self._uses([value, annotation, *holders])
+        yield from self._uses([value, *holders])
+        if is_annotated and not self._function_depth:
+            yield from self._annotations([getattr(node, "annotation", None)], node)
+        for target in targets:
+            if isinstance(target, ast.Attribute) and self._is_of_an_import(target):
+                self.stores.add(f".{target.attr}")
         if self._try_depth and value is not None and not isinstance(value, ast.Constant):
             yield RISK, line, None if self._function_depth else _span(node)
         if type(node).__name__ == "TypeAlias":
@@ -293,7 +279,13 @@ class _Outliner:
         if names:
             has_value = isinstance(node, ast.Assign) or (is_annotated and value is not None)
             is_known = has_value and not self._function_depth
-            yield BIND, line, dict.fromkeys(names, _span(node) if is_known else None)
+            bind = (BIND, line, dict.fromkeys(names, _span(node) if is_known else None))
+            yield (MAYBE, line, (bind,)) if isinstance(node, ast.Delete) else bind
+
+    def _is_of_an_import(self, node: ast.expr) -> bool:
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in self._imported
 
     def _uses(self, expressions: Iterable[ast.AST | None]) -> Iterator[Step]:
         """The attributes of imported names that evaluating these is sure to take."""
@@ -327,5 +319,7 @@ class _Outliner:
             elif isinstance(node, ast.NamedExpr):
                 yield BIND, node.lineno, {node.target.id: None}
                 waiting.append(node.value)
-            elif node and not isinstance(node, _DEFERRED):
+            elif isinstance(node, _COMPREHENSIONS):
+                waiting.append(node.generators[0].iter)
+            elif node and not isinstance(node, ast.Lambda):
                 waiting += list(ast.iter_child_nodes(node))[::-1]

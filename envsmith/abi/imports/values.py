@@ -26,11 +26,25 @@ class Something:
     """An object that is true and is not None. Nothing else is known of it."""
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _cannot_tell
-    __iter__ = __contains__ = __getitem__ = __str__ = __repr__ = __hash__ = _cannot_tell
+    __iter__ = __contains__ = __getitem__ = __str__ = __hash__ = _cannot_tell
 
 
 class Unknown(Something):
     __bool__ = _cannot_tell
+
+
+class Nothing(Unknown):
+    """An object that is false. Whether it is None, 0 or empty is not known."""
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return False
+
+
+def truth_of(value: object) -> bool | None:
+    try:
+        return bool(value)
+    except CannotTellError:
+        return None
 
 
 @dataclass(eq=False, repr=False)
@@ -73,6 +87,8 @@ class Module(Something):
     # The position of each name's last block, and those of the star imports.
     latest: dict[str, int] = field(default_factory=dict)
     stars: list[int] = field(default_factory=list)
+    # For a block that binds names again, the positions of their blocks before.
+    hidden: dict[int, dict[str, int]] = field(default_factory=dict)
     values: dict[tuple[str, Span], Any] = field(default_factory=dict)
     fault: FaultError | None = None
 
@@ -89,15 +105,21 @@ class Module(Something):
         if isinstance(block.names, str):
             self.stars.append(len(self.blocks))
         else:
+            if again := block.names.keys() & self.latest.keys():
+                self.hidden[len(self.blocks)] = {name: self.latest[name] for name in again}
             self.latest.update(dict.fromkeys(block.names, len(self.blocks)))
         self.blocks.append(block)
 
     def keep_only(self, count: int) -> None:
-        """Forget the later blocks, which were a class's or a function's."""
-        if count < len(self.blocks):
-            kept, self.blocks, self.latest, self.stars = self.blocks[:count], [], {}, []
-            for block in kept:
-                self.add(block)
+        """Hide the later blocks, which were a class's or a function's."""
+        while len(self.blocks) > count:
+            block = self.blocks.pop()
+            if isinstance(block.names, str):
+                self.stars.pop()
+                continue
+            for name in block.names:
+                del self.latest[name]
+            self.latest.update(self.hidden.pop(len(self.blocks), {}))
 
     def absolute(self, module: str, level: int) -> str:
         if level == 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from envsmith.abi.imports import outline as kinds
@@ -56,16 +56,27 @@ class _Context:
 
 
 class Walker:
-    def __init__(self, finder: Finder, interpreter: Interpreter) -> None:
+    def __init__(
+        self, finder: Finder, interpreter: Interpreter, changes: Iterable[str] = ()
+    ) -> None:
+        """`changes` are those of the code that will do the importing, as in an outline."""
+        self._changes = set(changes)
         self._finder, self._interpreter = finder, interpreter
         self.modules: dict[str, Module] = {}
         self._running: list[Module] = []
         # Modules whose failure to load would be caught by a `try` around their import.
         self.optional: set[str] = set()
         self._guards = 0
-        known = models(finder, interpreter.python, interpreter.machine, self._can_import)
+        known = models(
+            finder, interpreter.python, interpreter.machine, self._can_import, self._changes
+        )
         self.names = Namespaces(
-            finder, self.modules, self.load, known, Absence(finder, interpreter.listed_modules)
+            finder,
+            self.modules,
+            self.load,
+            known,
+            Absence(finder, interpreter.listed_modules),
+            self._changes,
         )
         self._modelled = {m.rsplit(".", up)[0] for m in self.names.models for up in range(3)}
         # The packages that have edited sys.path, and so may have copies of others of their own.
@@ -81,6 +92,7 @@ class Walker:
             kinds.RAISE: self._raise,
             kinds.MAYBE: self._maybe,
             kinds.TYPING: lambda step, context: True,
+            kinds.ANNOTATION: self._annotation,
             kinds.CLASS: self._nested,
             kinds.FUNCTION: self._nested,
         }
@@ -141,7 +153,7 @@ class Walker:
     def _locate(self, name: str, parent: Module | None, last: str) -> Location | None:
         user = self._running[-1] if self._running else Module("", None)
         location = self._finder.find(name) if parent is None or parent.location else None
-        if location:
+        if location or name in self._changes:
             return location
         if parent is None and self._may_appear(name):
             return None
@@ -157,12 +169,7 @@ class Walker:
     def _may_appear(self, name: str) -> bool:
         if self._interpreter.may_appear(name):
             return True
-        if any(holds_module(editor, name) for editor in self._path_editors):
-            return True
-        user = self._running[-1] if self._running else None
-        alias = rf"""modules(\[|\.setdefault\()\s*["']{name}["']\s*(\]\s*=[^=]|,)"""
-        is_aliasing = user and user.location and "aliases-modules" in user.tricks
-        return bool(is_aliasing and user and user.location and user.location.matches(alias))
+        return name in self._changes or any(holds_module(e, name) for e in self._path_editors)
 
     def _execute(self, module: Module) -> None:
         self.modules[module.name] = module
@@ -171,6 +178,7 @@ class Walker:
         outline = module.location.outline if module.location else None
         if outline is None or len(self._running) > _DEEPEST_IMPORT:
             return
+        self._changes |= outline.changes
         if module.location and "extends-path" in outline.tricks:
             self._path_editors.add(module.location.distribution)
         self._running.append(module)
@@ -203,8 +211,11 @@ class Walker:
 
     def _import(self, step: Step, context: _Context) -> bool:
         _, _, name, alias = step
-        is_sure = context.is_certain and _is_seen(self.load(name))
-        if context.module.name == "__main__" and not is_sure:
+        loaded = self.load(name) if context.is_certain else None
+        # Which submodules the standard library has is not known.
+        is_sure = loaded is not None and _is_seen(loaded)
+        is_sure &= not isinstance(loaded, External) or "." not in name or name in self._modelled
+        if context.module.name == "__main__" and not (loaded is not None and _is_seen(loaded)):
             context = replace(context, is_certain=False)
         top = name.partition(".")[0]
         self._record(step, {alias or top: Imported(name if alias else top)}, context)
@@ -233,14 +244,15 @@ class Walker:
         bound = self.names.binding(source, name)
         if bound is None and source.location.is_package and self._finder.find(dotted):
             return _is_seen(self.load(dotted))
-        if bound is None:
+        if bound is None or not bound[1]:
             self._require(source, name, "ImportError", context)
         return bound is not None and bound[1]
 
     def _require(self, source: Module, name: str, kind: str, context: _Context) -> None:
         user = context.module.location
         assert user
-        if self._resolve_lazily(source, name) or source.owner == user.distribution.name:
+        is_bound = name in source.latest
+        if is_bound or self._resolve_lazily(source, name) or source.owner == user.distribution.name:
             return
         if self.names.has(source, name, user.distribution) is False:
             message = (
@@ -276,7 +288,7 @@ class Walker:
                 break
             bound = self.names.binding(holder, name)
             submodule = self.modules.get(f"{holder.name}.{name}")
-            if bound is None and submodule is None:
+            if (bound is None or not bound[1]) and submodule is None:
                 self._require(holder, name, "AttributeError", context)
             holder = self._module_of(bound[0]) if bound else submodule
         return True  # In a `try`, the statement's RISK step follows.
@@ -288,8 +300,10 @@ class Walker:
         if binding.name is None or source is None:
             return source
         other = self.names.binding(source, binding.name)
-        is_submodule = other is None or other[0] == binding
-        return self.modules.get(".".join(binding)) if is_submodule else None  # type: ignore[arg-type]
+        if other is None or other[0] == binding:
+            return self.modules.get(f"{binding.module}.{binding.name}")
+        is_module = other[1] and isinstance(other[0], Imported) and other[0].name is None
+        return self._module_of(other[0]) if is_module else None
 
     def _if(self, step: Step, context: _Context) -> bool:
         _, line, test, body, orelse = step
@@ -323,6 +337,11 @@ class Walker:
             if is_sure is False:
                 raise
             after = replace(context, handling=fault)
+        else:
+            # These handlers wait for a library that does not load, which no source shows.
+            is_sure = is_sure and not any(
+                {"OSError", "RuntimeError"} & set(caught) for caught, _ in handlers
+            )
         if not is_sure:
             rest = (*(inner for _, steps in handlers for inner in steps), *orelse)
             after = replace(context, is_certain=False)
@@ -350,11 +369,15 @@ class Walker:
         if context.handling:
             raise replace(context.handling, kind=kind or context.handling.kind)
         # A script that stops itself wants an argument or a setting, not another package.
-        is_reportable = context.module.name != "__main__"
+        is_about_packages = bool(context.tests) or kind in ("ImportError", "ModuleNotFoundError")
+        is_reportable = is_about_packages and context.module.name != "__main__"
         test = " and ".join(context.tests)
         raise FaultError(
             kind, f"{message} (as {test})" if test else message, is_reportable=is_reportable
         )
+
+    def _annotation(self, step: Step, context: _Context) -> bool:
+        return self._interpreter.python >= (3, 14) or self._run(step[2], context)
 
     def _maybe(self, step: Step, context: _Context) -> bool:
         return self._run(step[2], replace(context, is_certain=False))

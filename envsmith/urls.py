@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from urllib.parse import unquote, urlsplit
 
-_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
+_USERINFO = re.compile(r"(?<=:/)/?[^/\s]*@")
 
 
 def redact(text: str) -> str:
     """Remove the user name and password from every URL in the text."""
-    return _USERINFO.sub("", text)
+    return _USERINFO.sub("/", text)
 
 
 def credentials_for(url: str, index_url: str) -> tuple[str, str] | None:
