@@ -266,4 +266,4 @@ class LinkJudge:
 
 def _some(symbols: list[str]) -> str:
     first = demangle(min(symbols, key=len))
-    return first if len(symbols) == 1 else f"{first} and {len(symbols) - 1} more symbols"
+    return first if len(symbols) == 1 else f"{first} and {len(symbols) - 1} more"

@@ -81,6 +81,11 @@ def host_faults(
             f"and the target has {driver_text(driver)}"
         )
         yield finding("driver-too-old", message, packages=["torch"])
+    if stack.cuda and conditions.cuda not in (None, stack.cuda):
+        message = (
+            f"CUDA {conditions.cuda} was asked for, and {torch} is the CUDA {stack.cuda} build"
+        )
+        yield finding("cuda-substituted", message, severity="warning", packages=["torch"])
 
 
 def unmet_requirements(site: Site, conditions: Conditions, matrix: Matrix) -> Iterator[Finding]:

@@ -29,6 +29,8 @@ class Conditions:
     # False where the target's glibc is only the usual one.
     knows_glibc: bool = True
     code: Path | None = None
+    # The CUDA that the user expects torch to be built for.
+    cuda: Release | None = None
 
 
 @dataclass

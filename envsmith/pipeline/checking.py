@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from envsmith.check.installed import Installation
     from envsmith.check.trees import Tree
 
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
+
 
 @dataclass(frozen=True)
 class CheckOptions:
@@ -40,7 +42,6 @@ def check_lock(
     lock, matrix = read_lock(path), load_matrix()
     flags = options.request
     _require_same("Python", flags.python, lock.target.python, f"{path} is")
-    _require_same("CUDA", flags.cuda and flags.cuda.major, lock.cuda.major, f"{path} is")
     gpus = matrix.gpus.find_all(flags.gpus) or lock.target.gpus
     _require_same("", gpus[0].machine, lock.target.machine, f"{path} is")
     conditions = Conditions(
@@ -49,6 +50,7 @@ def check_lock(
         flags.driver or lock.request.driver,
         options.nvcc,
         code=options.code,
+        cuda=options.request.cuda,
     )
     checker = Checker(matrix, remote or Remote(workspace.sources, workspace.cache))
     system = None
@@ -87,9 +89,6 @@ def check_image(reference: str, options: CheckOptions, workspace: Workspace) -> 
     return _check_tree(image.tree, prefix, image.variables, image.machine, options, workspace)
 
 
-_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
-
-
 def _check_tree(
     tree: Tree,
     prefix: str,
@@ -118,6 +117,7 @@ def _check_tree(
         options.nvcc,
         knows_glibc=glibc is not None,
         code=options.code,
+        cuda=options.request.cuda,
     )
     return Checker(matrix, Remote(workspace.sources, workspace.cache)).check(found.site, conditions)
 

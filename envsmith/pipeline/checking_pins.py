@@ -65,7 +65,7 @@ def check_requirements(
     requested = {"torch", *map(name_of, requirements)}
     knows_glibc = request.glibc is not None
     conditions = Conditions(
-        target, requested, request.driver, options.nvcc, knows_glibc, options.code
+        target, requested, request.driver, options.nvcc, knows_glibc, options.code, request.cuda
     )
     checker = Checker(matrix, Remote(sources, workspace.cache))
     inspector = Inspector(

@@ -17,6 +17,13 @@ def failure(venv, **env):
     return result
 
 
+def static_error(venv):
+    """The first thing that `check` says of it, without running it."""
+    result = envsmith("check", "--env", venv, "--json")
+    assert result.status == 1
+    return result.first
+
+
 def with_a_gpu(stand_ins, *preloads):
     return {
         "LD_LIBRARY_PATH": str(stand_ins),
@@ -30,6 +37,9 @@ def test_an_xformers_built_for_another_torch(spare_venv):
     assert (found["cause"], found["packages"]) == ("torch-abi-mismatch", ["xformers", "torch"])
     assert found["file"].startswith("xformers/_C")
     assert "built for torch==2.1.0" in found["message"]
+    foreseen = static_error(spare_venv)
+    assert (foreseen["file"], foreseen["evidence"][0]) == ("xformers/_C.so", "libcudart.so.12")
+    assert "links against torch 2.1.0" in foreseen["message"]
 
 
 def test_numpy_2(spare_venv):
@@ -46,6 +56,7 @@ def test_a_deleted_cublas(spare_venv):
     next(spare_venv.rglob("libcublas.so.11")).unlink()
     found = failure(spare_venv).first
     assert (found["cause"], found["packages"]) == ("cuda-library-missing", ["nvidia-cublas-cu11"])
+    assert "libcublas.so.11" in static_error(spare_venv)["evidence"]
 
 
 def test_a_cublas_that_does_not_initialise_on_a_visible_gpu(venv, stand_ins):

@@ -19,6 +19,22 @@ def test_the_lock_says_what_it_substituted_and_left_out(real):
     assert "cuda-substituted" in real.lock.causes
 
 
+def test_the_lock_passes_the_static_checks_but_not_for_a_newer_gpu(real):
+    result = real("check", "--json").ok()
+    assert result.verdicts == {"bitsandbytes/libbitsandbytes_cuda117.so": "matches"}
+    assert result.json["unchecked"] == []
+    first = real("check", "--gpu", "h100", "--json").first
+    assert (first["cause"], first["file"]) == ("gpu-arch-unsupported", "torch/lib/libtorch_cuda.so")
+
+
+def test_real_pins_that_cannot_import_get_the_nearest_release_that_can(real, project):
+    pins = project / "requirements.txt"
+    pins.write_text("torch==2.0.1\ntransformers==4.42.4\npeft==0.14.0\n")
+    first = real("check", "-r", pins, "--fix-time", "600", "--json").first
+    assert "transformers.EncoderDecoderCache" in first["message"]
+    assert first["fix"].startswith("Use peft==0.13.2 in place of 0.14.0")
+
+
 def test_the_image_trains(real, base, engine):
     image = real("build", "--into", "image", "--base", base, "--json").ok().json["image"]
     try:
