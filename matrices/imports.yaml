@@ -31,7 +31,7 @@ made-at-startup: [distutils]
 # Compiled code adds names to these modules. Their sources and stubs list all but those that match
 # the pattern, as benchmarks/real_imports.py shows. No other such module is said to lack a name.
 listed-modules:
-  torch: '[A-Z]\w*|u?int[1-7]|cpp|npu|mlu|musa|hpu|sdaa'  # The last are added by plugins.
+  torch: '[A-Z]\w*|u?int[1-7]|bit|cpp|npu|mlu|musa|hpu|sdaa'  # The last are added by plugins.
   torch.cuda: '\w+Tensor'
   torch.distributed: '[A-Z_]+|_\w+'
   torch.sparse: '\w+Tensor'

@@ -475,3 +475,12 @@ def test_a_stale_record_of_a_package_hides_none_of_its_files():
     ]
     make_environment(Path("env"), packages)
     assert in_process("check", "--env", "env").ok().causes == ["package-damaged"]
+
+
+@pytest.mark.parametrize("damage", [lambda d: d[:-200], lambda d: d[:200] + bytes(50) + d[250:]])
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_damaged_wheel_is_called_that(publish, compiler, damage, is_local):
+    wheel = publish(compiler.extension(KEPT))
+    wheel.write_bytes(damage(wheel.read_bytes()))
+    result = check(str(wheel) if is_local else "ext==1.0")
+    assert (result.status, result.first["cause"]) == (1, "package-damaged"), result.stdout

@@ -6,12 +6,16 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from envsmith.bytesource import DamagedError
 from envsmith.check.checker import Checker, Report
 from envsmith.check.site import Conditions
+from envsmith.errors import BrokenError
 from envsmith.findings import Finding, finding
 from envsmith.matrix.load import load_matrix
 from envsmith.matrix.model import Matrix
@@ -25,7 +29,8 @@ from envsmith.resolve.pins import PinSet
 from envsmith.resolve.search import Solution
 from envsmith.resolve.uv_engine import UvEngine
 from envsmith.sources.index_client import require_an_answer
-from envsmith.sources.ranged import Remote
+from envsmith.sources.ranged import LocalFile, Remote
+from envsmith.sources.zips import require_no_bomb
 from envsmith.target import Release, Target
 from envsmith.urls import redact
 
@@ -61,6 +66,7 @@ def check_requirements(
     unread |= set(map(name_of, barred))
 
     sources = replace(sources, named_urls=tuple(r.url for r in requirements if r.url))
+    _require_sound_archives(requirements)
     require_an_answer(sources.index_url)
     requested = {"torch", *map(name_of, requirements)}
     knows_glibc = request.glibc is not None
@@ -98,6 +104,20 @@ def check_requirements(
     mender = Mender(pins, requirements, solution, report.errors)
     mender.mend()
     return _with_fix(report, mender)
+
+
+def _require_sound_archives(requirements: Sequence[Requirement]) -> None:
+    """uv unpacks a wheel that is named by its path."""
+    for requirement in requirements:
+        if requirement.url and requirement.url.startswith("file:"):
+            path = Path(url2pathname(urlsplit(requirement.url).path))
+            try:
+                require_no_bomb(LocalFile(path))
+            except DamagedError as error:
+                message, fix = f"cannot read {path}: {error}", "Fetch or build it again."
+                raise BrokenError.because(
+                    "package-damaged", message, fix, packages=[name_of(requirement)]
+                ) from error
 
 
 def _python_for(requirements: Sequence[Requirement], matrix: Matrix) -> Release:

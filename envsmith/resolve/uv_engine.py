@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from envsmith.errors import UnfinishedError, UsageError
+from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.lockfile import Artifact, LockedPackage
 from envsmith.matrix.model import Sdist
 from envsmith.request import name_of
@@ -30,6 +30,10 @@ _NO_SOLUTION = "No solution found when resolving dependencies"
 _WHEELS_REQUIRED = re.compile(r"Wheels are required for `([^`]+)`")
 _UNKNOWN_EXTRA = re.compile(r"`([\w.-]+)==[^`]+` does not have an extra named `([^`]+)`")
 _INDEX_REFUSED = re.compile(r"could not be queried|\b40[13] (Unauthorized|Forbidden)")
+_FILE_AT_FAULT = re.compile(r"Failed to (?:read|download) `([\w.-]+)( @|==)")
+_DAMAGED = re.compile(
+    r"Failed to (extract archive|unzip wheel|read metadata|parse metadata)|(?i:zip file)"
+)
 # The glibc minors for which uv has a --python-platform.
 _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
 
@@ -116,10 +120,22 @@ class UvEngine:
             raise UsageError.because("bad-input", message, evidence=complaint.splitlines())
         if _NO_SOLUTION in complaint and not _INDEX_REFUSED.search(complaint):
             return Unsolvable(complaint.partition(_NO_SOLUTION)[2].lstrip(": \n"))
+        named = _FILE_AT_FAULT.search(complaint)
+        if named and _DAMAGED.search(complaint):
+            message = f"the wheel of {named[1]} is truncated or corrupt"
+            fix = f"Fetch {named[1]} again; if that changes nothing, use another release."
+            packages = [canonicalize_name(named[1])]
+            raise BrokenError.because(
+                "package-damaged", message, fix, packages=packages, evidence=complaint.splitlines()
+            )
+        subject = (
+            f"the wheel of {named[1]}"
+            if named and named[2] == " @"
+            else f"the package index at {self.index_url}"
+        )
+        message = f"{subject} could not be read"
         raise UnfinishedError.because(
-            "source-unreachable",
-            f"the package index at {redact(self.index_url)} could not be read",
-            evidence=complaint.splitlines(),
+            "source-unreachable", message, evidence=complaint.splitlines()
         )
 
     def _configuration(self, sdists: list[Sdist]) -> dict[str, Any]:

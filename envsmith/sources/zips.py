@@ -21,6 +21,7 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 # Libraries shrink to about a third. Deflate can reach a thousandth, and only a bomb does.
 _HIGHEST_RATIO = 200
 _ALWAYS_PLAUSIBLE = 64 << 20
+_LARGEST_UNPACKED = 32 << 30
 
 ZipSource = LocalFile | RemoteFile
 
@@ -31,6 +32,12 @@ class Member(NamedTuple):
     size: int
     crc: int
     method: int
+
+    def require_plausible(self, limit: int) -> None:
+        if self.size > limit:
+            raise DamagedError(f"it is larger than {limit >> 20} MB")
+        if self.size > max(_ALWAYS_PLAUSIBLE, self.stored_size * _HIGHEST_RATIO):
+            raise DamagedError(f"it unpacks to more than {_HIGHEST_RATIO} times its size")
 
 
 class _AsFile(io.RawIOBase):
@@ -72,12 +79,15 @@ def read_directory(source: ZipSource) -> dict[str, Member]:
     }
 
 
+def require_no_bomb(source: ZipSource) -> None:
+    """For an archive that another program is about to unpack whole."""
+    size = sum(member.size for member in read_directory(source).values())
+    Member(0, source.size, size, 0, 0).require_plausible(_LARGEST_UNPACKED)
+
+
 def member_pieces(source: ZipSource, member: Member, limit: int) -> Iterator[bytes]:
     """A member's content, verified against its checksum once the last piece has been taken."""
-    if member.size > limit:
-        raise DamagedError(f"it is larger than {limit >> 20} MB")
-    if member.size > max(_ALWAYS_PLAUSIBLE, member.stored_size * _HIGHEST_RATIO):
-        raise DamagedError(f"it unpacks to more than {_HIGHEST_RATIO} times its size")
+    member.require_plausible(limit)
     if member.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise DamagedError("it is compressed with a method other than deflate")
     magic, *lengths = _LOCAL_HEADER.unpack(source.read(member.offset, _LOCAL_HEADER.size))

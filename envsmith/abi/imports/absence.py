@@ -115,7 +115,8 @@ class Absence:
         if "replaces-itself" in module.tricks or (
             "__getattr__" in declared.names and not refuses()
         ):
-            if not (is_lazy or unlisted) or self.lazy_origin(module, name):
+            is_of_the_class = name.startswith("_") and mentions(owner, name, rf"self\.{word}\b")
+            if not (is_lazy or unlisted) or is_of_the_class or self.lazy_origin(module, name):
                 return False
             if mentions(owner, name, rf"""["']([\w.]+[.:])?{word}["']"""):
                 return False
