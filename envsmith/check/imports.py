@@ -9,10 +9,11 @@ from functools import partial
 
 from envsmith.abi.imports import outline
 from envsmith.abi.imports.finder import Finder, Location, holds_module
+from envsmith.abi.imports.importer import Interpreter
 from envsmith.abi.imports.outline import Step
 from envsmith.abi.imports.skeleton import UNPARSABLE, decode
 from envsmith.abi.imports.values import FaultError
-from envsmith.abi.imports.walker import Interpreter, Walker
+from envsmith.abi.imports.walker import Walker
 from envsmith.check.collisions import STRAY_FOLDERS
 from envsmith.check.package import Package
 from envsmith.check.sdists import MODULE_NAMES
@@ -41,7 +42,7 @@ class ImportCheck:
         python = conditions.target.python
         self._code = UserCode(conditions.code) if conditions.code else None
         self._script = ""
-        self._too_deep: list[str] = []
+        self._cut_short: list[str] = []
         self._finder = Finder(list(site.packages.values()), python)
         interpreter = Interpreter(
             python,
@@ -65,7 +66,7 @@ class ImportCheck:
         report.findings += [self._describe(*found) for found in faults.values()]
         modules = self.walker.modules.values()
         for module in modules:
-            is_optional = module.name in self.walker.optional
+            is_optional = module.name in self.walker.importer.optional
             if module.location and module.location.kind == "compiled":
                 (report.optional_libraries if is_optional else report.libraries).add(
                     module.location.path
@@ -74,7 +75,7 @@ class ImportCheck:
                 report.packages.add(module.owner)
         if self._code:
             self._check_code(self._code, report, set(faults))
-        report.unchecked += self._too_deep + [
+        report.unchecked += self._cut_short + [
             f"{m.location.path} of {m.owner}: this Python cannot parse it"
             for m in modules
             if m.location and m.location.kind == "source" and m.location.outline is None
@@ -95,10 +96,15 @@ class ImportCheck:
                     try:
                         load()
                     except RecursionError:
-                        self._too_deep.append(f"`{statement}`: it is nested too deeply to follow")
+                        self._cut_short.append(f"`{statement}`: it is nested too deeply to follow")
                     except FaultError as fault:
                         if fault.is_reportable and fault.trail:
                             yield statement, fault
+                        elif fault.trail:
+                            _, path, line = fault.trail[0]
+                            self._cut_short.append(
+                                f"`{statement}` beyond {path}:{line}, which may raise {fault.kind}"
+                            )
 
     def modules_of(self, package: Package) -> list[str]:
         """The one that is named after it; else the few public ones that it has."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from envsmith.abi.imports import outline as kinds
 from envsmith.abi.imports.absence import Absence
 from envsmith.abi.imports.evaluator import Evaluator, Scope
-from envsmith.abi.imports.finder import Distribution, Finder, Location, holds_module
+from envsmith.abi.imports.finder import Finder, Location
+from envsmith.abi.imports.importer import Importer, Interpreter
 from envsmith.abi.imports.models import models
 from envsmith.abi.imports.namespaces import Namespaces, parse_statement
 from envsmith.abi.imports.outline import Step
@@ -24,24 +25,6 @@ from envsmith.abi.imports.values import (
     Module,
     Place,
 )
-from envsmith.target import Release
-
-_DEEPEST_IMPORT = 100
-
-
-@dataclass(frozen=True)
-class Interpreter:
-    python: Release
-    machine: str
-    standard_modules: Collection[str]
-    # In the standard library, but not on Linux.
-    foreign_modules: Collection[str]
-    # Modules whose sources list the names that compiled code adds, but for those of the pattern.
-    listed_modules: Mapping[str, str]
-    # Whether a top-level module that no file supplies may come from somewhere else.
-    may_appear: Callable[[str], bool]
-    # Whether the script that is being run has a module of this name beside it.
-    is_beside_script: Callable[[str], bool]
 
 
 @dataclass(frozen=True)
@@ -60,27 +43,15 @@ class Walker:
         self, finder: Finder, interpreter: Interpreter, changes: Iterable[str] = ()
     ) -> None:
         """`changes` are those of the code that will do the importing, as in an outline."""
-        self._changes = set(changes)
-        self._finder, self._interpreter = finder, interpreter
-        self.modules: dict[str, Module] = {}
-        self._running: list[Module] = []
-        # Modules whose failure to load would be caught by a `try` around their import.
-        self.optional: set[str] = set()
-        self._guards = 0
+        self._finder, self._python = finder, interpreter.python
+        absence = Absence(finder, interpreter.listed_modules)
+        self.importer = importer = Importer(finder, interpreter, absence, self._execute, changes)
+        self.modules, self.load = importer.modules, importer.load
         known = models(
-            finder, interpreter.python, interpreter.machine, self._can_import, self._changes
+            finder, self._python, interpreter.machine, importer.can_import, importer.changes
         )
-        self.names = Namespaces(
-            finder,
-            self.modules,
-            self.load,
-            known,
-            Absence(finder, interpreter.listed_modules),
-            self._changes,
-        )
+        self.names = Namespaces(finder, self.modules, self.load, known, absence, importer.changes)
         self._modelled = {m.rsplit(".", up)[0] for m in self.names.models for up in range(3)}
-        # The packages that have edited sys.path, and so may have copies of others of their own.
-        self._path_editors: set[Distribution] = set()
         self._handlers: dict[int, Callable[[Step, _Context], bool]] = {
             kinds.IMPORT: self._import,
             kinds.FROM: self._from,
@@ -97,25 +68,6 @@ class Walker:
             kinds.FUNCTION: self._nested,
         }
 
-    def load(self, name: str) -> Module | External:
-        """Import a module. Raises FaultError where Python would raise."""
-        is_from_script = self._running and self._running[-1].name == "__main__"
-        if is_from_script and self._interpreter.is_beside_script(name.partition(".")[0]):
-            return Module(name, None)
-        if name not in self.modules:
-            parent_name, _, last = name.rpartition(".")
-            parent = self.load(parent_name) if parent_name else None
-            if isinstance(parent, External) or self._is_standard(name):
-                return External(name)
-            if name not in self.modules:
-                self._execute(Module(name, self._locate(name, parent, last)))
-        module = self.modules[name]
-        if not self._guards:
-            self.optional.discard(name)
-        if module.fault:
-            raise module.fault
-        return module
-
     def load_name(self, module: str, name: str) -> None:
         """Import what a lazy module would for this name."""
         loaded = self.load(module)
@@ -127,8 +79,7 @@ class Walker:
     ) -> Iterator[tuple[Step, FaultError]]:
         """The fault of each top-level step, going on after it as if it had been mended."""
         context = _Context(Module("__main__", location))
-        self._running.append(context.module)
-        try:
+        with self.importer.running(context.module):
             for step in steps:
                 for part in _one_name_each(step):
                     try:
@@ -136,58 +87,9 @@ class Walker:
                     except FaultError as fault:
                         self._run([part], replace(context, is_certain=False))
                         yield step, fault
-        finally:
-            self._running.pop()
 
-    def _is_standard(self, name: str) -> bool:
-        if name in self._interpreter.foreign_modules:
-            raise FaultError("ModuleNotFoundError", is_reportable=False)
-        return name in self._interpreter.standard_modules
-
-    def _can_import(self, name: str) -> bool | None:
-        top = name.partition(".")[0]
-        if self._finder.find(name) or name in self._interpreter.standard_modules:
-            return True
-        return None if top != name or self._may_appear(top) else False
-
-    def _locate(self, name: str, parent: Module | None, last: str) -> Location | None:
-        user = self._running[-1] if self._running else Module("", None)
-        location = self._finder.find(name) if parent is None or parent.location else None
-        if location or name in self._changes:
-            return location
-        if parent is None and self._may_appear(name):
-            return None
-        if parent is not None:
-            parts = parent.name.split(".")
-            ancestors = [self.modules[".".join(parts[: n + 1])] for n in range(len(parts))]
-            is_own = parent.owner == user.owner  # A file that its build makes, or an alias.
-            if is_own or not self.names.absence.lacks_submodule(ancestors, last, user):
-                return None
-        supplier = parent.owner if parent else None
-        raise FaultError("ModuleNotFoundError", f"No module named {name!r}", name, None, supplier)
-
-    def _may_appear(self, name: str) -> bool:
-        if self._interpreter.may_appear(name):
-            return True
-        return name in self._changes or any(holds_module(e, name) for e in self._path_editors)
-
-    def _execute(self, module: Module) -> None:
-        self.modules[module.name] = module
-        if self._guards:
-            self.optional.add(module.name)
-        outline = module.location.outline if module.location else None
-        if outline is None or len(self._running) > _DEEPEST_IMPORT:
-            return
-        self._changes |= outline.changes
-        if module.location and "extends-path" in outline.tricks:
-            self._path_editors.add(module.location.distribution)
-        self._running.append(module)
-        try:
-            self._run(outline.steps, _Context(module))
-        except FaultError as fault:
-            module.fault = fault
-        finally:
-            self._running.pop()
+    def _execute(self, module: Module, steps: Sequence[Step]) -> None:
+        self._run(steps, _Context(module))
 
     def _run(self, steps: Sequence[Step], context: _Context) -> bool:
         """Whether the steps are known to have raised nothing."""
@@ -309,27 +211,19 @@ class Walker:
         _, line, test, body, orelse = step
         node, truth = parse_statement(test) if context.is_certain else None, None
         if isinstance(node, ast.Expr):
-            with self._guard(), contextlib.suppress(FaultError):
+            with self.importer.guard(), contextlib.suppress(FaultError):
                 truth = Evaluator(self.names).truth(node.value, Scope(context.module, line))
         if truth is None:
             self._run((*body, *orelse), replace(context, is_certain=False))
             return False
         return self._run(body if truth else orelse, replace(context, tests=(*context.tests, test)))
 
-    @contextlib.contextmanager
-    def _guard(self) -> Iterator[None]:
-        self._guards += 1
-        try:
-            yield
-        finally:
-            self._guards -= 1
-
     def _try(self, step: Step, context: _Context) -> bool:
         _, _, body, handlers, orelse, final = step
         inside = replace(context, is_guarded=context.is_guarded or bool(handlers))
         rest, after = orelse, context
         try:
-            with self._guard():
+            with self.importer.guard():
                 is_sure: bool | None = self._run(body, inside) or not handlers
         except FaultError as fault:
             answers = ((fault.caught_by(caught), steps) for caught, steps in handlers)
@@ -377,7 +271,7 @@ class Walker:
         )
 
     def _annotation(self, step: Step, context: _Context) -> bool:
-        return self._interpreter.python >= (3, 14) or self._run(step[2], context)
+        return self._python >= (3, 14) or self._run(step[2], context)
 
     def _maybe(self, step: Step, context: _Context) -> bool:
         return self._run(step[2], replace(context, is_certain=False))
