@@ -26,7 +26,6 @@ from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import select_sources
 from envsmith.target import Release, Target
 
-FFMPEG = re.compile(r"lib(av|sw|sox)")
 MATRIX, REMOTE = load_matrix(), Remote(select_sources(), Cache.default())
 CHECKER = Checker(MATRIX, REMOTE)
 files_of = cache(lambda name: project_files(REMOTE.sources, name))
@@ -59,7 +58,11 @@ def disagreement(row: dict[str, str], report: Report) -> str | None:
         return own[0].message if own else None if verdict else "it was not judged"
     if outcome == "crash":
         return "it was called proven" if verdict == "matches" else None
-    is_host = outcome == "missing-library" and FFMPEG.match(detail)
+    # Whether the host has FFmpeg or the like is not known, so naming the library is enough.
+    is_host = outcome == "missing-library" and MATRIX.binaries.supplier_of(detail) in (
+        "codec",
+        "system",
+    )
     if not any(detail in found.evidence for found in (report.measured if is_host else own)):
         return f"{detail} is in no finding"
     return None if is_host or verdict == "fails" else f"its verdict is {verdict}"

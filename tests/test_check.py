@@ -484,3 +484,14 @@ def test_a_damaged_wheel_is_called_that(publish, compiler, damage, is_local):
     wheel.write_bytes(damage(wheel.read_bytes()))
     result = check(str(wheel) if is_local else "ext==1.0")
     assert (result.status, result.first["cause"]) == (1, "package-damaged"), result.stdout
+
+
+def test_an_unlisted_package_is_not_blamed_where_it_hides_a_fault_of_the_pins(index):
+    for version, text in {"1": "a = 1", "2": ""}.items():
+        make_wheel(index.folder, "base", version, files={"base.py": text})
+    make_wheel(index.folder, "pinned", "1", files={"pinned.py": ""})
+    files = {"app.py": "from base import a\nfrom pinned import b"}
+    make_wheel(index.folder, "app", "1", ["base"], files)
+    assert [error["packages"] for error in check("app==1", "pinned==1").errors] == [
+        ["app", "pinned"]
+    ]

@@ -120,6 +120,11 @@ FOUND = {
     "an availability test": ("from .h import has_lib\nif has_lib(): import lib.gone", LIB, "gone"),
     "a version test": ("from . import h\nif h.has_lib('1.2'): from lib import new", LIB, "lib.new"),
     "__version__": ("import lib\nif lib.__version__.startswith('1.'): lib.new", LIB, "lib.new"),
+    "torch's version": (
+        "import torch\nif torch.__version__ >= '1.5': torch.new",
+        {"torch/__init__.py": "import random\nif random.random() < 2: __version__ = '1.5'"},
+        "torch.new",
+    ),
     "the Python version": ("import sys\nif sys.version_info >= (3, 8): import other", LIB, "other"),
     "hasattr": ("import lib\nif not hasattr(lib, 'new'): lib.newer", LIB, "lib.newer"),
     "a refusal": (

@@ -36,7 +36,7 @@ def ceilings(stack: Stack, matrix: Matrix) -> dict[str, str]:
 def found_ceilings(solution: Solution) -> dict[str, str]:
     """The bounds that the checks called for, with their reasons."""
     detours = (d for d in solution.detours if not d.is_from_rule and "<" in str(d.bound))
-    return {str(detour.bound): detour.fault.message for detour in detours}
+    return {str(d.bound): f"a newer release failed the checks ({d.fault.cause})" for d in detours}
 
 
 def notes_on_checks(solution: Solution, rejections: Mapping[Version, Finding]) -> Iterator[Finding]:

@@ -202,7 +202,9 @@ class Search:
                 fault, solution.stack, _fixed(choices), errors_under
             ):
                 result = self._descend(choices.around(bound, fault, is_from_rule=False))
-                if isinstance(result, Solution) and _is_better(result.report.errors, errors, fault):
+                if isinstance(result, Solution) and _mends(
+                    bound, fault, errors, result.report.errors
+                ):
                     return result
                 if isinstance(result, Rejected):
                     deeper = deeper or result
@@ -224,9 +226,11 @@ def _fixed(choices: _Choices) -> set[str]:
     return {name_of(r) for r in choices.requirements if r.url or pinned_version(r)}
 
 
-def _is_better(after: list[Finding], before: list[Finding], fault: Finding) -> bool:
-    is_gone = not any(is_same_fault(fault, other) for other in after)
-    return is_gone and len(after) < len(before)
+def _mends(bound: Requirement, fault: Finding, before: list[Finding], after: list[Finding]) -> bool:
+    """One fault can hide another, so only new ones of the package that moved count against it."""
+    new = (error for error in after if not any(is_same_fault(error, old) for old in before))
+    is_gone = not any(is_same_fault(fault, error) for error in after)
+    return is_gone and not any(name_of(bound) in error.packages for error in new)
 
 
 def _escaped_into_prerelease(stack: Stack, choices: _Choices) -> str | None:

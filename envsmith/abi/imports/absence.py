@@ -129,8 +129,10 @@ class Absence:
             return False  # An empty module is there to be filled.
         if mentions(owner, "setattr(", rf"""setattr\(\s*sys\.modules\[["']{dotted}["']\]"""):
             return False
-        store = rf"(?m)^[ \t]*(?!self\b|cls\b)[\w.]+\.{word}\s*=[^=]"
-        patch = rf"""{store}|setattr\((?!self|cls)[^,]+,\s*["']{word}["']"""
+        # A file that patches a module must name it.
+        names_it = rf"(?m)\A(?=[\s\S]*?\b{re.escape(module.name.rpartition('.')[2])}\b)[\s\S]*?"
+        store = rf"^[ \t]*(?!self\b|cls\b)[\w.]+\.{word}\s*=[^=]"
+        patch = rf"""{names_it}({store}|setattr\((?!self|cls)[^,]+,\s*["']{word}["'])"""
         return not any(mentions(source, name, patch) for source in {owner, user or owner})
 
     def _is_unlisted(self, module: str, name: str) -> bool:

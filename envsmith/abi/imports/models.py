@@ -55,6 +55,7 @@ def models(
         "platform.system": lambda: "Linux",
         # The target is a machine with a GPU.
         "torch.cuda.is_available": lambda: True,
+        "torch._running_with_deploy": lambda: False,
     }
     for module in ("importlib.metadata", "importlib_metadata"):
         functions[f"{module}.version"] = version

@@ -94,8 +94,10 @@ class Namespaces:
         return self.binding(source, name, None, seen) is not None
 
     def global_value(self, module: Module, name: str, before: int | None) -> Any:
+        if (dotted := f"{module.name}.{name}") in self.models:
+            return self.models[dotted]
         outline = module.location.outline if module.location else None
-        if f".{name}" in self._changes or (outline and name in outline.globals):
+        if self._is_patched(module, name) or (outline and name in outline.globals):
             return Unknown()
         if found := self.binding(module, name, before):
             return self._value(module, name, found[0])
@@ -130,7 +132,7 @@ class Namespaces:
     def has(self, module: Module, name: str, user: Distribution | None) -> bool | None:
         dotted = f"{module.name}.{name}"
         found = self.binding(module, name)
-        if (found and found[1]) or f".{name}" in self._changes:
+        if (found and found[1]) or self._is_patched(module, name):
             return True if found and found[1] else None
         if self._is_retired(module, name):
             return False
@@ -148,6 +150,10 @@ class Namespaces:
         finally:
             self._asking.remove((module.name, name))
         return False if is_absent else None
+
+    def _is_patched(self, module: Module, name: str) -> bool:
+        holder = module.name.rpartition(".")[2]
+        return f".{name}" in self._changes or f".{holder}.{name}" in self._changes
 
     def _refuses(self, module: Module, name: str) -> bool:
         return self._refusal(module, name) is not None
@@ -207,6 +213,8 @@ class Namespaces:
     def _torch_version(self, torch: Module) -> Any:
         version = self._modules.get("torch.version")
         value = self.global_value(version or torch, "__version__", None)
+        if not isinstance(value, str) and torch.location:
+            value = str(torch.location.distribution.version)
         return TorchVersion(value) if isinstance(value, str) else value
 
     def _import_module(self, name: str) -> Any:

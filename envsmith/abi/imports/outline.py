@@ -43,7 +43,7 @@ class Outline(NamedTuple):
     # Names that a function declares global, and so may bind or change at any time.
     globals: frozenset[str]
     tricks: frozenset[str]
-    # What it sets outside itself: a module's name, $VARIABLE, or .attribute.
+    # What it sets outside itself: a module's name, $VARIABLE, or .holder.attribute.
     changes: frozenset[str]
     # Its __all__, if that is a plain list.
     exported: frozenset[str] | None
@@ -109,7 +109,8 @@ def stored_names(node: ast.AST) -> Iterator[str]:
 
 class _Outliner:
     def __init__(self) -> None:
-        self._imported: set[str] = set()
+        # For each name that an import bound, the last part of what it stands for.
+        self._imported: dict[str, str] = {}
         self.stores: set[str] = set()
         self._runs_annotations = True
         self._try_depth = self._function_depth = 0
@@ -158,11 +159,12 @@ class _Outliner:
             names = tuple((alias.name, alias.asname or alias.name) for alias in node.names)
             if node.module == "__future__" and "annotations" in dict(names):
                 self._runs_annotations = False
-            self._imported.update(alias for _, alias in names)
+            self._imported.update({alias: name for name, alias in names})
             yield FROM, line, node.module or "", node.level, names
         elif isinstance(node, ast.Import):
             for alias in node.names:
-                self._imported.add(alias.asname or alias.name.partition(".")[0])
+                parts = alias.name.split(".")
+                self._imported[alias.asname or parts[0]] = parts[-1 if alias.asname else 0]
                 yield IMPORT, line, alias.name, alias.asname
         elif isinstance(node, ast.ClassDef):
             yield from self._class(node)
@@ -212,7 +214,7 @@ class _Outliner:
         for step in steps:
             if step[0] != BIND:
                 yield step
-            elif names := step[2].keys() if has_tests else step[2].keys() & self._imported:
+            elif names := step[2].keys() if has_tests else step[2].keys() & self._imported.keys():
                 yield BIND, step[1], dict.fromkeys(names)
 
     def _if(self, node: ast.If) -> Iterator[Step]:
@@ -266,7 +268,9 @@ class _Outliner:
             yield from self._annotations([getattr(node, "annotation", None)], node)
         for target in targets:
             if isinstance(target, ast.Attribute) and self._is_of_an_import(target):
-                self.stores.add(f".{target.attr}")
+                holder = last_name(target.value)
+                holder = self._imported[holder] if isinstance(target.value, ast.Name) else holder
+                self.stores.add(f".{holder}.{target.attr}")
         if self._try_depth and value is not None and not isinstance(value, ast.Constant):
             yield RISK, line, None if self._function_depth else _span(node)
         if type(node).__name__ == "TypeAlias":
