@@ -76,7 +76,7 @@ class ImportCheck:
         if self._code:
             self._check_code(self._code, report, set(faults))
         report.unchecked += self._cut_short + [
-            f"{m.location.path} of {m.owner}: this Python cannot parse it"
+            f"{m.location.path} of {m.owner}: too large, or too new for this Python to parse"
             for m in modules
             if m.location and m.location.kind == "source" and m.location.outline is None
         ]

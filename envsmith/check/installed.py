@@ -266,6 +266,8 @@ def read_installation(
     survey = _Survey(tree, cache)
     for folder in _site_folders(tree, prefix, python):
         survey.add_site(folder)
+    if not survey.packages.keys() - {UNOWNED}:
+        survey.unchecked.append(f"no installed package was found in {prefix}")
     for folder in filter(None, variables.get("PYTHONPATH", "").split(":")):
         survey.add_loose_folder(folder)
     homes = (prefix, posixpath.dirname(_settings(tree, prefix).get("home", "")))
