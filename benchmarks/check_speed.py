@@ -40,7 +40,8 @@ def main() -> None:
         timed(*ENVSMITH, "lock", *(sys.argv[1:] or ["--gpu", "a100", "--with", "xformers"]))
         lock = read_lock(Path("pylock.toml"))
         cold, cold_memory = timed(*ENVSMITH, "check", ENVSMITH_CACHE="cold")
-        warm, warm_memory = timed(*ENVSMITH, "check", ENVSMITH_CACHE="cold")
+        repeats = sorted(timed(*ENVSMITH, "check", ENVSMITH_CACHE="cold") for _ in range(5))
+        warm, warm_memory = repeats[2]
 
         timed(*UV, "venv", "--python", lock.target.python, "venv")
         install, _ = timed(
@@ -64,7 +65,7 @@ def main() -> None:
     print(
         f"cold check {cold:.1f} s, {cold_memory} MB: {(install + imports) / cold:.1f} times sooner"
     )
-    print(f"warm check {warm:.2f} s, {warm_memory} MB")
+    print(f"warm check {warm:.2f} s, {warm_memory} MB; the median of five")
 
 
 if __name__ == "__main__":

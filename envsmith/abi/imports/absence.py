@@ -42,6 +42,7 @@ class Absence:
     def __init__(self, finder: Finder, listed: Mapping[str, str]) -> None:
         self._finder, self._listed = finder, listed
         self._declarations: dict[Location, Declarations] = {}
+        self._lazy: dict[str, bool] = {}
         self._exporters: dict[str, dict[str, str]] = {}
 
     def declarations(self, name: str, location: Location) -> Declarations:
@@ -51,6 +52,11 @@ class Absence:
 
     def is_lazy(self, module: Module) -> bool:
         """Whether it lists its names in a table, and imports each when it is first asked for."""
+        if module.name not in self._lazy:
+            self._lazy[module.name] = self._has_lazy_table(module)
+        return self._lazy[module.name]
+
+    def _has_lazy_table(self, module: Module) -> bool:
         location = module.location
         if location is None or not location.is_package or location.outline is None:
             return False

@@ -57,6 +57,8 @@ class Namespaces:
             "hasattr": Model(self._hasattr),
             "getattr": Model(self._getattr),
         }
+        # Names that a module may have. Most are asked about many times.
+        self._undecided: set[tuple[str, str]] = set()
         self._asking: set[tuple[str, str]] = set()
 
     def binding(
@@ -66,9 +68,14 @@ class Namespaces:
         blocks, last = module.blocks, module.latest.get(name)
         if last is None and not module.stars:
             return None
-        if before is None:
+        if last is not None and before is None and (not module.stars or module.stars[-1] < last):
+            _, names, is_certain = blocks[last]
+            assert not isinstance(names, str)
+            return (names[name] if is_certain else None), is_certain
+        if before is None or last is None or blocks[last].line < before:
             later = (at for at in module.stars if last is None or at > last)
-            blocks = [blocks[at] for at in (*(() if last is None else [last]), *later)]
+            hidden = blocks[:last] if last and before is not None else []
+            blocks = hidden + [blocks[at] for at in (*(() if last is None else [last]), *later)]
         for block in reversed(blocks):
             if before is not None and block.line > before:
                 continue
@@ -134,21 +141,20 @@ class Namespaces:
         found = self.binding(module, name)
         if (found and found[1]) or self._is_patched(module, name):
             return True if found and found[1] else None
+        if (module.name, name) in self._undecided:
+            return None
         if self._is_retired(module, name):
             return False
+        self._undecided.add((module.name, name))
         if found:
             return None
         if dotted in self._modules:
             return self._modules[dotted].fault is None or None
-        if self._finder.find(dotted) or (module.name, name) in self._asking:
+        if self._finder.find(dotted):
             return None
-        self._asking.add((module.name, name))
-        try:
-            is_absent = self.absence.lacks_name(
-                module, name, user, lambda: self._refuses(module, name)
-            )
-        finally:
-            self._asking.remove((module.name, name))
+        is_absent = self.absence.lacks_name(module, name, user, lambda: self._refuses(module, name))
+        if is_absent:
+            self._undecided.remove((module.name, name))
         return False if is_absent else None
 
     def _is_patched(self, module: Module, name: str) -> bool:

@@ -185,6 +185,12 @@ class Walker:
         _, _, root, attributes = step
         bound = self.names.binding(context.module, root) if context.is_certain else None
         holder = self._module_of(bound[0]) if bound and bound[1] else None
+        if (
+            holder
+            and holder.owner == context.module.owner
+            and not self.names.absence.is_lazy(holder)
+        ):
+            return True  # A package is trusted to agree with itself.
         for name in attributes:
             if holder is None:
                 break
