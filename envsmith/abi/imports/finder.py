@@ -45,7 +45,7 @@ class Location:
     # The source tells more than its compiled form, but may be only a fallback for it.
     is_also_compiled: bool = False
 
-    @property
+    @cached_property
     def is_package(self) -> bool:
         return self.kind == "namespace" or "/__init__." in self.path
 
@@ -55,7 +55,7 @@ class Location:
 
         def read() -> tuple[Any, ...] | None:
             try:
-                return tuple(outline(_text(self)))
+                return tuple(outline(_text(self), self.path.partition("/")[0]))
             except UNPARSABLE:
                 return None
 

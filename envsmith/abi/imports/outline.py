@@ -21,6 +21,7 @@ from __future__ import annotations
 
 import ast
 import marshal
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -49,10 +50,13 @@ class Outline(NamedTuple):
     exported: frozenset[str] | None
 
 
-def outline(text: str, *, whole: bool = False) -> Outline:
-    """With `whole`, each function is outlined too, as if it were called after the import."""
+def outline(text: str, package: str = "", *, whole: bool = False) -> Outline:
+    """`package` is the top-level one that the module is in, which is trusted to agree with itself.
+
+    With `whole`, each function is outlined too, as if it were called after the import.
+    """
     tree = parse(text) if whole else parse_skeleton(text)
-    outliner = _Outliner()
+    outliner = _Outliner(package, ":=" in text)
     steps = outliner.block(tree.body)
     for node in _unguarded_functions(tree.body) if whole else ():
         steps += ((FUNCTION, node.lineno, outliner.function(node)),)
@@ -108,7 +112,11 @@ def stored_names(node: ast.AST) -> Iterator[str]:
 
 
 class _Outliner:
-    def __init__(self) -> None:
+    def __init__(self, package: str, may_bind: bool) -> None:
+        """`may_bind` says whether any expression has a := in it."""
+        self._package, self._may_bind = package, may_bind
+        # The imported names that come from other packages.
+        self._foreign: set[str] = set()
         # For each name that an import bound, the last part of what it stands for.
         self._imported: dict[str, str] = {}
         self.stores: set[str] = set()
@@ -160,11 +168,15 @@ class _Outliner:
             if node.module == "__future__" and "annotations" in dict(names):
                 self._runs_annotations = False
             self._imported.update({alias: name for name, alias in names})
+            if not node.level and self._is_foreign(node.module or ""):
+                self._foreign.update(alias for _, alias in names)
             yield FROM, line, node.module or "", node.level, names
         elif isinstance(node, ast.Import):
             for alias in node.names:
                 parts = alias.name.split(".")
                 self._imported[alias.asname or parts[0]] = parts[-1 if alias.asname else 0]
+                if self._is_foreign(alias.name):
+                    self._foreign.add(alias.asname or parts[0])
                 yield IMPORT, line, alias.name, alias.asname
         elif isinstance(node, ast.ClassDef):
             yield from self._class(node)
@@ -183,6 +195,10 @@ class _Outliner:
             yield from self._loop(node)
         else:
             yield from self._simple(node)
+
+    def _is_foreign(self, module: str) -> bool:
+        top = module.partition(".")[0]
+        return top != self._package and top not in sys.stdlib_module_names
 
     def _signature(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[Step]:
         given = node.args
@@ -214,7 +230,7 @@ class _Outliner:
         for step in steps:
             if step[0] != BIND:
                 yield step
-            elif names := step[2].keys() if has_tests else step[2].keys() & self._imported.keys():
+            elif names := step[2].keys() if has_tests else step[2].keys() & self._foreign:
                 yield BIND, step[1], dict.fromkeys(names)
 
     def _if(self, node: ast.If) -> Iterator[Step]:
@@ -293,6 +309,8 @@ class _Outliner:
 
     def _uses(self, expressions: Iterable[ast.AST | None]) -> Iterator[Step]:
         """The attributes of imported names that evaluating these is sure to take."""
+        if not self._foreign and not self._may_bind:
+            return
         waiting = [node for node in expressions if type(node) not in _LEAVES]
         waiting.reverse()
         while waiting:
@@ -306,7 +324,7 @@ class _Outliner:
                     attributes, node = (node.attr, *attributes), node.value
                 if not isinstance(node, ast.Name):
                     waiting.append(node)
-                elif node.id in self._imported:
+                elif node.id in self._foreign:
                     yield USE, line, node.id, attributes
             elif isinstance(node, ast.Call):
                 waiting += [*(word.value for word in node.keywords), *node.args[::-1], node.func]

@@ -105,7 +105,8 @@ class Module(Something):
         if isinstance(block.names, str):
             self.stars.append(len(self.blocks))
         else:
-            if again := block.names.keys() & self.latest.keys():
+            if not self.latest.keys().isdisjoint(block.names):
+                again = block.names.keys() & self.latest.keys()
                 self.hidden[len(self.blocks)] = {name: self.latest[name] for name in again}
             self.latest.update(dict.fromkeys(block.names, len(self.blocks)))
         self.blocks.append(block)

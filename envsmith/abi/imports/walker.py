@@ -131,11 +131,17 @@ class Walker:
         is_sure = context.is_certain
         if context.is_certain and name:
             source = self.load(name)
-            for taken, _ in names:
+            for taken, _ in names if context.is_guarded or self._matters(source, context) else ():
                 is_sure = self._take(source, taken, context) and is_sure
         bound: dict[str, Binding] = {alias: Imported(name, taken) for taken, alias in names}
         self._record(step, name if "*" in bound else bound, context)
         return is_sure
+
+    def _matters(self, source: Module | External, context: _Context) -> bool:
+        """Whether taking a name from it could import anything, or find a fault to report."""
+        if isinstance(source, External) or source.location is None:
+            return False
+        return source.location.is_package or source.owner != context.module.owner
 
     def _take(self, source: Module | External, name: str, context: _Context) -> bool:
         dotted = f"{source.name}.{name}"
@@ -185,12 +191,6 @@ class Walker:
         _, _, root, attributes = step
         bound = self.names.binding(context.module, root) if context.is_certain else None
         holder = self._module_of(bound[0]) if bound and bound[1] else None
-        if (
-            holder
-            and holder.owner == context.module.owner
-            and not self.names.absence.is_lazy(holder)
-        ):
-            return True  # A package is trusted to agree with itself.
         for name in attributes:
             if holder is None:
                 break
