@@ -1,7 +1,7 @@
 # What the binary check must know that no library says of itself.
 source: >-
-  The wheels' contents; NVIDIA's PTX ISA release notes; the manylinux policies in pypa/auditwheel;
-  bitsandbytes/cextension.py.
+  The wheels' contents. The `ptx` and `libstdc++` tables have not been compared with their upstream
+  sources, which are NVIDIA's PTX ISA release notes and the manylinux policies in pypa/auditwheel.
 
 # Who supplies a needed library, by a regular expression for the start of its name.
 suppliers:

@@ -1,5 +1,7 @@
 # What the import check must know that no package's source says.
-source: CPython's "What's New" documents; the wheels' contents.
+source: >-
+  The wheels' contents. `standard-modules` has not been compared with CPython's documents, and was
+  run only for Python 3.10 and 3.11.
 
 # Standard modules that only some of Python 3.8 to 3.15 have.
 standard-modules:

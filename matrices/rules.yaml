@@ -71,7 +71,7 @@ conflicts:
     on: {toolkit: [other-major], from-source: [flash-attn]}
     cause: toolkit-mismatch
     reason: this flash-attn is always compiled, and torch refuses an nvcc of another CUDA major
-    source: torch/utils/cpp_extension.py, _check_cuda_version; Dao-AILab/flash-attention#219
+    source: Dao-AILab/flash-attention#219, second-hand
   - when: {torch: "==2.6.*", flash-attn: ">=2.8"}
     on: {cuda: "<12.6", prebuilt: [flash-attn]}
     cause: cxx11-abi-mismatch
@@ -224,7 +224,7 @@ conflicts:
     on: {toolkit: [other-major]}
     cause: toolkit-mismatch
     reason: DeepSpeed refuses to compile its operators with an nvcc of another CUDA major than torch's
-    source: deepspeedai/DeepSpeed, op_builder/builder.py, assert_no_cuda_mismatch
+    source: JIA-Lab-research/MGM#91, second-hand
   - when: {deepspeed: "<=0.14.3", numpy: ">=2"}
     reason: DeepSpeed up to 0.14.3 imports numpy.BUFSIZE, which numpy 2 removed
     source: deepspeedai/DeepSpeed v0.14.3, deepspeed/autotuning/scheduler.py
