@@ -43,6 +43,8 @@ class Inspector:
     _reports: dict[object, Report] = field(default_factory=dict)
     _releases: dict[str, list[Version]] = field(default_factory=dict)
     _has_met_binary_fault: bool = False
+    # For each import fault and the versions that had it, the bound that was found by halving.
+    _ways_out: dict[object, Requirement] = field(default_factory=dict)
 
     def report(
         self, packages: Sequence[LockedPackage], stack: Stack, *, whole: bool = False
@@ -101,6 +103,12 @@ class Inspector:
             return None if errors is None else any(is_same_fault(fault, other) for other in errors)
 
         names = [name for name in fault.packages if name not in fixed and name in stack.versions]
+        # Most import faults come back beside each torch that is tried.
+        versions = tuple((name, stack.versions.get(name)) for name in fault.packages)
+        key = (*fault.evidence[-1:], versions)
+        known = self._ways_out.get(key)
+        if known and known.name in names and persists(known) is False:
+            yield known
         # If the supplier is as new as can be, it has dropped the name; else it has yet to gain it.
         if fault.cause == _IMPORT_FAULT and len(names) > 1:
             is_newest = self.releases(names[1])[-1:] <= [stack.versions[names[1]]]
@@ -114,6 +122,8 @@ class Inspector:
             bounds = [Requirement(f"{name}<={version}") for version in older]
             search = _by_halves if fault.cause == _IMPORT_FAULT else _one_by_one
             if bound := search(bounds, persists):
+                if search is _by_halves:
+                    self._ways_out.setdefault(key, bound)
                 yield bound
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -40,24 +41,35 @@ class PinSet:
         engine, resolved, more = self._resolvable(requirements, listed)
         complaints += more
         stack = stack_of(resolved.packages, Stack(self.target, None, {}), self.matrix)
-        best = None
-        try:
-            for start in self.starts(requirements, stack.versions.get("torch")):
-                search = self.search(start, engine, is_tolerant=True)
-                result = (
-                    search.solve(requirements, explain=True) if engine.has_dependencies else None
-                )
-                if isinstance(result, Solution):
-                    errors = result.report.errors
-                    best = best if best and len(best.report.errors) <= len(errors) else result
-                    if not any("torch" in error.packages for error in errors):
-                        break
-        except SearchTooLongError:
-            pass
+        starts = self.starts(requirements, stack.versions.get("torch"))
+        best = self._least_broken(requirements, engine, starts) if engine.has_dependencies else None
         if best is None:
             report = self.inspector.report(resolved.packages, stack, whole=True)
             best = Solution(resolved.packages, stack, resolved.unknown_extras, report=report)
         return best, complaints
+
+    def _least_broken(
+        self, requirements: Sequence[Requirement], engine: Engine, starts: Iterator[Stack]
+    ) -> Solution | None:
+        """The first set whose torch is sound. If none is, only the best is worth mending."""
+        best: Solution | None = None
+        resume: Search | None = None
+        with suppress(SearchTooLongError):
+            for start in starts:
+                search = self.search(start, engine, is_tolerant=True)
+                search.has_other_torches = True
+                result = search.solve(requirements, explain=True)
+                if not isinstance(result, Solution):
+                    continue
+                if not any("torch" in error.packages for error in result.report.errors):
+                    return result
+                if best is None or len(result.report.errors) < len(best.report.errors):
+                    best, resume = result, search
+            if resume:
+                resume.has_other_torches = False
+                result = resume.solve(requirements, explain=True)
+                best = result if isinstance(result, Solution) else best
+        return best
 
     def search(self, start: Stack, engine: Engine, *, is_tolerant: bool) -> Search:
         return Search(

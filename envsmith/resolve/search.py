@@ -86,6 +86,8 @@ class Search:
     is_tolerant: bool = False
     # Whether to add what a pinned package imports without declaring it.
     completes_pins: bool = True
+    # Whether to leave a set as it is once a fault of its torch proves past mending.
+    has_other_torches: bool = False
     _resolutions_left: int = field(default=_MOST_RESOLUTIONS, init=False)
     _resolved: dict[object, Resolved | Unsolvable] = field(default_factory=dict, init=False)
 
@@ -204,17 +206,18 @@ class Search:
             another = Requirement(errors[0].packages[0])
             result = self._descend(choices.around(another, errors[0], is_from_rule=False))
             return result if isinstance(result, Solution) else Rejected(errors[0])
-        for fault in errors if self.is_tolerant else errors[:1]:
-            if fault not in report.measured:
-                continue  # The rules have been through that.
-            for bound in self.inspector.escapes(
-                fault, solution.stack, _fixed(choices), errors_under
-            ):
+        torch_first = sorted(errors, key=lambda fault: "torch" not in fault.packages)
+        for fault in torch_first if self.is_tolerant else errors[:1]:
+            escapes = self.inspector.escapes(fault, solution.stack, _fixed(choices), errors_under)
+            # The rules have been through their own faults.
+            for bound in escapes if fault in report.measured else ():
                 result = self._descend(choices.around(bound, fault, is_from_rule=False))
                 if isinstance(result, Solution) and _mends(
                     bound, fault, errors, result.report.errors
                 ):
                     return result
+            if self.has_other_torches and "torch" in fault.packages:
+                break
         return solution if self.is_tolerant or not errors else Rejected(errors[0])
 
     def _contradicts(self, escape: Requirement, choices: _Choices) -> bool:
