@@ -7,6 +7,9 @@ from typing import ClassVar, Self
 
 from envsmith.findings import Finding, finding
 
+# What reading a document of the wrong shape can raise.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
 
 class EnvsmithError(Exception):
     exit_status: ClassVar[int]

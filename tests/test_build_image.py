@@ -43,7 +43,7 @@ def built(*lock_flags):
 def test_an_image_is_built_on_the_homemade_base_when_the_default_cannot_be_had(engine):
     result = built()
     assert (result.json["into"], result.json["image"]) == ("image", TAG)
-    assert engine.find(TAG) in (result.json["image_id"], result.json["digest"])
+    assert engine.find(TAG) == result.json["image_id"] or engine.traits.has_containerd_store
     assert result.causes == ["base-changed"]
 
 
@@ -94,6 +94,8 @@ def test_the_smoke_is_offline_read_only_and_not_root(index):
     assert (result.status, result.json["image_id"]) == (1, image_id)
     assert "uid 65534, root ro, 0 routes" in result.checks["torch"]["reason"]
 
+    assert envsmith("smoke", "--image", TAG, "--json").json["image_id"] == image_id
+
     digest = read_lock(Path("pylock.toml")).digest
     shutil.rmtree(".envsmith"), os.remove("pylock.toml")
     assert envsmith("smoke", "--image", TAG, "--json").json["lock_digest"] == digest
@@ -135,6 +137,19 @@ def test_a_base_in_a_registry_is_pinned_by_digest_and_pulled(base, engine, regis
         next(t for t in engine.api.inspect_image(runnable)["RepoTags"] if "sha256" in t)
     )
     assert read_lock(Path("pylock.toml")).base.digest == digest
+
+
+@pytest.mark.long
+def test_a_base_that_the_engine_pulled_can_be_pulled_elsewhere(base, engine, registry):
+    name = f"{registry}/envsmith-test/pulled"
+    engine.api.tag(base, name, "1")
+    try:
+        engine.api.push(name, "1")
+        engine.api.pull(name, "1")
+        envsmith("lock", *TARGET, "--base", f"{name}:1").ok()
+    finally:
+        engine.api.remove_image(f"{name}:1")
+    assert read_lock(Path("pylock.toml")).base.location == "registry"
 
 
 def test_the_digest_is_that_of_a_layout_which_other_tools_accept(base, registry, skopeo, engine):
@@ -191,6 +206,8 @@ def test_bytecode_is_used_and_is_the_same_from_an_empty_cache(base, index, engin
 
 
 def test_only_the_layers_that_the_engine_lacks_are_sent(base, index, engine, monkeypatch):
+    if not engine.takes_partial_archives():
+        pytest.skip("this engine wants whole images")
     monkeypatch.setattr("envsmith.oci.loading._PART_SIZE", 20_000)
     in_process("lock", *TARGET, "--base", base).ok()
     with monkeypatch.context() as as_if_killed:

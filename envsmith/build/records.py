@@ -82,6 +82,12 @@ def image_of(lock: Lock) -> Recipe | None:
     return next((r for r in reversed(_recipes()) if r.built.lock_digest == lock.digest), None)
 
 
+def image_id_of(engine_id: str) -> str:
+    """containerd's store gives an image that was loaded an id of its own, which no registry has."""
+    builds = (*_recorded(), *(recipe.built for recipe in _recipes()))
+    return next((b.image_id for b in builds if b.engine_id == engine_id and b.image_id), engine_id)
+
+
 def _recipes() -> list[Recipe]:
     try:
         rows = json.loads(_IMAGES.read_bytes())["images"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from envsmith.cli import options
-from envsmith.cli.output import Output
+from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
     from envsmith.check.checker import Report
@@ -71,7 +71,5 @@ def _show(output: Output, report: Report) -> None:
         output.table([(extension.verdict, extension.file) for extension in report.extensions])
     output.show(report.findings)
     output.unchecked(report.unchecked)
-    if causes := dict.fromkeys(error.cause for error in report.errors):
-        output.say(f"FAILED ({', '.join(causes)}).")
-    else:
-        output.say("No fault found in the files. Only `envsmith smoke` shows that they work.")
+    sound = "No fault found in the files. Only `envsmith smoke` shows that they work."
+    output.say(failure_line(report.findings) or sound)

@@ -87,6 +87,11 @@ class Output:
         return error.exit_status
 
 
+def failure_line(findings: Iterable[Finding]) -> str | None:
+    causes = dict.fromkeys(found.cause for found in findings if found.severity == "error")
+    return f"FAILED ({', '.join(causes)})." if causes else None
+
+
 def echo(text: str, *, err: bool = False) -> None:
     """Colours go only to a terminal, and not even there with NO_COLOR."""
     click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from envsmith.cli import options
-from envsmith.cli.output import Output, printable
+from envsmith.cli.output import Output, failure_line, printable
 
 if TYPE_CHECKING:
     from envsmith.pipeline.preflighting import Preflight
@@ -101,7 +101,4 @@ def _show(output: Output, result: Preflight) -> None:
         replace(f, evidence=()) if f.cause.endswith("-memory") else f for f in result.findings
     )
     output.unchecked(result.unchecked)
-    causes = dict.fromkeys(found.cause for found in result.findings if found.severity == "error")
-    output.say(
-        f"FAILED ({', '.join(causes)})." if causes else "No fault found in what was checked."
-    )
+    output.say(failure_line(result.findings) or "No fault found in what was checked.")

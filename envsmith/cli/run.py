@@ -6,6 +6,7 @@ import errno
 import os
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -64,15 +65,15 @@ def _in_container(
     output: Output, built: Built, arguments: tuple[str, ...], scanner: Scanner | None
 ) -> int:
     from envsmith.cli.terminal import attach
-    from envsmith.findings import finding
+    from envsmith.diagnose.messages import refused_gpus
     from envsmith.host import host_gpus
     from envsmith.pipeline.running import job_container
 
     tty = sys.stdin.isatty() and sys.stdout.isatty()
     with job_container(built, arguments, tty=tty) as container:
         if container.gpu_refusal and host_gpus():
-            message = f"running without this machine's GPUs: {container.gpu_refusal}"
-            output.show([finding("gpu-not-visible", message, severity="warning")], err=True)
+            found = refused_gpus("running without this machine's GPUs", container.gpu_refusal)
+            output.show([replace(found, severity="warning")], err=True)
         return attach(container, scanner.feed if scanner else None)
 
 

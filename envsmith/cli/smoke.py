@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from envsmith.cli import options
-from envsmith.cli.output import Output
+from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
     from envsmith.pipeline.smoking import SmokeOptions
@@ -71,9 +71,8 @@ def smoke_stage(output: Output, subject: Subject, chosen: SmokeOptions) -> None:
 
 
 def _last_line(report: Report) -> str:
-    causes = dict.fromkeys(found.cause for found in report.findings if found.severity == "error")
-    if causes:
-        return f"FAILED ({', '.join(causes)}). The GPU is unverified."
+    if failure := failure_line(report.findings):
+        return f"{failure} The GPU is unverified."
     if report.level == "gpu":
         return f"Passed on {', '.join(dict.fromkeys(gpu.name for gpu in report.gpus))}."
     why = next(found for found in report.findings if found.cause == "gpu-unverified")

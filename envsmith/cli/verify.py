@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from envsmith.cli import options
-from envsmith.cli.output import Output
+from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
     from envsmith.pipeline.verifying import Verdict
@@ -84,8 +84,8 @@ def _show(output: Output, verdict: Verdict) -> None:
         ]
         output.table(rows)
     output.show(verdict.findings)
-    if causes := dict.fromkeys(f.cause for f in verdict.findings if f.severity == "error"):
-        output.say(f"FAILED ({', '.join(causes)}).")
+    if failure := failure_line(verdict.findings):
+        output.say(failure)
     else:
         doubt = "Its evidence says gpu, unsigned." if verdict.level == "gpu" else "Level cpu only."
         output.say("Proved on the GPU." if verdict.is_proved else doubt)

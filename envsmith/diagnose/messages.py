@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from envsmith.diagnose.signs import PatternSet, cause_signs
+from envsmith.findings import Finding, finding
 
 _UNDEFINED_SYMBOL = re.compile(r"undefined symbol: ([\w$.]+)")
 _MISSING_LIBRARY = re.compile(r"([\w.+-]+\.so[.\d]*): cannot open shared object")
@@ -14,6 +15,15 @@ def cause_in(text: str) -> str | None:
     """For what envsmith itself ran, where no error can be the fault of the user's code."""
     matching = PatternSet(sign.pattern for sign in cause_signs()).matching(text)
     return cause_signs()[matching[0]].causes[0] if matching else None
+
+
+def refused_gpus(message: str, refusal: str) -> Finding:
+    """NVIDIA's toolkit also refuses an image whose CUDA is too new for the driver."""
+    evidence = [f"the engine gave no GPUs: {refusal}"]
+    if cause_in(refusal) == "driver-too-old":
+        message = "the engine gave no GPUs, since the driver is too old for this image's CUDA"
+        return finding("driver-too-old", message, evidence=evidence)
+    return finding("gpu-not-visible", message, evidence=evidence)
 
 
 def undefined_symbol_in(text: str) -> str | None:

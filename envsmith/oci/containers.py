@@ -7,24 +7,20 @@ import io
 import socket
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import requests
 from docker.errors import APIError, DockerException, NotFound
-from docker.types import DeviceRequest, LogConfig
+from docker.types import LogConfig
 from docker.utils.socket import STDERR, frames_iter
 
+from envsmith.errors import UnfinishedError
 from envsmith.files import CHUNK_SIZE, stream_of
 from envsmith.oci.engine import TEMPORARY_LABELS, Engine, engine_errors
+from envsmith.oci.gpu_access import NO_GPUS, clearest, ways_to_gpus
 
-# `--gpus all`, then `--device nvidia.com/gpu=all`, then no GPUs.
-_GPU_REQUESTS: tuple[list[DeviceRequest], ...] = (
-    [DeviceRequest(count=-1, capabilities=[["gpu"]])],
-    [DeviceRequest(driver="cdi", device_ids=["nvidia.com/gpu=all"])],
-    [],
-)
 _SECONDS_TO_GO = 30
 
 
@@ -74,29 +70,39 @@ def running_container(
     with_gpus: bool = True,
 ) -> Iterator[Container]:
     """A started container, which is removed on the way out whatever happens."""
-    refusal = None
-    for gpus in _GPU_REQUESTS if with_gpus else ([],):
-        host_config = engine.api.create_host_config(device_requests=gpus, **host_options)
-        with _created(
-            engine, image, entrypoint=list(command), host_config=host_config, **options
-        ) as id_:
-            with engine_errors("start a container"):
-                streams = {"stdin": bool(options.get("stdin_open")), "stdout": 1, "stderr": 1}
-                connection = engine.api.attach_socket(id_, {**streams, "stream": 1})
-                getattr(connection, "_sock", connection).settimeout(None)
-                try:
-                    engine.api.start(id_)
-                except APIError as error:
-                    connection.close()
-                    if not gpus:
-                        raise
-                    refusal = refusal or str(error.explanation)
-                    continue
-            with contextlib.closing(connection):
-                yield Container(
-                    engine, id_, connection, bool(options.get("tty")), None if gpus else refusal
-                )
+    refusals: list[str] = []
+    for access in (*(ways_to_gpus(engine.traits) if with_gpus else ()), NO_GPUS):
+        settings = {
+            **options,
+            "entrypoint": list(command),
+            "environment": {**options.get("environment", {}), **access.variables},
+            "host_config": engine.api.create_host_config(**access.host_options, **host_options),
+        }
+        with ExitStack() as stack:
+            try:
+                id_ = stack.enter_context(_created(engine, image, **settings))
+                connection = stack.enter_context(_started(engine, id_, options))
+            except UnfinishedError as error:
+                if access is NO_GPUS or not isinstance(error.__cause__, APIError):
+                    raise
+                refusals.append(str(error.__cause__.explanation))
+                continue
+            refusal = clearest(refusals) if with_gpus and access is NO_GPUS else None
+            yield Container(engine, id_, connection, bool(options.get("tty")), refusal)
             return
+
+
+@contextmanager
+def _started(engine: Engine, id_: str, options: Mapping[str, Any]) -> Iterator[Any]:
+    """Its streams. Podman sets a container up on attaching, and Docker on starting."""
+    streams = {"stdin": bool(options.get("stdin_open")), "stdout": 1, "stderr": 1, "stream": 1}
+    with ExitStack() as stack:
+        with engine_errors("start a container"):
+            connection = engine.api.attach_socket(id_, streams)
+            stack.callback(connection.close)
+            getattr(connection, "_sock", connection).settimeout(None)
+            engine.api.start(id_)
+        yield connection
 
 
 def piped_container(

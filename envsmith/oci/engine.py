@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -16,13 +17,14 @@ import docker
 import requests
 from docker.errors import DockerException, NotFound
 
-from envsmith.errors import UnfinishedError, UsageError
+from envsmith.errors import MALFORMED, UnfinishedError, UsageError
 from envsmith.files import CHUNK_SIZE, atomic_file
 from envsmith.oci.image import BaseImage
 from envsmith.oci.layers import StoredLayer
 from envsmith.oci.references import Reference
 from envsmith.oci.ssh import local_address
 from envsmith.sources.cache import Cache
+from envsmith.target import Release
 from envsmith.urls import redact
 
 TEMPORARY_LABELS = {"envsmith.temporary": "true"}
@@ -43,16 +45,28 @@ def engine_errors(doing: str, cause: str = "engine-unavailable") -> Iterator[Non
 
 
 @dataclass(frozen=True)
+class Traits:
+    """How one engine differs from another."""
+
+    podman: Release | None
+    has_containerd_store: bool
+    is_rootless: bool
+    runtimes: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Engine:
     api: docker.APIClient
 
     @classmethod
     def connect(cls, host: str | None = None) -> Engine:
-        """By default the one that DOCKER_HOST names."""
+        """By default the one that DOCKER_HOST names, or else Docker's current context."""
         variables = {**os.environ, **({"DOCKER_HOST": host} if host else {})}
-        if variables.get("DOCKER_HOST", "").startswith("ssh://"):
-            variables = {"DOCKER_HOST": local_address(variables["DOCKER_HOST"])}
         try:
+            context = docker.ContextAPI.kwargs_from_context
+            address = variables.get("DOCKER_HOST") or context().get("base_url", "")
+            if address.startswith("ssh://"):
+                variables = {"DOCKER_HOST": local_address(address)}
             api = docker.from_env(environment=variables, timeout=_SECONDS_TO_ANSWER).api
             api.ping()
         except (DockerException, requests.RequestException) as error:
@@ -72,6 +86,18 @@ class Engine:
             return cls.connect()
         except UnfinishedError:
             return None
+
+    @cached_property
+    def traits(self) -> Traits:
+        with engine_errors("describe itself"):
+            info, version = self.api.info(), self.api.version()
+        is_podman = "Podman" in str(version.get("Components"))
+        return Traits(
+            Release(*map(int, re.findall(r"\d+", version["Version"])[:2])) if is_podman else None,
+            "io.containerd.snapshotter" in str(info.get("DriverStatus")),
+            "rootless" in str(info.get("SecurityOptions")),
+            frozenset(info.get("Runtimes") or ()),
+        )
 
     def find(self, reference: str) -> str | None:
         """The engine's id for an image that it holds."""
@@ -104,9 +130,7 @@ class Engine:
 
     def takes_partial_archives(self) -> bool:
         """containerd's store and Podman want every layer in an archive, even those they have."""
-        with engine_errors("describe itself"):
-            signs = f"{self.api.info().get('DriverStatus')} {self.api.version().get('Components')}"
-        return "io.containerd.snapshotter" not in signs and "Podman" not in signs
+        return not (self.traits.has_containerd_store or self.traits.podman)
 
     def discard(self, engine_id: str) -> None:
         """Remove an image if that is possible. Layers that another image has stay."""
@@ -118,8 +142,14 @@ class Engine:
         with engine_errors("load the image"):
             events = self.api.load_image(archive, quiet=True)
             output = "".join(event.get("stream", "") for event in _raise_for_errors(events))
-        # With containerd's store, the engine's id is not the configuration's digest.
-        return output.rpartition("Loaded image ID:")[2].strip()
+            # With containerd's store, the engine's id is not the configuration's digest, and a
+            # failure to unpack is reported as if it were progress.
+            loaded = re.search(r"Loaded image(?: ID)?: (sha256:[0-9a-f]{64})", output)
+            if loaded is None or "Error unpacking image" in output:
+                if loaded:
+                    self.discard(loaded[1])
+                raise DockerException(" ".join(output.split()) or "it gave no answer")
+        return loaded[1]
 
     def pull(self, reference: Reference) -> None:
         """The engine fetches it, with this machine's `docker login`."""
@@ -142,6 +172,10 @@ class Engine:
             if not _is_whole_export(path):
                 with engine_errors("export the base"), atomic_file(path) as file:
                     file.writelines(self.api.get_image(engine_id, CHUNK_SIZE))
+                if not _is_whole_export(path):
+                    message = "the engine's export of the base lacks some of its layers"
+                    fix = "Remove the base from the engine, so that it is read from its registry."
+                    raise UnfinishedError.because("base-unavailable", message, fix)
         with _archive_member(path, "manifest.json") as stream:
             manifest = json.load(stream)[0]
         with _archive_member(path, manifest["Config"]) as stream:
@@ -154,10 +188,12 @@ class Engine:
 
 
 def _is_whole_export(archive: Path) -> bool:
+    """containerd's store leaves out the layers whose compressed copies it has not kept."""
     try:
-        with _archive_member(archive, "manifest.json"):
-            return True
-    except (OSError, KeyError, tarfile.TarError):
+        with tarfile.open(archive) as tar:
+            [manifest, *_] = json.load(cast(BinaryIO, tar.extractfile("manifest.json")))
+            return {manifest["Config"], *manifest["Layers"]} <= set(tar.getnames())
+    except (OSError, tarfile.TarError, *MALFORMED):
         return False
 
 

@@ -13,7 +13,6 @@ from envsmith.oci.image import ARCHITECTURES, BaseImage
 from envsmith.oci.layers import StoredLayer, digest_of
 
 # What a document that is not as specified makes `read_image` raise.
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 Descriptor = dict[str, Any]
 
 

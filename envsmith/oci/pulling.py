@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Semaphore
 
-from envsmith.errors import UnfinishedError
+from envsmith.errors import MALFORMED, UnfinishedError
 from envsmith.files import atomic_file
 from envsmith.oci.image import BaseImage
 from envsmith.oci.layers import digest_of
-from envsmith.oci.manifests import MALFORMED, Descriptor, hex_of, read_image
+from envsmith.oci.manifests import Descriptor, hex_of, read_image
 from envsmith.oci.references import Reference
 from envsmith.oci.registry import Repository
 from envsmith.parallel import Jobs

@@ -11,10 +11,10 @@ from urllib.parse import urljoin
 
 import requests
 
-from envsmith.errors import UnfinishedError
+from envsmith.errors import MALFORMED, UnfinishedError
 from envsmith.oci.image import INDEX_TYPES, MANIFEST_TYPE, canonical_json, descriptor
 from envsmith.oci.layers import digest_of
-from envsmith.oci.manifests import MALFORMED, Descriptor, hex_of
+from envsmith.oci.manifests import Descriptor, hex_of
 from envsmith.oci.pushing import Pusher
 from envsmith.oci.registry import Repository, small_body
 

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from envsmith.errors import UnfinishedError, UsageError
+from envsmith.errors import MALFORMED, UnfinishedError, UsageError
 from envsmith.oci.image import INDEX_TYPES, MANIFEST_TYPE, descriptor
 from envsmith.oci.layers import digest_of
-from envsmith.oci.manifests import MALFORMED
 from envsmith.oci.references import Reference
 from envsmith.oci.registry import Repository
 from envsmith.sources.selection import Sources

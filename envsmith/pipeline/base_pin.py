@@ -5,8 +5,10 @@ The docker SDK takes a fifth of a warm lock's time to import, so it is imported 
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from envsmith.errors import UnfinishedError
 from envsmith.findings import Finding, finding
 from envsmith.lockfile import BasePin, Lock
 from envsmith.oci.layout import LAYOUT_PREFIX, read_layout
@@ -49,8 +51,21 @@ def read_local_base(name: str | None, machine: str, workspace: Workspace) -> Loc
     workspace.progress.step(f"Reading the base {name}")
     # An image that was pulled can be pulled again elsewhere, which its id would not allow.
     pulled = engine.registry_digest(engine_id, reference)
+    if engine.traits.has_containerd_store and not pulled:
+        # There a pulled image's id is its digest, so only the registry can tell the two apart.
+        pulled = engine_id if _is_served(replace(reference, digest=engine_id), workspace) else None
     pin = BasePin(name, pulled) if pulled else BasePin(name, engine_id, "engine")
     return LocalBase(pin, inspect_base(engine.export(engine_id, workspace.cache), workspace.cache))
+
+
+def _is_served(reference: Reference, workspace: Workspace) -> bool:
+    from envsmith.oci.registry import Repository
+
+    with suppress(UnfinishedError):
+        if reference.is_allowed(workspace.sources):
+            repository = Repository.for_reading(reference, workspace.sources)
+            return repository.find_manifest(str(reference.digest)) is not None
+    return False
 
 
 def pin_base(lock: Lock, local: LocalBase | None, keep: Lock | None, workspace: Workspace) -> Lock:

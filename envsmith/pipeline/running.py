@@ -66,9 +66,7 @@ def job_container(
 ) -> AbstractContextManager[Container]:
     """The command as the calling user, in the current folder, on the host's network."""
     engine, image = require_image(built)
-    with engine_errors("describe itself"):
-        # A rootless engine's root is the calling user already.
-        is_rootless = "rootless" in str(engine.api.info().get("SecurityOptions"))
+    with engine_errors("describe the image"):
         labels = engine.api.inspect_image(image)["Config"].get("Labels") or {}
     folder = Path.cwd()
     home = state_folder().absolute() / "home"
@@ -85,7 +83,8 @@ def job_container(
     if "HF_HOME" in variables and Path(variables["HF_HOME"]).is_dir():
         shared.append(Path(variables["HF_HOME"]).absolute())
     options = {
-        "user": "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}",
+        # A rootless engine's root is the calling user already.
+        "user": "0:0" if engine.traits.is_rootless else f"{os.getuid()}:{os.getgid()}",
         "working_dir": str(folder),
         "environment": {
             **variables,

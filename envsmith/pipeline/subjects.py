@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from envsmith.build.records import Built, build_of, state_folder
+from envsmith.build.records import Built, build_of, image_id_of, state_folder
 from envsmith.build.skeleton import LOCK_IN_IMAGE
 from envsmith.errors import UsageError
 from envsmith.files import read_text
@@ -82,7 +82,8 @@ class Subjects:
         engine = Engine.connect(self.place.docker_host) if is_docker else Engine.if_present()
         if engine and (engine_id := engine.find(name)):
             pinned = {"digest": name.partition("@")[2]} if "@" in name else {}
-            return self._held(engine, engine_id, {**identity, **pinned, "image_id": engine_id})
+            identity = {**identity, **pinned, "image_id": image_id_of(engine_id)}
+            return self._held(engine, engine_id, identity)
         reference = Reference.parse(name)
         if "/" not in name or not reference.is_allowed(self.workspace.sources):
             message = f"the engine has no image {name}"

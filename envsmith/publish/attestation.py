@@ -54,7 +54,7 @@ def statement_of(run: Run, image: RemoteImage, lock: Lock) -> bytes:
 
 
 def run_in(data: bytes, origin: str) -> Run | None:
-    """None for another tool's statement. Raises one of proof.MALFORMED for a damaged one."""
+    """None for another tool's statement. Raises one of errors.MALFORMED for a damaged one."""
     statement = json.loads(data)
     if statement.get("predicateType") != _TEST_RESULT or "envsmith" not in statement["predicate"]:
         return None

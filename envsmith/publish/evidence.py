@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from envsmith.build.image_config import LOCK_LABEL
+from envsmith.errors import MALFORMED
 from envsmith.findings import Finding, finding
 from envsmith.lockfile import Lock, format_lock, parse_lock
 from envsmith.oci.pushing import Pusher
 from envsmith.oci.referrers import Referrer, attach, referrers
 from envsmith.oci.remote_image import RemoteImage
 from envsmith.publish import attestation
-from envsmith.publish.proof import MALFORMED, Run, failures, mismatch
+from envsmith.publish.proof import Run, failures, mismatch
 
 _LOCK_TYPE = "application/vnd.envsmith.lock.v1+toml"
 _SBOM_TYPE = "application/vnd.cyclonedx+json"

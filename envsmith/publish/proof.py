@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envsmith.errors import UsageError
+from envsmith.errors import MALFORMED, UsageError
 from envsmith.files import read_text
 from envsmith.findings import Finding, finding
 from envsmith.lockfile import Lock
@@ -17,7 +17,6 @@ from envsmith.smoke.probe.plan import CHECKS, Check
 from envsmith.smoke.report import Report
 from envsmith.target import Gpu, Release
 
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # These pass with no GPU too, so no level is shown without them.
 _RUN_ANYWHERE = ("packages", "torch", "extensions", "finetune")
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
+from envsmith.diagnose.messages import refused_gpus
 from envsmith.findings import Finding, by_importance, finding
 from envsmith.lockfile import Lock, LockedPackage
 from envsmith.smoke.blame import Installed, findings_for
@@ -93,7 +94,8 @@ def _without_echoes(findings: Iterator[Finding]) -> list[Finding]:
 def _with_refusal(found: Finding, refusal: str) -> Finding:
     if found.cause != "gpu-not-visible":
         return found
-    return replace(found, evidence=(*found.evidence, f"the engine gave no GPUs: {refusal}"))
+    explained = refused_gpus(found.message, refusal)
+    return replace(explained, evidence=(*found.evidence, *explained.evidence))
 
 
 def _drift(lock: Lock, installed: Installed) -> Iterator[Finding]:

@@ -4,7 +4,9 @@ import base64
 import os
 import socket
 import subprocess
+import tempfile
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import bcrypt
 
@@ -72,6 +74,24 @@ def one_node_slurm(folder):
             lambda: subprocess.run(state, env=variables, capture_output=True).stdout == b"idle\n"
         )
         yield variables
+
+
+@contextmanager
+def own_engine(tools, *flags):
+    """A second Docker, which finds programs in `tools` first. Yields its address."""
+    if os.geteuid():
+        unavailable("dockerd needs root")
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        host = f"unix://{folder}/socket"
+        places = (f"--{part}={folder}/{part}" for part in ("data-root", "exec-root", "pidfile"))
+        apart = ("--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none")
+        command = [program("dockerd"), f"--host={host}", *places, *apart, *flags]
+        with _daemon(command, folder / "log", {"PATH": f"{tools}:{os.environ['PATH']}"}):
+            wait_until((folder / "socket").exists)
+            yield host
+        subprocess.run(["umount", folder / "exec-root/netns/default"], capture_output=True)
 
 
 def make_certificate(folder):

@@ -8,12 +8,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from envsmith.errors import UsageError
+from envsmith.errors import MALFORMED, UsageError
 from envsmith.files import read_text, write_json
 from envsmith.findings import Finding
 
 FORMAT_VERSION = 1
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ class Plan:
                 raise ValueError("a cell has no usable name")
             omitted = tuple(Omitted(**row) for row in saved["omitted"])
             return cls(folder, saved["repository"], saved["bytecode"], tuple(cells), omitted)
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise UsageError.because("bad-input", f"{path} is damaged: {error}", fix) from error
 
     def cell(self, name: str) -> Cell:
@@ -131,7 +130,7 @@ class Plan:
             keys = json.loads(self.result_path(cell, stage).read_bytes())
             findings = tuple(map(Finding.from_dict, keys["findings"]))
             return Outcome(findings, keys, float(keys["seconds"]))
-        except (FileNotFoundError, *_MALFORMED):
+        except (FileNotFoundError, *MALFORMED):
             return None
 
 

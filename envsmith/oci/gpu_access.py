@@ -1,0 +1,44 @@
+"""The ways to ask an engine for its GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from docker.types import DeviceRequest
+
+from envsmith.oci.engine import Traits
+from envsmith.target import Release
+
+_FIRST_PODMAN_WITH_CDI = Release(5, 4)
+
+
+@dataclass(frozen=True)
+class GpuAccess:
+    host_options: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+_GPUS_ALL = GpuAccess({"device_requests": [DeviceRequest(count=-1, capabilities=[["gpu"]])]})
+_CDI = GpuAccess(
+    {"device_requests": [DeviceRequest(driver="cdi", device_ids=["nvidia.com/gpu=all"])]}
+)
+# Where the toolkit is in CDI mode and Docker's own CDI is off, nothing else works.
+_RUNTIME = GpuAccess({"runtime": "nvidia"}, {"NVIDIA_VISIBLE_DEVICES": "all"})
+# Where NVIDIA's runtime is the default, the image's own value would ask for them all the same.
+NO_GPUS = GpuAccess(variables={"NVIDIA_VISIBLE_DEVICES": "void"})
+
+
+def ways_to_gpus(traits: Traits) -> list[GpuAccess]:
+    """Best first. Podman ignores what it does not know, so it is asked nothing else."""
+    if traits.podman:
+        return [_CDI] if traits.podman >= _FIRST_PODMAN_WITH_CDI else []
+    return [_GPUS_ALL, _CDI, *([_RUNTIME] if "nvidia" in traits.runtimes else [])]
+
+
+def clearest(refusals: Sequence[str]) -> str:
+    """The toolkit's own reason, if any request got as far as the toolkit."""
+    from_toolkit = (refusal for refusal in refusals if "nvidia-container-cli" in refusal)
+    unasked = f"Podman passes GPUs on through its API only from {_FIRST_PODMAN_WITH_CDI}"
+    return next(from_toolkit, refusals[0] if refusals else unasked)
