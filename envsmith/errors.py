@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import ClassVar, Self
 
@@ -9,6 +10,7 @@ from envsmith.findings import Finding, finding
 
 # What reading a document of the wrong shape can raise.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_FULL_DISK = re.compile(r"(?i)no space left on device|disk quota exceeded")
 
 
 class EnvsmithError(Exception):
@@ -55,3 +57,19 @@ class UnreachableError(UnfinishedError):
     def __init__(self, first: Finding, source: str) -> None:
         super().__init__(first)
         self.source = source
+
+
+def full_disk_behind(findings: Iterable[Finding]) -> UnfinishedError | None:
+    """A program that cannot write fails in ways of its own, which say nothing of its subject."""
+    for found in findings:
+        is_other = found.cause not in ("disk-error", "shared-memory-too-small")
+        lines = list(filter(_FULL_DISK.search, (found.message, *found.evidence)))
+        if lines and is_other and found.severity == "error":
+            return UnfinishedError.because("disk-error", "a disk is full", evidence=lines)
+    return None
+
+
+def root_of(error: EnvsmithError | OSError) -> EnvsmithError:
+    if isinstance(error, OSError):
+        return UnfinishedError.because("disk-error", str(error))
+    return full_disk_behind(error.findings) or error

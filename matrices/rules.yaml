@@ -530,6 +530,9 @@ conflicts:
       the torch and numpy formats of these releases import VideoReader, which torchvision 0.26
       removed
     source: wheel contents, datasets/formatting/torch_formatter.py; huggingface/datasets#8085
+  - when: {wandb: ">=0.15,<0.17.2", numpy: ">=2"}
+    reason: wandb before 0.17.2 uses numpy.float_ when imported, which numpy 2 removed
+    source: wheel contents, wandb/sdk/data_types/_dtypes.py; reproduced with 0.15.3
   - when: {torchvision: "<0.19", numpy: ">=2"}
     severity: warning
     reason: >-

@@ -183,6 +183,40 @@ def test_unlisted_packages_are_chosen_so_as_to_pass(index):
     assert "numpy 1.26.4" not in result.stdout  # The default stack is never added.
 
 
+@pytest.mark.parametrize(
+    ("module", "guard", "status", "causes"),
+    [
+        ("numpy.core", "import ext._C", 1, ["numpy-abi-mismatch"]),
+        ("numpy.core", "try: import ext._C\nexcept ImportError: pass", 0, ["numpy-abi-mismatch"]),
+        ("numpy._core", "import ext._C", 0, []),
+    ],
+)
+def test_a_module_built_for_numpy_1(index, compiler, module, guard, status, causes):
+    text = f'char *a = "module compiled against ABI version", *b = "{module}._multiarray_umath";'
+    library = compiler.library("_C.so", ["PyInit__C"], ["PyCapsule_GetPointer"], text=text)
+    make_wheel(
+        index.folder, "ext", "1", ["numpy"], {"ext/__init__.py": guard, "ext/_C.so": library}
+    )
+    result = check("ext==1", "numpy==2.4.6")
+    assert (result.status, result.causes) == (status, causes)
+    if status:
+        assert "numpy<2" in check("ext==1").ok().first["fix"]
+
+
+def test_faults_are_mended_once_however_many_torches_are_tried(index, compiler):
+    for version in range(1, 12):
+        make_wheel(index.folder, "base", str(version), files={"base.py": "a = 1" * (version < 3)})
+    files = {
+        "app/__init__.py": "from base import a",
+        "app/_C.so": compiler.extension("_ZN2at2noEv"),
+    }
+    make_wheel(index.folder, "app", "1", ["base", "torch"], files)
+    result = check("app==1")
+    assert result.causes == ["torch-abi-mismatch", "package-held-back"]
+    # Halving anew beside each torch would take five times as many.
+    assert len(set(result.stderr.splitlines())) < 20
+
+
 def test_the_fix_is_the_nearest_release_that_passes(index):
     for version in range(1, 12):
         make_wheel(index.folder, "base", str(version), files={"base.py": "a = 1" * (version > 5)})

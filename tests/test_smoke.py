@@ -83,6 +83,11 @@ def test_checks_cannot_reach_the_network(smoke):
     assert "offline" in smoke(torch=code).checks["torch"]["reason"]
 
 
+def test_a_full_disk_is_no_verdict_on_the_environment(smoke):
+    result = smoke(torch="open('/dev/full', 'wb', 0).write(b'x')")
+    assert (result.status, result.causes) == (3, ["disk-error"])
+
+
 def test_a_torch_without_cuda_fails(smoke):
     assert smoke(torch=_IMPORTABLE_TORCH).first["cause"] == "cpu-only-torch"
 

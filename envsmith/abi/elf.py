@@ -31,6 +31,7 @@ _MOST_SYMBOLS = 600_000
 _MOST_TEXT = 64 << 20
 _MOST_ENTRIES = 10_000
 _MOST_RELOCATIONS = 20_000_000
+_NUMPY_TEST, _NUMPY_2_MODULE = b"module compiled against ABI version", b"numpy._core"
 
 
 class ForeignFileError(DamagedError):
@@ -113,7 +114,8 @@ class _Reader:
             versions_needed=versions_needed,
             versions_defined=self._versions_defined(),
             export_lines="\n".join(sorted(filter(is_importable, exports))),
-            fatbins=self._fatbins(),
+            fatbins=read_fatbins(self._source, *self._section(b".nv_fatbin")),
+            needs_numpy_1="PyCapsule_GetPointer" in imports.get("", ()) and self._needs_numpy_1(),
         )
 
     def _table(self, row: struct.Struct, offset: int, count: int) -> Iterator[tuple[Any, ...]]:
@@ -218,14 +220,24 @@ class _Reader:
         records = self._chain(self._offset(self._tags[_Tag.VERDEF]), "<12xII")
         return tuple(self._string(self._unpack("<I", at + first)[0]) for at, (first, _) in records)
 
-    def _fatbins(self) -> dict[tuple[str, ...], int]:
+    def _section(self, wanted: bytes) -> tuple[int, int]:
+        """Its offset and size; one that is absent is empty."""
         _, _, _, sections_at, _, _, _, count, names_index = self._header
         if not sections_at or not 0 < names_index < count:
-            return {}
+            return 0, 0
         sections = list(self._table(_SECTION, sections_at, count))
         _, _, names_at, names_size = sections[names_index]
         names = self._source.read(names_at, _at_most(names_size, _MOST_TEXT, "bytes of names"))
         for name, kind, offset, size in sections:
-            if names.startswith(b".nv_fatbin\0", name) and kind != _SHT_NOBITS:
-                return read_fatbins(self._source, offset, size)
-        return {}
+            if names.startswith(wanted + b"\0", name) and kind != _SHT_NOBITS:
+                return offset, size
+        return 0, 0
+
+    def _needs_numpy_1(self) -> bool:
+        """NumPy's headers put its version test into each module, and from 2.0 a new module name."""
+        texts, tail = set[bytes](), b""
+        for piece in pieces(self._source, *self._section(b".rodata")):
+            window = tail + piece
+            texts.update(text for text in (_NUMPY_TEST, _NUMPY_2_MODULE) if text in window)
+            tail = window[-len(_NUMPY_TEST) :]
+        return texts == {_NUMPY_TEST}

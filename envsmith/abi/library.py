@@ -31,6 +31,8 @@ class Library:
     # One name a line: torch has 100,000, and most libraries' are never looked at.
     export_lines: str
     fatbins: Mapping[tuple[str, ...], int]
+    # It uses the C interface of NumPy 1, which NumPy 2 refuses.
+    needs_numpy_1: bool = False
 
     @cached_property
     def exports(self) -> frozenset[str]:

@@ -15,6 +15,7 @@ from envsmith.check import provenance
 from envsmith.check.imports import ImportReport
 from envsmith.check.kernels import judge_kernels
 from envsmith.check.link_faults import LinkJudge
+from envsmith.check.numpy_abi import numpy_faults
 from envsmith.check.package import Package
 from envsmith.check.selection import Selection
 from envsmith.check.site import Conditions, Site
@@ -85,6 +86,7 @@ class BinaryCheck:
             )
             found += self._weighed(its, is_needed=is_needed, is_extension=path in extensions)
         found = self._with_torch_releases(package, _one_codec_note(found), loads, extensions)
+        found += numpy_faults(self._site, package, loads, imports)
         found += self._judge_kernels(package, [load.scope[0] for load in loads.values()])
         self.report.findings += found
         failed = {one.file for one in found if one.severity == "error"}

@@ -31,7 +31,7 @@ from envsmith.cli import (
     verify,
 )
 from envsmith.cli.output import Output
-from envsmith.errors import EnvsmithError, UnfinishedError, UsageError
+from envsmith.errors import EnvsmithError, UnfinishedError, UsageError, root_of
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -73,15 +73,13 @@ def invoke(arguments: Sequence[str]) -> int:
 
 
 def _as_envsmith_error(error: BaseException) -> EnvsmithError:
-    if isinstance(error, EnvsmithError):
-        return error
+    if isinstance(error, EnvsmithError) or (isinstance(error, OSError) and error.errno):
+        return root_of(error)
     if isinstance(error, click.UsageError):
         command = error.ctx.command_path if error.ctx else "envsmith"
         return UsageError.because("bad-input", error.format_message(), f"See `{command} --help`.")
     if isinstance(error, click.Abort | KeyboardInterrupt):
         return UnfinishedError.because("interrupted", "interrupted")
-    if isinstance(error, OSError) and error.errno:
-        return UnfinishedError.because("disk-error", str(error))
     evidence = "".join(traceback.format_exception(error)).splitlines()
     message = f"unexpected {type(error).__name__}: {error}"
-    return UnfinishedError.because("internal-error", message, evidence=evidence)
+    return root_of(UnfinishedError.because("internal-error", message, evidence=evidence))

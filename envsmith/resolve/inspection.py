@@ -21,6 +21,7 @@ from envsmith.resolve.verdicts import Verdicts
 _IMPORT_FAULT = "package-api-mismatch"
 # Only a few releases in a row link against any one torch, so none may be stepped over.
 _MOST_STEPS_DOWN = 8
+_NUMPY_1 = Requirement("numpy<2")
 
 
 class SearchTooLongError(Exception):
@@ -117,6 +118,11 @@ class Inspector:
             newer = Requirement(f"{name}>{stack.versions[name]}")
             if self.releases(name)[-1:] > [stack.versions[name]] and persists(newer) is False:
                 yield newer
+        if fault.cause == "numpy-abi-mismatch":
+            # The last numpy 1 is too many releases down to walk to.
+            if "numpy" in names and persists(_NUMPY_1) is False:
+                yield _NUMPY_1
+            return
         for name in names:
             older = (v for v in reversed(self.releases(name)) if v < stack.versions[name])
             bounds = [Requirement(f"{name}<={version}") for version in older]

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from envsmith.diagnose.messages import cause_in
-from envsmith.errors import BrokenError, UnfinishedError
+from envsmith.errors import BrokenError, UnfinishedError, full_disk_behind
 from envsmith.lockfile import Lock
 from envsmith.matrix.model import Matrix
 from envsmith.parallel import Jobs
@@ -63,7 +63,10 @@ def run_smoke(
                 outcome = Outcome.from_dict(event["outcome"])
                 observed.append(Observed(event["check"], event["seconds"], outcome))
             else:
-                return judge(observed, lock, probe.gpu_refusal, require_gpu=require_gpu)
+                report = judge(observed, lock, probe.gpu_refusal, require_gpu=require_gpu)
+                if error := full_disk_behind(report.findings):
+                    raise error
+                return report
     cause = cause_in("\n".join(log))
     if not (has_started or cause) and any(map(_LAUNCHERS_ERROR.match, log)):
         fix = "Read the evidence. --slurm-option passes a partition or an account to srun."

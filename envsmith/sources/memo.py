@@ -16,7 +16,7 @@ from isal import isal_zlib
 from envsmith.sources.cache import Cache, mark_used
 
 # Raise this whenever a change to the code would give another value for the same key.
-FACTS_FORMAT = 1
+FACTS_FORMAT = 2
 T = TypeVar("T")
 
 

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from envsmith.errors import BrokenError, EnvsmithError, UnfinishedError, UsageError
+from envsmith.errors import BrokenError, EnvsmithError, UsageError, root_of
 from envsmith.files import write_json
 from envsmith.findings import Finding, json_document
 from envsmith.lockfile import read_lock
@@ -167,10 +167,8 @@ class Stages:
             findings = list(findings)
             errors = [found for found in findings if found.severity == "error"]
             failure = BrokenError(*errors) if errors else None
-        except EnvsmithError as error:
-            findings, failure = error.findings, error
-        except OSError as error:
-            failure = UnfinishedError.because("disk-error", str(error))
+        except (EnvsmithError, OSError) as error:
+            failure = root_of(error)
             findings = failure.findings
         seconds = round(time.monotonic() - started, 1)
         for stage in stages:
