@@ -6,13 +6,14 @@ import pty
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from envsmith.lockfile import read_lock
-from envsmith.oci.containers import running_container
-from tests.support.commands import COMMAND, envsmith, in_process
+from envsmith.oci.containers import read_file, running_container
+from tests.support.commands import COMMAND, envsmith, in_process, wait_until
 from tests.support.images import docker_build
 from tests.support.wheels import make_wheel
 
@@ -99,6 +100,23 @@ def test_the_smoke_is_offline_read_only_and_not_root(index):
     digest = read_lock(Path("pylock.toml")).digest
     shutil.rmtree(".envsmith"), os.remove("pylock.toml")
     assert envsmith("smoke", "--image", TAG, "--json").json["lock_digest"] == digest
+
+
+def test_a_container_is_swept_once_its_maker_is_dead(base, engine):
+    code = (
+        "import sys; from envsmith.oci import engine, temporary\n"
+        "docker = engine.Engine.connect()\n"
+        f"with temporary.temporary_container(docker, {base!r}, entrypoint=['none']) as id_:\n"
+        "    print(id_, flush=True); sys.stdin.read()"
+    )
+    command = [sys.executable, "-c", code]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as maker:
+        its = {"id": maker.stdout.readline().decode().strip()}
+        read_file(engine, base, "/etc/passwd")
+        assert engine.api.containers(all=True, filters=its)
+        maker.kill()
+    read_file(engine, base, "/etc/passwd")
+    wait_until(lambda: not engine.api.containers(all=True, filters=its))
 
 
 def test_a_base_in_the_engine_is_pinned_and_never_silently_swapped(base, engine):

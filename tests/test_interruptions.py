@@ -90,12 +90,15 @@ def test_a_signal_at_each_stage(work, afresh, number):
         # A terminal signals the whole group; the kernel kills one process.
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
         result = finish(process)
-        if result.status and number == signal.SIGINT:
+        # It may have had the time to finish.
+        if number == signal.SIGINT and result.errors:
             assert (result.status, result.causes[0]) == (3, "interrupted"), steps[stage]
         wait_until(lambda process=process: has_ended(process))
-        wait_until(lambda: not (engine and engine.api.containers(all=True)), 30)
+        # What a killed envsmith had created and not yet started goes at the next run.
+        wait_until(lambda: not (engine and engine.api.containers(all=number == signal.SIGINT)))
         assert not lock.exists() or read_lock(lock).digest == digest
         finish(start(*arguments)).ok()
+        wait_until(lambda: not (engine and engine.api.containers(all=True)))
         assert read_lock(lock).digest == digest
 
 

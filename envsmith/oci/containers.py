@@ -11,17 +11,15 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-import requests
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 from docker.utils.socket import STDERR, frames_iter
 
 from envsmith.errors import UnfinishedError
 from envsmith.files import CHUNK_SIZE, stream_of
-from envsmith.oci.engine import TEMPORARY_LABELS, Engine, engine_errors
+from envsmith.oci.engine import Engine, engine_errors
 from envsmith.oci.gpu_access import NO_GPUS, clearest, ways_to_gpus
-
-_SECONDS_TO_GO = 30
+from envsmith.oci.temporary import temporary_container
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ def running_container(
         }
         with ExitStack() as stack:
             try:
-                id_ = stack.enter_context(_created(engine, image, **settings))
+                id_ = stack.enter_context(temporary_container(engine, image, **settings))
                 connection = stack.enter_context(_started(engine, id_, options))
             except UnfinishedError as error:
                 if access is NO_GPUS or not isinstance(error.__cause__, APIError):
@@ -128,7 +126,10 @@ def piped_container(
 
 def read_file(engine: Engine, image: str, path: str) -> bytes | None:
     """A file from an image, without running anything in it."""
-    with _created(engine, image, entrypoint=["none"]) as id_, engine_errors(f"read {path}"):
+    with (
+        temporary_container(engine, image, entrypoint=["none"]) as id_,
+        engine_errors(f"read {path}"),
+    ):
         try:
             chunks, _ = engine.api.get_archive(id_, path)
         except NotFound:
@@ -141,24 +142,8 @@ def read_file(engine: Engine, image: str, path: str) -> bytes | None:
 @contextmanager
 def exported_files(engine: Engine, image: str) -> Iterator[BinaryIO]:
     """An image's whole file system as a tar stream, without running anything in it."""
-    with _created(engine, image, entrypoint=["none"]) as id_, engine_errors("export the image"):
+    with (
+        temporary_container(engine, image, entrypoint=["none"]) as id_,
+        engine_errors("export the image"),
+    ):
         yield stream_of(engine.api.export(id_, CHUNK_SIZE))
-
-
-@contextmanager
-def _created(engine: Engine, image: str, **options: Any) -> Iterator[str]:
-    with engine_errors("create a container"):
-        # Docker's proxy settings would otherwise reach a container that is meant to be offline.
-        created = engine.api.create_container(
-            image, labels=TEMPORARY_LABELS, use_config_proxy=False, **options
-        )
-    try:
-        yield created["Id"]
-    finally:
-        with contextlib.suppress(DockerException, requests.RequestException):
-            try:
-                engine.api.remove_container(created["Id"], force=True, v=True)
-            except APIError as error:
-                # It is removing itself, and holds on to its image until it has gone.
-                if error.status_code == requests.codes.conflict:
-                    engine.api.wait(created["Id"], _SECONDS_TO_GO, condition="removed")
