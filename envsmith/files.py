@@ -6,6 +6,7 @@ import codecs
 import io
 import json
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from typing import Any, BinaryIO, cast
 from envsmith.errors import UsageError
 
 _LARGEST_TEXT = 16 << 20
+# Python refuses to convert one, wherever a parser meets it.
+_ENDLESS_NUMBER = re.compile(r"(?<![0-9])[0-9]{4300}")
 CHUNK_SIZE = 1 << 20
 _LARGE_PIECE = 128 << 10
 
@@ -36,6 +39,10 @@ def read_text(path: Path) -> str:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
+    if number := _ENDLESS_NUMBER.search(text):
+        line = text.count("\n", 0, number.start()) + 1
+        message = f"{path}, line {line}: a number has thousands of digits"
+        raise UsageError.because("bad-input", message, "Correct that line.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -88,6 +88,12 @@ def test_a_full_disk_is_no_verdict_on_the_environment(smoke):
     assert (result.status, result.causes) == (3, ["disk-error"])
 
 
+def test_an_environment_with_no_torch_is_told_so():
+    uv("venv", "--python", sys.executable, "env")
+    result = envsmith("smoke", "--env", "env", "--json")
+    assert (result.status, result.causes) == (1, ["not-built"])
+
+
 def test_a_torch_without_cuda_fails(smoke):
     assert smoke(torch=_IMPORTABLE_TORCH).first["cause"] == "cpu-only-torch"
 

@@ -14,7 +14,7 @@ from .plan import Plan
 # Takes query, key and value as (batch, length, heads, head size), and attends causally.
 Attend = Callable[[Any, Any, Any], Any]
 _SHAPE = (2, 96, 4, 64)
-_HALF_TOLERANCE = 1e-2
+_HALF_TOLERANCE, _BFLOAT_TOLERANCE = 1e-2, 3e-2
 
 
 def check_flash_attn(plan: Plan) -> Outcome:
@@ -38,7 +38,7 @@ def check_flash_attn(plan: Plan) -> Outcome:
             *flat, starts, starts, length, length, 0.0, causal=True
         ).view_as(query)
 
-    return passed(compare_attention(attend, "flash-attn", "cuda", torch.float16))
+    return _compare_on_gpu(attend, "flash-attn", plan)
 
 
 def check_xformers(plan: Plan) -> Outcome:
@@ -54,7 +54,16 @@ def check_xformers(plan: Plan) -> Outcome:
     def attend(query: Any, key: Any, value: Any) -> Any:
         return ops.memory_efficient_attention(query, key, value, ops.LowerTriangularMask())
 
-    return passed(compare_attention(attend, "xformers", "cuda", torch.float16))
+    return _compare_on_gpu(attend, "xformers", plan)
+
+
+def _compare_on_gpu(attend: Attend, package: str, plan: Plan) -> Outcome:
+    """Each dtype has kernels of its own."""
+    result = compare_attention(attend, package, "cuda", torch.float16)
+    if plan.gpu_capabilities[0] < 80:
+        return passed(f"in fp16, {result}")
+    compare_attention(attend, package, "cuda", torch.bfloat16)
+    return passed(f"in fp16, {result}; bf16 matches too")
 
 
 def compare_attention(attend: Attend, package: str, device: str, dtype: Any) -> str:
@@ -69,8 +78,9 @@ def compare_attention(attend: Attend, package: str, device: str, dtype: Any) -> 
 
     names = ("output", "query gradient", "key gradient", "value gradient")
     pairs = zip(results(attend, device), results(_plain_attention, "cpu", torch.float64))
+    tolerance = _BFLOAT_TOLERANCE if dtype == torch.bfloat16 else _HALF_TOLERANCE
     worst = max(
-        require_close(f"{package}'s {name}", actual, expected, _HALF_TOLERANCE, package)
+        require_close(f"{package}'s {name}", actual, expected, tolerance, package)
         for name, (actual, expected) in zip(names, pairs)
     )
     return f"forward and backward match plain attention to {worst:.1g}"

@@ -40,6 +40,8 @@ def supervise(plan: Plan) -> None:
         started = time.monotonic()
         if absent:
             outcome = skipped(f"{absent[0]} is not installed")
+        elif check.name == "torch" and importlib.util.find_spec("torch") is None:
+            outcome = failed(Problem("torch is not installed", "not-built", ["torch"]))
         elif check.needs_working_torch and not torch_works:
             outcome = skipped("torch cannot be imported")
         else:
