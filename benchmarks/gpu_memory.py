@@ -13,8 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.memory_estimates import BERT_LARGE, GPT2, LLAMA_7B, T5, estimate, llama
+from envsmith.preflight.estimates import GIB
 from envsmith.preflight.job import Job, Lora, Sharding
-from envsmith.preflight.memory import GIB
 
 LLAMA_1B = llama(2048, 16, 32, 8, 8192, 128256, tie_word_embeddings=True)
 LLAMA_3B = llama(3072, 28, 24, 8, 8192, 128256, tie_word_embeddings=True)

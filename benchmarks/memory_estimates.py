@@ -14,8 +14,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from envsmith.preflight.estimates import GIB
+from envsmith.preflight.host_memory import host_at_load, host_at_save
 from envsmith.preflight.job import Job, Lora, Sharding
-from envsmith.preflight.memory import ALLOCATOR_SLACK, GIB, Training
+from envsmith.preflight.memory import ALLOCATOR_SLACK, Training
 from envsmith.preflight.model import model_from
 
 
@@ -202,7 +204,7 @@ def main():
     )
     job = replace(PEFT, batch=2, devices=2, bits=4, sharding=OFFLOAD)
     training = Training(job, model_from(LLAMA_70B, ""))
-    host = max(training.host_at_load().total, training.host_at_save().total)
+    host = max(host_at_load(training).total, host_at_save(training).total)
     report("the host, in peft's FSDP run with offloading", [(host, 107 * GIB)])
     for python in sys.argv[1:]:
         report(

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,15 @@ def test_wrong_bytes_are_refused_and_not_cached(index, tmp_path):
     assert (result.status, result.causes) == (3, ["hash-mismatch"])
     assert not list((tmp_path / "cache/files").rglob("*torch*"))
     assert not VENV.exists()
+
+
+def test_a_zip_bomb_is_not_unpacked(index):
+    wheel = make_wheel(index.folder, "tqdm", "2.0")
+    with zipfile.ZipFile(wheel, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("tqdm/data", bytes(70 << 20))
+    envsmith("lock", "--with", "tqdm==2.0").ok()
+    result = envsmith("build", "--json")
+    assert (result.status, result.causes, VENV.exists()) == (1, ["bad-wheel"], False)
 
 
 def test_a_busy_server_is_tried_again_and_a_missing_file_is_not(index):

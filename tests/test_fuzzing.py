@@ -30,7 +30,19 @@ ODD = (
     *("", "0", "-1", "1.5", "1e999", "nan", "9" * 30, "9" * 5000, "²", "٣", "auto", "null", "true"),
     *("[]", "{}", "[[1]]", '{"a": 1}', '""', '"x"', "&a [*a]", "*a", "!!binary x", "~", "~nobody9"),
     *("\0", "\x1b[2J", "\n", "\\", "'", '"', "#", ";", "=", "==", "@", ":", "%", "${X}", "/", ".."),
-    *("x" * 300, "\\u0000", "\\ud800", "http://[", "file:///", "git+", "-r", "--", "1.0+x", "<", "*"),
+    *(
+        "x" * 300,
+        "\\u0000",
+        "\\ud800",
+        "http://[",
+        "file:///",
+        "git+",
+        "-r",
+        "--",
+        "1.0+x",
+        "<",
+        "*",
+    ),
 )
 
 
@@ -86,7 +98,8 @@ SAMPLES = {
     "pyproject.toml": (
         requirements,
         '[project]\nname = "a"\nrequires-python = ">=3.10"\ndependencies = ["torch>=2", "b"]\n'
-        '[tool.uv.sources]\ntorch = {index = "t"}\nb = {git = "https://example.invalid/b", rev = "1"}\n'
+        '[tool.uv.sources]\ntorch = {index = "t"}\n'
+        'b = {git = "https://example.invalid/b", rev = "1"}\n'
         '[[tool.uv.index]]\nname = "t"\nurl = "https://example.invalid/cu121"\nexplicit = true\n',
     ),
     "poetry.toml": (
@@ -97,7 +110,8 @@ SAMPLES = {
     ),
     "environment.yml": (
         requirements,
-        "channels: [pytorch]\ndependencies:\n- python=3.10\n- pytorch::pytorch=2.1.0=py3.10_cuda11.8\n"
+        "channels: [pytorch]\ndependencies:\n- python=3.10\n"
+        "- pytorch::pytorch=2.1.0=py3.10_cuda11.8\n"
         "- pytorch-cuda=11.8\n- numpy >=1.2,<2|1.1\n- pip:\n  - trl==0.9\n  - -r other.txt\n",
     ),
     "settings.yaml": (read_settings, yaml_in("commands.md")),
@@ -122,7 +136,8 @@ SAMPLES = {
     ),
     "train.py": (
         lambda _: preflight("--", "python", *TRAIN.split()),
-        "import torch\nm = A.from_pretrained('model', torch_dtype=torch.float16, load_in_4bit=True)\n"
+        "import torch\n"
+        "m = A.from_pretrained('model', torch_dtype=torch.float16, load_in_4bit=True)\n"
         "t.add_tokens(['a', 'b'])\nm.resize_token_embeddings(32064)\n"
         "LoraConfig(r=8, target_modules=['q_proj'])\nTrainingArguments(max_length=64, bf16=True)\n",
     ),
@@ -133,7 +148,8 @@ SAMPLES = {
     ),
     "train.log": (
         lambda path: command("explain", path),
-        '[rank1]: Traceback (most recent call last):\n  File "/e/site-packages/a/b.py", line 1, in c\n'
+        "[rank1]: Traceback (most recent call last):\n"
+        '  File "/e/site-packages/a/b.py", line 1, in c\n'
         "ImportError: /e/site-packages/x/_C.so: undefined symbol: _ZN3c105ErrorC2Ev\n"
         "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\nexitcode  : -9\n",
     ),

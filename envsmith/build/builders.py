@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import IO, Any, Protocol, cast
 
 from envsmith.build.base import Base
-from envsmith.build.bytecode import Bytecode
 from envsmith.build.delivery import Delivery
-from envsmith.build.image import assemble_image
+from envsmith.build.image import deliver_image
 from envsmith.build.image_config import image_annotations
 from envsmith.build.placement import INTERPRETER, PREFIX
 from envsmith.build.venv import build_venv
@@ -87,7 +86,7 @@ class ContainerBuilder:
     def survey(self) -> dict[str, Any]:
         def look() -> Any:
             with Delivery([], None, self.cache, self.progress, Jobs()) as delivery:
-                image = self._runnable(delivery)
+                image = self.base.engine_id or delivery.runnable(self.base.image, self.engine)
             with piped_container(self.engine, image, [self.base.python, "-Ic", _SURVEY]) as running:
                 channel = _channel(running)
                 return _surveyed(channel.answers.read(), channel.complaints(), self.where)
@@ -100,14 +99,9 @@ class ContainerBuilder:
         base, jobs, shared = self.base, Jobs(), (self.cache, self.progress)
         labels = image_annotations(lock, base, TIMESTAMP, bytecode=self.has_bytecode)
         with Delivery([], self.engine, *shared, jobs) as delivery:
-            bytecode = None
-            if self.has_bytecode:
-                runnable, python = self._runnable(delivery), lock.target.python
-                bytecode = Bytecode(self.engine, base, runnable, python, *shared, jobs)
-                delivery.enter_context(bytecode)
-            with wheels_of(lock, self.sources, *shared, jobs) as wheels:
-                image = assemble_image(lock, base, wheels, bytecode, labels, delivery)
-                engine_id = delivery.finish(image)
+            wheels = wheels_of(lock, self.sources, *shared, jobs)
+            compiler = self.engine if self.has_bytecode else None
+            _, engine_id = deliver_image(lock, base, wheels, compiler, labels, delivery)
         assert engine_id
         # If envsmith is killed, the name tells what it is, and the next attempt takes it over.
         name = f"envsmith-builder:{folder.name}"
@@ -121,9 +115,6 @@ class ContainerBuilder:
                 yield _channel(running)
 
         yield Environment(PREFIX, start_driver)
-
-    def _runnable(self, delivery: Delivery) -> str:
-        return self.base.engine_id or delivery.runnable(self.base.image, self.engine)
 
 
 @dataclass(frozen=True)

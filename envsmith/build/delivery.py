@@ -42,7 +42,7 @@ class Delivery(ExitStack):
     ) -> None:
         super().__init__()
         self.jobs = jobs
-        self._stores, self._cache, self._progress = stores, cache, progress
+        self._stores, self.cache, self.progress = stores, cache, progress
         self._cores = Turns(usable_cores())
         self._sent: set[str] = set()
         self._bar = once(lambda: self.enter_context(progress.transfer("Sending layers", None)))
@@ -51,7 +51,7 @@ class Delivery(ExitStack):
     def begin(self, base: BaseImage, ours: Sequence[Layer]) -> list[Measured]:
         """Each layer has a thread, which mostly waits: for its wheels, a core, or a connection."""
         layers: list[tuple[Layer, str | None]] = [*_with_diff_ids(base), *((o, None) for o in ours)]
-        self._progress.step(f"Assembling {len(layers)} layers")
+        self.progress.step(f"Assembling {len(layers)} layers")
         ready = [once(partial(self._store, *layer, rank)) for rank, layer in enumerate(layers)]
         work: list[Callable[[], object]] = [*ready]
         if self._loader:
@@ -104,7 +104,7 @@ class Delivery(ExitStack):
                 return diff_id, size, *measure(self.jobs.watched(layer.gzip()))
 
         key = cache_key(layer.key, expected)
-        return LayerDigests(*self._cache.remembered("layers", key, compute))
+        return LayerDigests(*self.cache.remembered("layers", key, compute))
 
     def _counted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         advance = self._bar()

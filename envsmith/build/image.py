@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,11 +17,32 @@ from envsmith.build.skeleton import deletions, skeleton
 from envsmith.build.splice import File, Files, SplicedLayer
 from envsmith.build.wheels import Wheels
 from envsmith.lockfile import Lock, LockedPackage
+from envsmith.oci.engine import Engine
 from envsmith.oci.image import Image, canonical_json
 from envsmith.parallel import Jobs, once
 
 
-def assemble_image(
+def deliver_image(
+    lock: Lock,
+    base: Base,
+    wheels: AbstractContextManager[Wheels],
+    bytecode_engine: Engine | None,
+    annotations: Mapping[str, str],
+    delivery: Delivery,
+) -> tuple[Image, str | None]:
+    """The image, and the engine's id for it. With no `bytecode_engine` it has no bytecode."""
+    with ExitStack() as stack:
+        bytecode = None
+        if bytecode_engine:
+            runnable = base.engine_id or delivery.runnable(base.image, bytecode_engine)
+            shared = (delivery.cache, delivery.progress, delivery.jobs)
+            bytecode = Bytecode(bytecode_engine, base, runnable, lock.target.python, *shared)
+            stack.enter_context(bytecode)
+        image = _assemble(lock, base, stack.enter_context(wheels), bytecode, annotations, delivery)
+        return image, delivery.finish(image)
+
+
+def _assemble(
     lock: Lock,
     base: Base,
     wheels: Wheels,

@@ -10,12 +10,16 @@ from pathlib import Path
 from envsmith.build.layer_plan import is_torch_or_cuda
 from envsmith.build.pure_builds import built_wheel
 from envsmith.build.toolkit import ToolkitFiles, toolkit_files, toolkit_key
+from envsmith.bytesource import DamagedError
+from envsmith.errors import BrokenError
 from envsmith.lockfile import Lock, LockedPackage, Toolkit
 from envsmith.parallel import Jobs, once
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, sha256_of
 from envsmith.sources.download import Fetcher
+from envsmith.sources.ranged import LocalFile
 from envsmith.sources.selection import Sources
+from envsmith.sources.zips import require_no_bomb
 
 
 class Wheels:
@@ -35,7 +39,7 @@ class Wheels:
                 return compiled[package.name]
             if package.source_build:
                 return built_wheel(package, lock.target.python, fetcher, cache, progress)
-            return fetcher.fetch(package.artifact)
+            return _plausible(fetcher.fetch(package.artifact))
 
         self._lock, self._fetcher, self._cache, self._jobs = lock, fetcher, cache, jobs
         self._paths = {package.name: once(partial(obtain, package)) for package in lock.packages}
@@ -66,6 +70,14 @@ class Wheels:
         if package.artifact.size is None and not package.source_build:
             return self.path(package).stat().st_size
         return package.artifact.size or 0
+
+
+def _plausible(wheel: Path) -> Path:
+    try:
+        require_no_bomb(LocalFile(wheel))
+    except DamagedError as error:
+        raise BrokenError.because("bad-wheel", f"cannot install {wheel.name}: {error}") from error
+    return wheel
 
 
 @contextmanager

@@ -85,7 +85,7 @@ def command(
 def _show(output: Output, result: Preflight) -> None:
     from dataclasses import replace
 
-    from envsmith.preflight.memory import gib
+    from envsmith.preflight.estimates import gib
 
     if (data := result.survey) and data.files:
         rows = f" in {data.rows:,} rows, the longest of {data.longest:,}" if data.longest else ""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from http.cookiejar import DefaultCookiePolicy
 from typing import TypeVar
 from urllib.parse import urljoin, urlsplit
@@ -19,14 +19,13 @@ from envsmith.oci.layers import digest_of
 from envsmith.oci.login import Authorization, Login
 from envsmith.oci.manifests import hex_of
 from envsmith.oci.references import Reference, is_loopback
-from envsmith.sources.http import trusted_certificates
+from envsmith.sources.http import retried, trusted_certificates
 from envsmith.sources.selection import Sources
 from envsmith.urls import redact
 
 _TIMEOUTS = (4, 30)
 # The first also bounds each write. After the last one, a registry may hash the whole layer.
 _UPLOAD_TIMEOUTS = (120, 900)
-_PAUSES_BETWEEN_TRIES = (0.5, 1, 3)
 _LONGEST_PAUSE = 30
 _CONNECTIONS = 16
 _LOGINS_FOR_A_REQUEST = 2
@@ -152,22 +151,15 @@ class Repository:
 
     def persist(self, doing: str, attempt: Callable[[], T]) -> T:
         """A registry that is busy is tried again. One that never answered is reported at once."""
-        pauses = iter(_PAUSES_BETWEEN_TRIES)
-        while True:
-            try:
-                return attempt()
-            except requests.RequestException as error:
-                pause, response = next(pauses, None), error.response
-                if response is None:
-                    may_pass = self._has_answered and _is_broken_connection(error)
-                    asked = 0
-                else:
-                    status, later = response.status_code, response.headers.get("Retry-After", "")
-                    asked = int(later) if later.isdecimal() else 0
-                    may_pass = (status in (408, 429) or status >= 500) and asked <= _LONGEST_PAUSE
-                if not (pause and may_pass):
-                    raise self._failure(doing, error) from error
-                time.sleep(max(pause, asked))
+        return retried(attempt, self._wait_after, partial(self._failure, doing))
+
+    def _wait_after(self, error: requests.RequestException, _: int) -> float | None:
+        if error.response is None:
+            return 0 if self._has_answered and _is_broken_connection(error) else None
+        status, later = error.response.status_code, error.response.headers.get("Retry-After", "")
+        asked = int(later) if later.isdecimal() else 0
+        may_pass = (status in (408, 429) or status >= 500) and asked <= _LONGEST_PAUSE
+        return asked if may_pass else None
 
     def _failure(self, doing: str, error: requests.RequestException) -> UnfinishedError:
         message, response = f"cannot {doing} at {self.address}", error.response

@@ -10,9 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envsmith.build.base import Base
-from envsmith.build.bytecode import Bytecode
 from envsmith.build.delivery import BlobStore, Delivery
-from envsmith.build.image import assemble_image
+from envsmith.build.image import deliver_image
 from envsmith.build.image_config import OCI, image_annotations
 from envsmith.build.records import Built, remember
 from envsmith.build.wheels import wheels_of
@@ -93,19 +92,9 @@ class ImageBuild:
             delivery = Delivery(stores, self._destination(engine), cache, progress, jobs)
             stack.enter_context(delivery)
             wheels = wheels_of(lock, self._workspace.sources, cache, progress, jobs, compiled)
-            bytecode = None
-            if options.bytecode:
-                assert engine is not None
-                runnable = base.engine_id or delivery.runnable(base.image, engine)
-                bytecode = Bytecode(
-                    engine, base, runnable, lock.target.python, cache, progress, jobs
-                )
-                stack.enter_context(bytecode)
-            labels = {**ours, **options.annotations}
-            image = assemble_image(
-                lock, base, stack.enter_context(wheels), bytecode, labels, delivery
-            )
-            engine_id = delivery.finish(image)
+            assert engine or not options.bytecode
+            compiler, labels = engine if options.bytecode else None, {**ours, **options.annotations}
+            image, engine_id = deliver_image(lock, base, wheels, compiler, labels, delivery)
 
         built = Built(
             str(self._lock_path),

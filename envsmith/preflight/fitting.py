@@ -10,8 +10,10 @@ from typing import Any
 from packaging.version import Version
 
 from envsmith.findings import Finding, Severity, finding
+from envsmith.preflight.estimates import GIB, Estimate, gib
+from envsmith.preflight.host_memory import host_at_load, host_at_save
 from envsmith.preflight.job import Job, Lora, Sharding
-from envsmith.preflight.memory import GIB, Estimate, Training, gib
+from envsmith.preflight.memory import Training
 from envsmith.preflight.model import Model
 
 # GPU estimates err either way, so only one well over the size is an error. A host's counts only
@@ -88,7 +90,7 @@ def settled(job: Job, model: Model, longest: int, versions: Mapping[str, Version
 def estimates_of(job: Job, model: Model) -> Estimates:
     training = Training(job, model)
     gpu = training.gpu() if job.length else None
-    return Estimates(gpu, training.host_at_load(), training.host_at_save(), job.assumptions)
+    return Estimates(gpu, host_at_load(training), host_at_save(training), job.assumptions)
 
 
 def gpu_faults(job: Job, model: Model, name: str, sizes: Sequence[float]) -> Iterator[Finding]:
@@ -121,7 +123,7 @@ def gpu_faults(job: Job, model: Model, name: str, sizes: Sequence[float]) -> Ite
 
 def host_faults(job: Job, model: Model, size: float | None) -> Iterator[Finding]:
     room = _HOST_WARNING * size * GIB if size else _USUAL_HOST * (job.devices or 1)
-    moments = {"saving": Training.host_at_save, "loading": Training.host_at_load}
+    moments = {"saving": host_at_save, "loading": host_at_load}
     for moment, estimator in moments.items():
         estimate = estimator(Training(job, model))
         if estimate.total <= room:

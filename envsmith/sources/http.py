@@ -105,24 +105,39 @@ def require_allowed(file: File, sources: Sources) -> None:
         raise UnreachableError(finding("source-unreachable", message, fix=fix), file.source)
 
 
-def _repeated(
-    attempt: Callable[[], T], doing: str, url: str, source: str, *, has_patience: bool = True
+def retried(
+    attempt: Callable[[], T],
+    wait_after: Callable[[requests.RequestException, int], float | None],
+    failure: Callable[[requests.RequestException], UnfinishedError],
 ) -> T:
-    pauses = iter(_PAUSES_BETWEEN_TRIES)
+    """`wait_after` takes an error and the number of those before it, and gives None to give up."""
+    failures = 0
     while True:
         try:
             return attempt()
         except requests.RequestException as error:
-            pause, response = next(pauses, None), error.response
-            if response is None:
-                is_first = pause == _PAUSES_BETWEEN_TRIES[0]
-                is_worth_it = has_patience or (is_first and "timed out" not in str(error))
-                if not pause or not is_worth_it or isinstance(error, requests.exceptions.SSLError):
-                    raise _unreachable(error, doing, url, source) from error
-            elif not pause or not _may_pass(response):
-                raise _refused(response, doing, source) from error
-            assert pause
-            time.sleep(max(pause, _pause_asked_by(response)))
+            seconds = wait_after(error, failures)
+            if seconds is None or failures == len(_PAUSES_BETWEEN_TRIES):
+                raise failure(error) from error
+            time.sleep(max(_PAUSES_BETWEEN_TRIES[failures], seconds))
+            failures += 1
+
+
+def _repeated(
+    attempt: Callable[[], T], doing: str, url: str, source: str, *, has_patience: bool = True
+) -> T:
+    def wait_after(error: requests.RequestException, earlier: int) -> float | None:
+        if error.response is not None:
+            return _pause_asked_by(error.response) if _may_pass(error.response) else None
+        is_worth_it = has_patience or not (earlier or "timed out" in str(error))
+        return 0 if is_worth_it and not isinstance(error, requests.exceptions.SSLError) else None
+
+    def failure(error: requests.RequestException) -> UnfinishedError:
+        if error.response is None:
+            return _unreachable(error, doing, url, source)
+        return _refused(error.response, doing, source)
+
+    return retried(attempt, wait_after, failure)
 
 
 def _is_limited(response: requests.Response) -> bool:

@@ -1,0 +1,42 @@
+"""An estimate of memory, as a sum whose terms can be shown."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+GIB = 1 << 30
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    bytes: float
+    working: str
+
+
+@dataclass(frozen=True)
+class Estimate:
+    terms: tuple[Term, ...]
+
+    @property
+    def total(self) -> float:
+        return sum(term.bytes for term in self.terms)
+
+    def to_json(self) -> dict[str, Any]:
+        terms = [{**vars(term), "bytes": round(term.bytes)} for term in self.terms]
+        return {"bytes": round(self.total), "terms": terms}
+
+
+def estimate_of(*terms: Term) -> Estimate:
+    return Estimate(tuple(term for term in terms if term.bytes))
+
+
+def gib(size: float) -> str:
+    if size < GIB:
+        return f"{size / (1 << 20):.0f} MiB"
+    return f"{size / GIB:.{0 if size >= 100 * GIB else 1}f} GiB"
+
+
+def amount(number: float) -> str:
+    return f"{number / 1e9:.2f}B" if number >= 1e9 else f"{number / 1e6:.1f}M"
