@@ -138,14 +138,15 @@ def test_a_module_with_a_bare_name_is_loaded_though_it_does_not_link_torch(
     assert finding_about(result, "ext")["cause"] == "native-crash"
 
 
-def test_a_library_may_need_another_of_its_package(smoke, gcc, tmp_path):
+@pytest.mark.parametrize("source", [b'const char *links = "libc10.so";', b"int PyInit__C;"])
+def test_a_library_may_need_another_of_its_package(smoke, gcc, tmp_path, source):
     build = [gcc, "-shared", "-fPIC", "-x", "c", "-", "-Wl,--no-as-needed", "-L."]
-    source = b'const char *links = "libc10.so";'
     subprocess.run([*build, "-Wl,-soname,libcore.so", "-o", "libcore.so"], input=source, check=True)
     subprocess.run([*build, "-lcore", "-o", "_C.so"], input=source, check=True)
     files = {f"ext/{name}": Path(name).read_bytes() for name in ("_C.so", "libcore.so")}
     result = smoke(torch=_IMPORTABLE_TORCH, wheels=[make_wheel(tmp_path, "ext", "1", files=files)])
     assert result.checks["extensions"]["status"] == "passed"
+    assert "system-library-missing" not in result.causes
 
 
 def test_a_sound_extension_is_loaded_and_a_deleted_one_is_missed(smoke, extension):

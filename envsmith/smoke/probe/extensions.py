@@ -54,7 +54,7 @@ def check(plan: Plan) -> Outcome:
                 loaded.append(file.name)
         plain = [file for file in libraries if file not in extensions and _is_module(file)]
         if plain and not found:
-            failures = _in_fork(partial(_load_modules, plain), package, None)
+            failures = _in_fork(partial(_load_modules, package, plain), package, None)
             found += [failure for failure in failures if not _is_host_condition(failure, plan)]
             modules += len(plain)
         problems += found
@@ -153,12 +153,12 @@ def _load_extension(package: Package, file: RecordedFile) -> list[Problem]:
     return []
 
 
-def _load_modules(files: list[RecordedFile]) -> list[Problem]:
+def _load_modules(package: Package, files: list[RecordedFile]) -> list[Problem]:
     problems = []
     for file in files:
         _import_package_of(file)
         try:
-            ctypes.CDLL(file.path)
+            _load_with_siblings(package, file)
         except OSError as error:
             # The package imported, so this is one of its optional parts.
             problems.append(Problem(str(error), file=file.name, severity="warning"))
