@@ -373,6 +373,12 @@ def test_inspect_takes_a_wheel_or_a_library(publish, compiler):
     assert "sm_90a, sm_100f, compute_90" in envsmith("inspect", "_C.so").ok().stdout
 
 
+def test_a_wheel_cannot_drive_the_terminal(publish, compiler):
+    wheel = publish(compiler.extension(KEPT), **{"ext/\x1b]0;title\x07.so": compiler.c10()})
+    shown = envsmith("inspect", wheel).ok().stdout
+    assert "ext/ ]0;title .so" in shown
+
+
 def test_inspect_says_which_real_releases_of_torch_have_the_symbols(compiler):
     Path("_C.so").write_bytes(compiler.extension("_ZN3c104impl8GPUTrace13gpuTraceStateE", cuda=11))
     releases = in_process("inspect", "_C.so").ok().json["links_against_torch"]

@@ -65,7 +65,7 @@ def _emit(output: Output, text: str, path: Path | None, force: bool) -> None:
 
     output.record([], {"text": text})
     if path is None:
-        output.say(text.rstrip("\n"))
+        output.verbatim(text.rstrip("\n"))
         return
     refuse_foreign(path, is_envsmith_export, force=force)
     write_text(path, text)

@@ -35,6 +35,10 @@ class Output:
     keys: dict[str, Any] = field(default_factory=dict)
 
     def say(self, text: str = "", *, err: bool = False) -> None:
+        self.verbatim("\n".join(map(printable, text.split("\n"))), err=err)
+
+    def verbatim(self, text: str, *, err: bool = False) -> None:
+        """For a document, or a line whose parts are printable already."""
         if not self.as_json:
             echo(text, err=err)
 
@@ -50,10 +54,10 @@ class Output:
             padded = [
                 click.style(cell, fg=_COLOURS[cell]) + " " * (width - len(cell))
                 if cell in _COLOURS
-                else cell.ljust(width)
+                else printable(cell).ljust(width)
                 for cell, width in zip(cells, widths, strict=True)
             ]
-            self.say(f"  {'  '.join(padded)}  {_wrapped(last, indent)}".rstrip())
+            self.verbatim(f"  {'  '.join(padded)}  {_wrapped(last, indent)}".rstrip())
 
     def record(self, findings: Iterable[Finding], keys: Mapping[str, Any]) -> None:
         self.findings += findings

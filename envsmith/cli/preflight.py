@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from envsmith.cli import options
-from envsmith.cli.output import Output, failure_line, printable
+from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
     from envsmith.pipeline.preflighting import Preflight
@@ -95,7 +95,7 @@ def _show(output: Output, result: Preflight) -> None:
             output.say(f"{_TITLES[name]}: an estimated {gib(estimate.total)}")
             output.table([(term.name, gib(term.bytes), term.working) for term in estimate.terms])
         if estimates.assumptions:
-            output.say(printable(f"Assumed: {'; '.join(estimates.assumptions)}."))
+            output.say(f"Assumed: {'; '.join(estimates.assumptions)}.")
     # The tables above are the evidence of those about memory.
     output.show(
         replace(f, evidence=()) if f.cause.endswith("-memory") else f for f in result.findings
