@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from envsmith.errors import EnvsmithError
+from envsmith.preflight.identity import round_trip
 from envsmith.preflight.repository import Repository
 from envsmith.preflight.tokenizer import read_tokenizer
 from tests.support.commands import unavailable
@@ -20,7 +21,7 @@ PROSE = [
     for topic in pydoc_data.topics.topics.values()
     for part in topic.split("\n\n")
     if len(part) > 200 and not re.search(r"[{<|=]|   ", part)
-][:150]
+][:400]
 SENTENCES = [
     "The cat sat on the mat.",
     "She went to the market to buy some bread and milk.",
@@ -110,6 +111,12 @@ def test_templates_seams_padding_and_packing_are_no_mismatch(folders, encode, na
         ).ok()
         assert result.causes == []
         assert not any("tokenizer" in reason for reason in result.json["unchecked"])
+
+
+def test_a_word_that_packing_cuts_is_no_change(folders, encode):
+    ids = [id_ for row in encode(T5, PROSE) for id_ in row]
+    windows = [ids[start : start + 64] for start in range(0, len(ids), 64)]
+    assert round_trip(windows, read_tokenizer(Repository(str(folders[T5])))).changes == 0
 
 
 def test_stale_labels_are_found_and_an_unrelated_text_is_not_believed(folders, encode):

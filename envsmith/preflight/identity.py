@@ -23,6 +23,7 @@ _ENOUGH = 5
 _LIKE_A_SHUFFLE, _UNLIKE_A_SHUFFLE = 0.45, 0.15
 # A prompt and its answer are often encoded apart. Such seams all touch the same one or two tokens.
 _SEAMS = 2
+_LONGEST_WORD = 6
 _MOST_TOKENS = 60_000
 _SHOWN = 16
 
@@ -67,7 +68,8 @@ def _changes(runs: Iterable[Sequence[int]], tokenizer: Tokenizer) -> tuple[int, 
     for run in runs:
         again = set(pairwise(tokenizer.encode(tokenizer.decode(run))))
         # A run may have been cut inside a word or a character, at either end.
-        own = list(pairwise(run[_edge(run, tokenizer) : len(run) - _edge(run[::-1], tokenizer)]))
+        start = max(_edge(run, tokenizer), _first_word(run, tokenizer))
+        own = list(pairwise(run[start : len(run) - _edge(run[::-1], tokenizer)]))
         pairs.update(own)
         for survives, group in groupby(own, again.__contains__):
             broken = [] if survives else list(group)
@@ -85,6 +87,12 @@ def _edge(run: Sequence[int], tokenizer: Tokenizer) -> int:
     """One token, and any more that are only part of a character."""
     whole = (n for n, id_ in enumerate(run[:4]) if "\ufffd" not in tokenizer.decode([id_]))
     return 1 + next(whole, 3)
+
+
+def _first_word(run: Sequence[int], tokenizer: Tokenizer) -> int:
+    """Its length in tokens. SentencePiece splits the rest of a cut word as if it were a new one."""
+    ends = (n for n in range(1, _LONGEST_WORD) if " " in tokenizer.decode(run[: n + 1]).strip())
+    return next(ends, 0)
 
 
 def judge_origin(

@@ -17,7 +17,7 @@ from envsmith.progress import Progress
 
 IGNORED_LABEL = -100
 _WORTH_A_BAR = 32 << 20
-_SAMPLED_FILES, _SAMPLED_ROWS, _SAMPLED_TOKENS = 24, 24, 256
+_SAMPLED_FILES, _SAMPLED_ROWS, _SAMPLED_TOKENS = 24, 48, 256
 Test = Literal["id", "label", "class", "length", "multiple"]
 
 
