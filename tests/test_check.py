@@ -217,7 +217,9 @@ def test_faults_are_mended_once_however_many_torches_are_tried(index, compiler):
     assert len(set(result.stderr.splitlines())) < 20
 
 
-def test_the_fix_is_the_nearest_release_that_passes(index):
+@pytest.mark.parametrize("hashes", [["sha256"], ["md5"], []])
+def test_the_fix_is_the_nearest_release_that_passes(index, hashes):
+    index.hashes = hashes
     for version in range(1, 12):
         make_wheel(index.folder, "base", str(version), files={"base.py": "a = 1" * (version > 5)})
     make_wheel(index.folder, "app", "1", ["base"], {"app.py": "from base import a"})
@@ -339,6 +341,12 @@ def test_a_large_wheel_is_read_in_part_unless_the_server_has_no_ranges(index, pu
     index.serves_ranges = False
     assert in_process("inspect", "ext==1.1").ok().json["libraries"][0]["sass"] == ["sm_80"]
     assert (Path(os.environ["ENVSMITH_CACHE"]) / "files").exists()
+
+
+def test_a_wheel_is_inspected_though_its_index_gives_no_hash(index, publish, compiler):
+    publish(compiler.extension(KEPT))
+    index.hashes = []
+    assert in_process("inspect", "ext==1.0").ok().json["libraries"][0]["sass"] == ["sm_80"]
 
 
 def test_a_ranged_read_outlasts_a_passing_failure_but_not_a_lasting_one(index, publish, compiler):

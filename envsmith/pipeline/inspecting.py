@@ -18,12 +18,13 @@ from envsmith.check import provenance
 from envsmith.check.archives import SITE_PACKAGES, Wheel, locked_package
 from envsmith.check.package import Package
 from envsmith.errors import BrokenError, UsageError
-from envsmith.lockfile import LockedPackage
+from envsmith.lockfile import Artifact, LockedPackage
 from envsmith.matrix.load import load_matrix
 from envsmith.matrix.model import Matrix
 from envsmith.pipeline.workspace import Workspace
 from envsmith.request import name_of, parse_requirement, pinned_version
 from envsmith.sources.cache import cache_key
+from envsmith.sources.links import Link
 from envsmith.sources.memo import Memo
 from envsmith.sources.ranged import LocalFile, Remote
 from envsmith.target import Release, Target
@@ -104,32 +105,36 @@ def _local_wheel(path: Path, source: LocalFile, workspace: Workspace) -> Package
     return Package(name, version, SITE_PACKAGES, Wheel(lambda: source, memo, workspace.cache), memo)
 
 
+def _with_hash(link: Link, remote: Remote) -> Artifact | None:
+    from envsmith.sources.download import hashed  # Slow to import.
+
+    if link.sha256:
+        return link.as_artifact(link.sha256, link.size)
+    return hashed(link, remote.client, remote.cache)
+
+
 def _from_index(
     text: str, python: Release | None, matrix: Matrix, workspace: Workspace
 ) -> tuple[str, Package]:
-    from envsmith.sources.index_client import project_files  # Slow to import.
+    from envsmith.sources.index_client import listed_links  # Slow to import.
 
     requirement = parse_requirement(text)
     workspace.progress.step(f"Reading {requirement}")
-    files = project_files(workspace.sources, name_of(requirement))
+    files = listed_links(workspace.sources, name_of(requirement))
     offered = {f.version for f in files if not f.is_yanked or pinned_version(requirement)}
     versions = requirement.specifier.filter(sorted(offered, reverse=True))
     version = next(iter(versions), None)
-    wheels = [file.artifact for file in files if file.version == version and file.artifact.is_wheel]
+    wheels = [file for file in files if file.version == version and file.is_wheel]
+    tags = {wheel: parse_wheel_filename(wheel.filename)[3] for wheel in wheels}
+    remote = Remote(workspace.sources, workspace.cache)
     usual = matrix.defaults.python
     others = sorted(range(7, 20), key=lambda minor: abs(minor - usual.minor))
     for choice in [python] if python else [Release(3, minor) for minor in others]:
         for tag in Target((), choice, Release(2, 99)).wheel_tags():
             for wheel in wheels:
-                if (
-                    tag.platform in wheel.filename
-                    and tag in parse_wheel_filename(wheel.filename)[3]
-                ):
-                    assert version
-                    locked = LockedPackage(name_of(requirement), version, wheel)
-                    return wheel.filename, locked_package(
-                        locked, Remote(workspace.sources, workspace.cache)
-                    )
+                if tag in tags[wheel] and (file := _with_hash(wheel, remote)):
+                    locked = LockedPackage(name_of(requirement), wheel.version, file)
+                    return wheel.filename, locked_package(locked, remote)
     if version is None:
         message, fix = f"the index has no {requirement}", "Check the name and the version."
     else:

@@ -81,12 +81,12 @@ class Inspector:
 
     def releases(self, name: str) -> list[Version]:
         """Oldest first."""
-        from envsmith.sources.index_client import released_files
+        from envsmith.sources.index_client import released_links
 
         if name not in self._releases:
-            files = released_files(self.checker.remote.sources.index_url, name)
+            links = released_links(self.checker.remote.sources.index_url, name)
             is_described = name in self.checker.matrix.sdists
-            versions = {file.version for file in files if file.artifact.is_wheel or is_described}
+            versions = {link.version for link in links if link.is_wheel or is_described}
             self._releases[name] = sorted(versions)
         return self._releases[name]
 

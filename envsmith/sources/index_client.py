@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import requests
@@ -11,6 +10,7 @@ from packaging.version import Version
 from envsmith.errors import UnfinishedError
 from envsmith.lockfile import Artifact
 from envsmith.sources.http import FileClient, trusted_certificates
+from envsmith.sources.links import Link
 from envsmith.sources.pages import project_links
 from envsmith.sources.selection import Sources
 from envsmith.urls import redact
@@ -44,28 +44,42 @@ def require_an_answer(index_url: str) -> None:
         pass
 
 
-def released_files(index_url: str, name: str) -> list[IndexFile]:
-    """A project's hashed files, less pre-releases and yanked ones.
+def released_links(index_url: str, name: str) -> list[Link]:
+    """A project's files, less pre-releases and yanked ones.
 
     This serves advice and searches, so an index that does not answer gives none.
     """
     try:
-        files = list(_files(index_url, name))
+        return [link for link in _links(index_url, name) if link.is_released]
     except UnfinishedError:
         return []
-    return [file for file in files if not file.is_yanked and not file.version.is_prerelease]
 
 
-def project_files(sources: Sources, name: str) -> list[IndexFile]:
+def listed_links(sources: Sources, name: str) -> list[Link]:
     if "pypi" not in sources:
         fix = "Add pypi to --source or ENVSMITH_SOURCES."
         raise UnfinishedError.because("source-unreachable", "pypi is not an allowed source", fix)
-    return list(_files(sources.index_url, name))
+    return _links(sources.index_url, name)
 
 
-def _files(index_url: str, name: str) -> Iterator[IndexFile]:
+def released_files(index_url: str, name: str) -> list[IndexFile]:
+    return _with_hashes(released_links(index_url, name))
+
+
+def project_files(sources: Sources, name: str) -> list[IndexFile]:
+    return _with_hashes(listed_links(sources, name))
+
+
+def _links(index_url: str, name: str) -> list[Link]:
     if not (index_url.startswith("file:") or _is_remote(index_url)):
-        return
-    for link in project_links(FileClient(Sources({"pypi": index_url})), index_url, name) or ():
-        if link.sha256:
-            yield IndexFile(link.version, link.as_artifact(link.sha256, link.size), link.is_yanked)
+        return []
+    return list(project_links(FileClient(Sources({"pypi": index_url})), index_url, name) or ())
+
+
+def _with_hashes(links: list[Link]) -> list[IndexFile]:
+    """An index need not give hashes, and one that is a plain folder gives none."""
+    return [
+        IndexFile(link.version, link.as_artifact(link.sha256, link.size), link.is_yanked)
+        for link in links
+        if link.sha256
+    ]

@@ -65,6 +65,7 @@ class Index(Server):
         super().__init__(_Handler)
         self.folder = folder
         self.password = None
+        self.hashes = ["sha256"]
         self.downloads = []
         self.serves_ranges = True
         self.ranged_bytes = Counter()
@@ -94,7 +95,9 @@ class _Handler(BaseHTTPRequestHandler):
                 "filename": path.name,
                 "url": f"/files/{path.name}",
                 "size": path.stat().st_size,
-                "hashes": {"sha256": hashlib.sha256(path.read_bytes()).hexdigest()},
+                "hashes": {
+                    kind: hashlib.new(kind, path.read_bytes()).hexdigest() for kind in index.hashes
+                },
             }
             for path in sorted(index.folder.iterdir())
             if canonicalize_name(path.name.split("-")[0]) == name
