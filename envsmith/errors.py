@@ -65,11 +65,22 @@ def full_disk_behind(findings: Iterable[Finding]) -> UnfinishedError | None:
         is_other = found.cause not in ("disk-error", "shared-memory-too-small")
         lines = list(filter(_FULL_DISK.search, (found.message, *found.evidence)))
         if lines and is_other and found.severity == "error":
-            return UnfinishedError.because("disk-error", "a disk is full", evidence=lines)
+            return _full_disk(lines)
     return None
+
+
+def _full_disk(evidence: list[str]) -> UnfinishedError:
+    # A failed write names no file, so the fix names each place that is written to.
+    fix = (
+        "Make room in the current folder, in TMPDIR and in the cache: "
+        "`envsmith cache prune` shrinks that, and ENVSMITH_CACHE moves it."
+    )
+    return UnfinishedError.because("disk-error", "a disk is full", fix, evidence=evidence)
 
 
 def root_of(error: EnvsmithError | OSError) -> EnvsmithError:
     if isinstance(error, OSError):
+        if _FULL_DISK.search(str(error)):
+            return _full_disk([str(error)])
         return UnfinishedError.because("disk-error", str(error))
     return full_disk_behind(error.findings) or error
