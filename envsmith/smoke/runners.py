@@ -30,8 +30,15 @@ os.execv(sys.executable, [sys.executable, "-m", "envsmith_probe", sys.argv[2]])
 """
 # The folder is made where the probe runs, which may be another machine. Apptainer gets it as the
 # home folder, and is told of the GPUs that were granted, which --cleanenv would drop.
+# Checks load what they compile there, which a disk that is mounted noexec would refuse.
 _IN_SCRATCH = """
-scratch=$(mktemp -d "${TMPDIR:-/tmp}/envsmith-XXXXXX") && cd "$scratch" || exit
+scratch=
+for place in "${TMPDIR:-/tmp}" /var/tmp "$PWD"; do
+    [ -z "$scratch" ] || rm -rf "$scratch"
+    scratch=$(mktemp -d "$place/envsmith-XXXXXX") || continue
+    : >"$scratch/program" && chmod +x "$scratch/program" && [ -x "$scratch/program" ] && break
+done
+[ -n "$scratch" ] && cd "$scratch" || exit
 trap 'rm -rf "$scratch"' EXIT
 trap 'kill "$!"; wait; exit 143' TERM INT
 for tool in APPTAINER SINGULARITY; do

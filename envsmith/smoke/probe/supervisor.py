@@ -90,7 +90,9 @@ def _tail(log: Path) -> list[str]:
     with log.open("rb") as stream:
         stream.seek(max(0, log.stat().st_size - 65536))
         lines = stream.read().decode(errors="replace").splitlines()
-    return [line[:500] for line in lines if line.strip()][-_LOG_LINES:]
+    # From Python 3.14 a crash also prints the C stack, which would push the Python frames out.
+    kept = [line for line in lines if line.strip() and not line.startswith("  Binary file ")]
+    return [line[:500] for line in kept[-_LOG_LINES:]]
 
 
 def _environment(check: Check, plan: Plan) -> dict[str, str]:
