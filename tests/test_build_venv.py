@@ -4,7 +4,6 @@ import os
 import pty
 import signal
 import subprocess
-import sys
 import time
 import zipfile
 from pathlib import Path
@@ -12,10 +11,9 @@ from pathlib import Path
 import pytest
 
 from envsmith.build.inside.survey import nvccs
-from tests.support.commands import COMMAND, envsmith, uv, wait_until
+from tests.support.commands import COMMAND, PYTHON, envsmith, uv, wait_until
 from tests.support.wheels import make_wheel
 
-PYTHON = "{}.{}".format(*sys.version_info)
 TARGET = ("--gpu", "h100", "--cuda", "12.8", "--python", PYTHON)
 TORCH_WHEEL = "torch-2.10.0-py3-none-any.whl"
 VENV = Path(".envsmith/venv")
@@ -205,7 +203,7 @@ def test_run_is_otherwise_unseen():
 
 def test_plain_uv_installs_the_lock(index, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
-    uv("venv", "--python", sys.executable, "plain")
+    uv("venv", "--python", PYTHON, "plain")
     uv("pip", "install", "--no-cache", "--python", "plain/bin/python", "-r", "pylock.toml")
     subprocess.run(["plain/bin/python", "-c", "import deepspeed, torch"], check=True)
 
@@ -216,7 +214,7 @@ def test_the_export_installs_with_hashes_required(index, monkeypatch):
     assert Path("requirements.txt").read_text() == text
 
     monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
-    uv("venv", "--python", sys.executable, "plain")
+    uv("venv", "--python", PYTHON, "plain")
     install = ("pip", "install", "--no-cache", "--python", "plain/bin/python", "--require-hashes")
     uv(*install, "-r", "requirements.txt")
     subprocess.run(["plain/bin/python", "-c", "import deepspeed, torch"], check=True)

@@ -15,11 +15,9 @@ import pytest
 from envsmith.smoke import runners
 from envsmith.smoke.slurm import resources
 from tests.support import probe
-from tests.support.commands import in_process, program, wait_until
+from tests.support.commands import PYTHON, in_process, program, wait_until
 from tests.support.services import private_registry
 from tests.support.wheels import make_wheel
-
-PYTHON = "{}.{}".format(*sys.version_info)
 
 
 @pytest.fixture(autouse=True)

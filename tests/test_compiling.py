@@ -22,12 +22,11 @@ from envsmith.matrix.load import matrix_with
 from envsmith.resolve.extensions import extension_in
 from envsmith.resolve.inside.hook import answer_as_gpu
 from envsmith.target import Release
-from tests.support.commands import COMMAND, envsmith, in_process
+from tests.support.commands import COMMAND, PYTHON, envsmith, in_process
 from tests.support.index import Index
 from tests.support.wheels import make_sdist
 
 SOURCE = Path(__file__).parent / "extension"
-PYTHON = "{}.{}".format(*sys.version_info)
 ANSWER = "import tiny; print(tiny.C.answer())"
 
 

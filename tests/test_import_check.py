@@ -100,7 +100,6 @@ FOUND = {
     "a class body": ("import lib\nclass A:\n  x = lib.new", LIB, "lib.new"),
     "a decorator": ("import lib\n@lib.new\ndef f():\n  pass", LIB, "lib.new"),
     "a default": ("import lib\ndef f(\n  x=lib.new,\n):\n  pass", LIB, "lib.new"),
-    "an annotation": ("import lib\nclass A:\n  def f(x: lib.new):\n    pass", LIB, "lib.new"),
     "the wrong handler": ("import lib\ntry: lib.new\nexcept ImportError: pass", LIB, "lib.new"),
     "a handler's fallback": (
         "try: from lib import new\nexcept ImportError: from lib import newer",
@@ -291,6 +290,11 @@ def test_what_python_imports_raises_nothing(name):
     real, result = environment_with(*SOUND[name])
     assert real.returncode == 0, real.stderr
     assert result.ok().causes == []
+
+
+def test_an_annotation_is_a_fault_where_python_evaluates_it():
+    real, result = environment_with("import lib\nclass A:\n  def f(x: lib.new):\n    pass", LIB)
+    assert result.status == real.returncode == int(sys.version_info < (3, 14))
 
 
 def test_a_fault_names_its_place_and_both_packages():

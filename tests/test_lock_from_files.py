@@ -2,7 +2,6 @@
 
 import hashlib
 import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 
 from envsmith.lockfile import format_lock, read_lock
 from envsmith.resolve.source_code import describe_source
-from tests.support.commands import in_process, uv
+from tests.support.commands import PYTHON, in_process, uv
 from tests.support.index import Index
 from tests.support.wheels import make_sdist, make_wheel
 
@@ -91,7 +90,7 @@ def test_extra_indexes_and_find_links_are_followed(tmp_path, resolver):
             f"--extra-index-url http://user:hunter2@{private.address}/simple",
             *("-f wheels", "from-private", "from-wheels"),
         )
-        python = ("--python", f"3.{sys.version_info.minor}")
+        python = ("--python", PYTHON)
         packages = lock(*lines, flags=("--resolver", resolver, *python)).ok().json["packages"]
     assert {"from-private", "from-wheels"} <= packages.keys()
     assert "hunter2" not in LOCK.read_text()
@@ -127,7 +126,7 @@ def test_git_is_pinned_to_a_commit_until_it_is_upgraded(index, repository, tmp_p
     in_process("lock", "--locked").ok()
     in_process("build", "--into", "venv").ok()
     assert list(Path(".envsmith/venv").glob("lib/*/site-packages/tool/__init__.py"))
-    uv("venv", "--python", sys.executable, tmp_path / "plain")
+    uv("venv", "--python", PYTHON, tmp_path / "plain")
     uv(
         "pip",
         "install",

@@ -188,7 +188,8 @@ def test_skipping_function_bodies_changes_no_outline(monkeypatch):
             return {name: span and span[:2] for name, span in steps.items()}
         return [plain(step) for step in steps] if isinstance(steps, tuple) else steps
 
-    texts = standard_sources(150)
+    guarded = "try:\n  def f(x={}):\n    pass\nexcept Exception:\n  pass\n"
+    texts = [*standard_sources(150), *map(guarded.format, ("''", "[]", "NAME", "call()", "a.b"))]
     quick = [plain(outline.outline(text).steps) for text in texts]
     monkeypatch.setattr(outline, "parse_skeleton", parse)
     assert quick == [plain(outline.outline(text).steps) for text in texts]

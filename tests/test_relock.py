@@ -1,6 +1,5 @@
 """Locking again, seeding from proved stacks, and the pip-tools engine."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -8,13 +7,13 @@ import pytest
 from envsmith.check.checker import Checker
 from envsmith.lockfile import read_lock
 from envsmith.matrix.load import load_matrix
-from tests.support.commands import in_process
+from tests.support.commands import PYTHON, in_process
 from tests.support.wheels import make_wheel
 
 pytestmark = pytest.mark.usefixtures("index")
 LOCK = Path("pylock.toml")
 T4 = ("--gpu", "t4")
-OWN_PYTHON = ("--python", f"3.{sys.version_info.minor}")
+OWN_PYTHON = ("--python", PYTHON)
 
 
 def lock(*flags):

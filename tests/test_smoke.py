@@ -10,7 +10,7 @@ import pytest
 from envsmith.smoke.probe import hardware
 from envsmith.smoke.probe.outcome import Outcome, Problem
 from envsmith.smoke.verdict import Observed, judge
-from tests.support.commands import envsmith, uv
+from tests.support.commands import PYTHON, envsmith, unavailable, uv
 from tests.support.wheels import make_wheel
 
 # Just enough for the torch check to go on to the others.
@@ -86,6 +86,20 @@ def test_checks_cannot_reach_the_network(smoke):
 def test_a_full_disk_is_no_verdict_on_the_environment(smoke):
     result = smoke(torch="open('/dev/full', 'wb', 0).write(b'x')")
     assert (result.status, result.causes) == (3, ["disk-error"])
+
+
+def test_checks_can_load_what_they_write_though_tmpdir_is_noexec(smoke, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "noexec", "tmpfs", disk]).returncode:
+        unavailable("mounting a disk needs root")
+    code = "import shutil, subprocess; shutil.copy('/bin/true', 'a'); subprocess.run('./a')"
+    try:
+        result = smoke(torch=f"{code}\n{_IMPORTABLE_TORCH}", env={"TMPDIR": str(disk)})
+        assert result.first["cause"] == "cpu-only-torch"
+        assert not list(disk.iterdir())
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 def test_an_environment_with_no_torch_is_told_so():
@@ -177,8 +191,7 @@ def test_the_driver_check(smoke, stand_ins, no_gpu, answers, status, causes):
 
 
 def test_the_driver_and_gpu_are_held_against_the_lock(index, stand_ins):
-    python = "{}.{}".format(*sys.version_info)
-    envsmith("lock", "--gpu", "b200", "--python", python).ok()
+    envsmith("lock", "--gpu", "b200", "--python", PYTHON).ok()
     envsmith("build", "--into", "venv").ok()
     result = envsmith("smoke", "--json", env={"LD_LIBRARY_PATH": str(stand_ins)})
     assert result.first["cause"] == "driver-too-old"

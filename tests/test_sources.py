@@ -12,7 +12,7 @@ import pytest
 from envsmith.lockfile import format_lock, read_lock
 from envsmith.sources import github as github_client
 from envsmith.sources import http
-from tests.support.commands import envsmith, in_process, uv
+from tests.support.commands import PYTHON, envsmith, in_process, uv
 from tests.support.libraries import ADDED, DROPPED, KEPT, NEW_STRING, OLD_STRING
 from tests.support.servers import refusing_address
 from tests.support.sources import AstralIndex, GitHub, PyTorchIndex, sha256_of
@@ -106,11 +106,11 @@ def test_plain_uv_and_pip_sync_install_a_lock_from_every_source(world, tmp_path)
     world.flash_attn("2.7.3", "cu11torch2.6cxx11abiFALSE")
     Path("in.txt").write_text("flash-attn\n")
     lock(*OLD, "-r", "in.txt", "--without", "pip", "--with", "numpy<2").ok()
-    uv("venv", "--python", sys.executable, tmp_path / "a")
+    uv("venv", "--python", PYTHON, tmp_path / "a")
     uv("pip", "install", "--no-cache", "--python", tmp_path / "a", "-r", LOCK)
 
     in_process("export", "requirements", "-o", "out.txt").ok()
-    uv("venv", "--python", sys.executable, tmp_path / "b")
+    uv("venv", "--python", PYTHON, tmp_path / "b")
     # pip-sync wants a newer pip there than venv bundles.
     next(tmp_path.glob("b/lib/*/site-packages")).joinpath("pip").symlink_to(pip.__path__[0])
     sync = [sys.executable, "-m", "piptools", "sync", "out.txt", "-i", world.index.url]
@@ -374,9 +374,8 @@ def test_a_users_own_wheel_may_beat_the_ones_on_offer(world):
 
 
 def test_pip_tools_takes_wheels_from_the_other_sources_too(world):
-    python = f"3.{sys.version_info.minor}"
-    wheel = world.flash_attn("2.7.3", "cu11torch2.6cxx11abiFALSE", python=f"cp3{python[2:]}")
+    wheel = world.flash_attn("2.7.3", "cu11torch2.6cxx11abiFALSE", python=f"cp3{PYTHON[2:]}")
     Path("in.txt").write_text("flash-attn\n")
-    result = lock(*OLD, "-r", "in.txt", "--resolver", "pip-tools", "--python", python).ok().json
+    result = lock(*OLD, "-r", "in.txt", "--resolver", "pip-tools", "--python", PYTHON).ok().json
     assert (result["packages"]["torch"], "einops" in result["packages"]) == ("2.6.0+cu118", True)
     assert artifact("flash-attn").filename == wheel.name

@@ -6,7 +6,6 @@ import re
 import shlex
 import ssl
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -16,12 +15,12 @@ import click
 import pytest
 
 from envsmith.cli.main import envsmith as command_group
-from tests.support.commands import COMMAND, ROOT, envsmith, in_process
+from tests.support.commands import COMMAND, PYTHON, ROOT, envsmith, in_process
 from tests.support.servers import Server
 from tests.support.services import make_certificate
 
 pytestmark = pytest.mark.usefixtures("no_engine")
-LOCK = ("lock", "--gpu", "h100", "--cuda", "12.8", "--python", "{}.{}".format(*sys.version_info))
+LOCK = ("lock", "--gpu", "h100", "--cuda", "12.8", "--python", PYTHON)
 
 
 def test_an_index_that_only_a_proxy_can_reach(index, monkeypatch):

@@ -18,6 +18,8 @@ ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads((ROOT / "envsmith/output.schema.json").read_text())
 _SCHEMAS = Registry().with_resource("urn:envsmith", Resource.from_contents(SCHEMA))
 COMMAND = [sys.executable, "-m", "envsmith"]
+# For environments that get built. The tests' torch releases have no build for a Python after 3.12.
+PYTHON = "{}.{}".format(*sys.version_info) if sys.version_info < (3, 13) else "3.11"
 
 
 @dataclass

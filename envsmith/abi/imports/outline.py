@@ -94,6 +94,13 @@ def _span(node: ast.stmt) -> Span:
     return first, node.col_offset, node.end_lineno or first, node.end_col_offset or 0
 
 
+def _can_fail(default: ast.expr | None) -> bool:
+    """The skeleton keeps a signature for the same two things."""
+    if default is None or type(default) in _LEAVES:
+        return False
+    return any(isinstance(node, ast.Attribute | ast.Call) for node in ast.walk(default))
+
+
 def last_name(node: ast.AST | None) -> str:
     """`ImportError` for `builtins.ImportError("...")`."""
     node = node.func if isinstance(node, ast.Call) else node
@@ -202,7 +209,8 @@ class _Outliner:
 
     def _signature(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[Step]:
         given = node.args
-        yield from self._header([*node.decorator_list, *given.defaults, *given.kw_defaults], node)
+        defaults = filter(_can_fail, (*given.defaults, *given.kw_defaults))
+        yield from self._header([*node.decorator_list, *defaults], node)
         every = (*given.posonlyargs, *given.args, *given.kwonlyargs)
         yield from self._annotations([node.returns, *(a.annotation for a in every)], node)
 

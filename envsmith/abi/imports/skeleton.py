@@ -34,7 +34,7 @@ _FUNCTION_OR_OTHER = re.compile(
     """,
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
-_ATTRIBUTE = re.compile(r"\.\s*[^\W\d]")
+_ATTRIBUTE_OR_CALL = re.compile(r"\.\s*[^\W\d]|[\w)\]]\(")
 # What parsing a pathological file can raise.
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 # A syntax tree takes up to three hundred times the memory of its text.
@@ -70,6 +70,7 @@ def _without_body(match: re.Match[str]) -> str:
     lines = match["body"].count("\n") if head else 0
     if not lines:
         return match[0]
-    if not _ATTRIBUTE.search(head):  # Then nothing in the signature matters either.
-        head, lines = head.partition("(")[0] + "():", lines + head.count("\n")
+    name, _, signature = head.partition("(")
+    if not _ATTRIBUTE_OR_CALL.search(signature):  # Then nothing in it matters either.
+        head, lines = f"{name}():", lines + signature.count("\n")
     return head + "\n" * lines + f"{match['indent']}\t pass"
