@@ -98,6 +98,9 @@ def _started(engine: Engine, id_: str, options: Mapping[str, Any]) -> Iterator[A
         with engine_errors("start a container"):
             connection = engine.api.attach_socket(id_, streams)
             stack.callback(connection.close)
+            # Left to the collector, it would print a traceback on Python 3.13 and newer.
+            if (response := getattr(connection, "_response", None)) is not None:
+                stack.callback(response.close)
             getattr(connection, "_sock", connection).settimeout(None)
             engine.api.start(id_)
         yield connection
@@ -146,4 +149,7 @@ def exported_files(engine: Engine, image: str) -> Iterator[BinaryIO]:
         temporary_container(engine, image, entrypoint=["none"]) as id_,
         engine_errors("export the image"),
     ):
-        yield stream_of(engine.api.export(id_, CHUNK_SIZE))
+        stream = stream_of(engine.api.export(id_, CHUNK_SIZE))
+        yield stream
+        while stream.read(CHUNK_SIZE):  # Only the end of the answer closes its connection.
+            pass

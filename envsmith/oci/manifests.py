@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 from envsmith.oci.image import ARCHITECTURES, BaseImage
 from envsmith.oci.layers import StoredLayer, digest_of
 
-# What a document that is not as specified makes `read_image` raise.
 Descriptor = dict[str, Any]
 
 
