@@ -11,6 +11,7 @@ from envsmith.lockfile import format_lock, read_lock
 from envsmith.resolve.source_code import describe_source
 from tests.support.commands import PYTHON, in_process, uv
 from tests.support.index import Index
+from tests.support.marks import needs_own_python
 from tests.support.wheels import make_sdist, make_wheel
 
 pytestmark = pytest.mark.usefixtures("index")
@@ -79,7 +80,7 @@ def test_a_file_that_the_users_hashes_exclude_is_not_locked(index):
     lock(f"tqdm==1.0 --hash=sha256:{'0' * 64} --hash=sha256:{digest}").ok()
 
 
-@pytest.mark.parametrize("resolver", ["uv", "pip-tools"])
+@pytest.mark.parametrize("resolver", ["uv", pytest.param("pip-tools", marks=needs_own_python)])
 def test_extra_indexes_and_find_links_are_followed(tmp_path, resolver):
     for folder in ("private", "wheels"):
         Path(folder).mkdir()

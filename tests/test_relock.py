@@ -8,6 +8,7 @@ from envsmith.check.checker import Checker
 from envsmith.lockfile import read_lock
 from envsmith.matrix.load import load_matrix
 from tests.support.commands import PYTHON, in_process
+from tests.support.marks import needs_own_python
 from tests.support.wheels import make_wheel
 
 pytestmark = pytest.mark.usefixtures("index")
@@ -103,6 +104,7 @@ def test_a_verdict_is_remembered_only_for_the_same_files_and_conditions(index, m
     assert len(checks) == 4
 
 
+@needs_own_python
 def test_pip_tools_locks_the_same_files_under_the_same_rules(tmp_path, monkeypatch):
     monkeypatch.setenv("SDIST_MARK", str(tmp_path / "ran"))
     flags = ("--gpu", "a100", "--cuda", "12.1", "--with", "transformers==4.42.4", *OWN_PYTHON)
@@ -112,6 +114,7 @@ def test_pip_tools_locks_the_same_files_under_the_same_rules(tmp_path, monkeypat
     assert not (tmp_path / "ran").exists()
 
 
+@needs_own_python
 def test_pip_tools_names_what_cannot_be_resolved():
     result = lock(*T4, *OWN_PYTHON, "--resolver", "pip-tools", "--with", "tqdm>5")
     assert (result.status, result.first["packages"]) == (1, ["tqdm"])

@@ -14,6 +14,7 @@ from envsmith.sources import github as github_client
 from envsmith.sources import http
 from tests.support.commands import PYTHON, envsmith, in_process, uv
 from tests.support.libraries import ADDED, DROPPED, KEPT, NEW_STRING, OLD_STRING
+from tests.support.marks import needs_own_python
 from tests.support.servers import refusing_address
 from tests.support.sources import AstralIndex, GitHub, PyTorchIndex, sha256_of
 from tests.support.wheels import make_wheel
@@ -373,6 +374,7 @@ def test_a_users_own_wheel_may_beat_the_ones_on_offer(world):
     assert lock(*NEW, "-r", "in.txt").ok().json["packages"]["flash-attn"] == "2.7.4.post1"
 
 
+@needs_own_python
 def test_pip_tools_takes_wheels_from_the_other_sources_too(world):
     wheel = world.flash_attn("2.7.3", "cu11torch2.6cxx11abiFALSE", python=f"cp3{PYTHON[2:]}")
     Path("in.txt").write_text("flash-attn\n")
