@@ -533,6 +533,9 @@ conflicts:
   - when: {wandb: ">=0.15,<0.17.2", numpy: ">=2"}
     reason: wandb before 0.17.2 uses numpy.float_ when imported, which numpy 2 removed
     source: wheel contents, wandb/sdk/data_types/_dtypes.py; reproduced with 0.15.3
+  - when: {wandb: ">=0.12,<0.15.6", sentry-sdk: ">=3"}
+    reason: wandb before 0.15.6 makes a sentry_sdk.Hub when imported, which sentry-sdk 3 removed
+    source: reproduced with seven releases from 0.12.21 to 0.15.5; 0.15.6 and later import
   - when: {torchvision: "<0.19", numpy: ">=2"}
     severity: warning
     reason: >-

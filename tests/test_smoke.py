@@ -64,6 +64,14 @@ def test_a_segfault_is_a_finding_that_shows_where(smoke):
     assert result.checks["finetune"]["status"] == "skipped"
 
 
+@pytest.mark.parametrize("code", ["import lib; lib.gone", "from lib import gone"])
+def test_a_name_that_is_gone_is_blamed_on_both_packages(smoke, tmp_path, code):
+    lib = make_wheel(tmp_path, "lib-dist", "3.0", files={"lib.py": ""})
+    found = smoke(torch=code, wheels=[lib]).first
+    assert (found["cause"], found["packages"]) == ("package-api-mismatch", ["torch", "lib-dist"])
+    assert "lib-dist 3.0" in found["fix"]
+
+
 def test_a_hang_is_a_finding_and_leaves_no_process(smoke, tmp_path):
     pid_file = tmp_path / "pid"
     hang = f"import os; os.system('sleep 600 & echo $! > {pid_file}; wait')"

@@ -75,8 +75,21 @@ def findings_for(problem: Problem, installed: Installed) -> Iterator[Finding]:
         )
         if cause != "cuda-library-missing":
             return
+    fix = None
+    if cause == "package-api-mismatch" and len(packages) == 2:
+        user, other = packages
+        fix = (
+            f"Replace {installed.named(user)} or {installed.named(other)} with a release from "
+            "the other's time: `envsmith lock --with 'NAME<VERSION'` holds one back."
+        )
     yield finding(
-        cause, message, severity=severity, packages=packages, file=problem.file, evidence=evidence
+        cause,
+        message,
+        severity=severity,
+        fix=fix,
+        packages=packages,
+        file=problem.file,
+        evidence=evidence,
     )
 
 

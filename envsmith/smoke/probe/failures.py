@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 import signal
+import sys
 import traceback
 
 from .installed import owner_of, site_relative
 from .outcome import CheckFailedError, Problem
 
 _LIBRARY_PATH = re.compile(r"(/[^\s:'\"]+\.so(?:\.\d+)*): ")
+_MODULE_LACKS = re.compile(r"module '([\w.]+)' has no attribute")
 _TRACEBACK_LINES = 30
 
 
@@ -25,6 +27,8 @@ def problem_from_exception(error: BaseException) -> Problem:
     library = _LIBRARY_PATH.search(str(error))
     if library:
         paths.insert(0, library[1])
+    elif supplier := _file_lacking_a_name(error):
+        paths.insert(1, supplier)
     owners = dict.fromkeys(filter(None, map(owner_of, paths)))
     return Problem(
         f"{type(error).__name__}: {first_line}",
@@ -32,6 +36,14 @@ def problem_from_exception(error: BaseException) -> Problem:
         file=site_relative(library[1]) if library else None,
         evidence=lines.splitlines()[-_TRACEBACK_LINES:],
     )
+
+
+def _file_lacking_a_name(error: BaseException) -> str | None:
+    """That module has no frame in the traceback."""
+    if isinstance(error, ImportError):
+        return error.path
+    named = _MODULE_LACKS.match(str(error)) if isinstance(error, AttributeError) else None
+    return getattr(sys.modules.get(named[1]), "__file__", None) if named else None
 
 
 def describe_exit(status: int) -> str:
