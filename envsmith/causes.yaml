@@ -502,7 +502,7 @@ driver-in-base:
   fix: Nothing; the host provides the driver. Leaving it out of the base makes the image smaller.
 python-missing:
   kind: host
-  fix: Install that Python (`uv python install X.Y`), or lock with --python naming one that is here.
+  fix: Install that Python, as with `uv python install`, or lock with --python naming one that is here.
 host-unsuitable:
   kind: host
   fix: Build on the target machine, or build an image.

@@ -22,6 +22,11 @@ CHUNK_SIZE = 1 << 20
 _LARGE_PIECE = 128 << 10
 
 
+def nested_too_deeply(path: Path) -> UsageError:
+    message = f"{path} is nested too deeply to read"
+    return UsageError.because("bad-input", message, "Check that it is the right file.")
+
+
 def read_text(path: Path) -> str:
     """The text of a file, in any encoding and line ending that an editor or PowerShell writes."""
     try:

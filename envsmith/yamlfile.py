@@ -11,7 +11,7 @@ from typing import TypeVar
 import yaml
 
 from envsmith.errors import UsageError
-from envsmith.files import read_text
+from envsmith.files import nested_too_deeply, read_text
 
 T = TypeVar("T")
 
@@ -96,7 +96,9 @@ def read_yaml(path: Path, *, trusted: bool = False) -> Node:
     try:
         # Text pasted from a web page has spaces that look ordinary and are not.
         root = yaml.compose(read_text(path).replace("\N{NO-BREAK SPACE}", " "), loader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except RecursionError as error:
+        raise nested_too_deeply(path) from error
+    except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else str(path)
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]

@@ -62,6 +62,12 @@ def test_gpus_are_found_as_people_write_them(typed, name):
     assert MATRIX.gpus.find(typed).name == name
 
 
+@pytest.mark.parametrize("typed", ["mi300x", "AMD Instinct MI250", "Radeon RX 7900", "tpu-v5e"])
+def test_another_makers_gpu_is_offered_no_lookalike(typed):
+    with pytest.raises(UsageError, match="not an NVIDIA GPU"):
+        MATRIX.gpus.find(typed)
+
+
 def test_every_gpu_answers_to_its_own_names():
     for model in MATRIX.gpus.models:
         assert {MATRIX.gpus.find(name) for name in model.names} == {model.gpu}

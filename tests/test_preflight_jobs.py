@@ -322,7 +322,8 @@ def test_axolotl_and_what_is_not_understood():
     ("name", "text", "words"),
     [
         ("a.json", "{", "is not JSON"),
-        ("a.json", "[" * 100_000, "is not JSON"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.yaml", "[" * 100_000, "nested too deeply"),
         ("a.yaml", "- a list", "holds no settings"),
         ("a.yaml", "micro_batch_size: $BATCH", "not a whole number"),
         ("a.yaml", "bf16: perhaps", "not true or false"),

@@ -17,6 +17,7 @@ _VARIANT_WORDS = re.compile(
     r"|ac|super|d|laptop|gpu|generation|blackwell|server|workstation|edition|max q)"
     r"(\b|(?<=rtx))"
 )
+_OTHER_MAKER = re.compile(r"(?i)\b(amd|radeon|instinct|mi\d{2,3}|intel|gaudi|apple|tpu|trainium)")
 _SUGGESTIONS = 4
 
 
@@ -68,6 +69,10 @@ class GpuTable:
             if any(fnmatchcase(instance, pattern.lower()) for pattern in model.instances):
                 return model.gpu
 
+        if _OTHER_MAKER.search(text):
+            message = f"{text!r} is not an NVIDIA GPU, and envsmith makes only CUDA environments"
+            fix = "Use its maker's own builds of torch, or name an NVIDIA GPU."
+            raise UsageError.because("unknown-gpu", message, fix)
         near = [name for name in by_key if len(key) > 2 and key in name]
         near += difflib.get_close_matches(key, by_key, n=_SUGGESTIONS, cutoff=0.5)
         names = list(dict.fromkeys(by_key[name].name for name in near))[:_SUGGESTIONS]

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from envsmith.errors import UsageError
-from envsmith.files import read_text
+from envsmith.files import nested_too_deeply, read_text
 from envsmith.preflight.statements import Statement
 from envsmith.yamlfile import Node, read_yaml
 
@@ -42,7 +42,9 @@ def read_json(path: Path) -> Any:
             return json.loads(text)
         except ValueError:
             return json.loads(_LAST_COMMA.sub(r"\1", _NOT_JSON.sub(r"\1", text)))
-    except (ValueError, RecursionError) as error:
+    except RecursionError as error:
+        raise nested_too_deeply(path) from error
+    except ValueError as error:
         raise UsageError.because(
             "bad-input", f"{path} is not JSON: {error}", "Correct it."
         ) from error

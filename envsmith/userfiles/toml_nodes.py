@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envsmith.errors import UsageError
-from envsmith.files import read_text
+from envsmith.files import nested_too_deeply, read_text
 from envsmith.userfiles.origin import Origin
 
 Keys = tuple[str | int, ...]
@@ -75,7 +75,9 @@ def read_toml(path: Path) -> TomlNode:
     try:
         document = tomllib.loads(text)
         return TomlNode(path, _Locator(text).lines, (), document)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except RecursionError as error:
+        raise nested_too_deeply(path) from error
+    except tomllib.TOMLDecodeError as error:
         line = re.search(r"at line (\d+)", str(error))
         origin = Origin(path, int(line[1]) if line else text.rstrip().count("\n") + 1)
         raise origin.error(str(error).partition(" (at ")[0], "Correct the TOML.") from error
