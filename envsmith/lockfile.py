@@ -14,6 +14,7 @@ import tomli_w
 from packaging.pylock import Pylock, PylockValidationError
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envsmith.errors import UsageError
@@ -356,6 +357,7 @@ def _package_table(package: LockedPackage) -> dict[str, Any]:
 
 def _package_from(table: Mapping[str, Any]) -> LockedPackage:
     name, own = table["name"], table.get("tool", {}).get("envsmith", {})
+    canonicalize_name(name, validate=True)  # Pylock does not see the names in build-requires.
     files = [
         *table.get("wheels", []),
         *(table[k] for k in ("sdist", "archive", "vcs") if k in table),

@@ -18,7 +18,13 @@ from envsmith.build.image_config import (
 from envsmith.build.layer_plan import is_torch_or_cuda
 from envsmith.build.placement import INTERPRETER, PREFIX
 from envsmith.build.pure_builds import FIXED_VARIABLES
-from envsmith.build.requirements import hash_option, installable_by_pip, requirement_of, summary_of
+from envsmith.build.requirements import (
+    hash_option,
+    installable_by_pip,
+    one_line,
+    requirement_of,
+    summary_of,
+)
 from envsmith.build.skeleton import CACHE_VOLUME, support_files
 from envsmith.bundled import bundled
 from envsmith.errors import UsageError
@@ -57,7 +63,7 @@ def as_dockerfile(lock: Lock, base: str) -> str:
     }
     values = {
         "summary": summary_of(lock),
-        "base": base,
+        "base": one_line(base),
         "python": steps.python,
         "prefix": PREFIX,
         "volume": CACHE_VOLUME,
@@ -84,7 +90,7 @@ class _Steps:
     def build(self, package: LockedPackage, recipe: SourceBuild) -> str:
         builder, wheels = f"{_WORK}/builder/bin/python", f"{_WORK}/wheels"
         variables = {**FIXED_VARIABLES, **recipe.environment}
-        settings = " ".join(quote(f"{name}={value}") for name, value in variables.items())
+        settings = " ".join(quote(one_line(f"{n}={value}")) for n, value in variables.items())
         options = f"{_PIP_OPTIONS} --use-pep517 --no-build-isolation"
         wheel = f"env {settings} {builder} {self._pip} wheel {options}"
         return self._run(

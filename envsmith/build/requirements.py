@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from envsmith.build.identity import as_installed
-from envsmith.errors import UnfinishedError
+from envsmith.errors import UnfinishedError, UsageError
 from envsmith.lockfile import Lock, LockedPackage
 from envsmith.request import driver_text
 
@@ -46,7 +46,7 @@ def as_requirements(lock: Lock) -> str:
 
 def summary_of(lock: Lock) -> str:
     target = lock.target
-    return (
+    return one_line(
         f"For Python {target.python} on {target.machine} Linux with glibc {target.glibc}; "
         f"{', '.join(map(str, target.gpus))}; CUDA {lock.cuda}; "
         f"driver {driver_text(lock.min_driver)} or newer."
@@ -58,8 +58,17 @@ def requirement_of(package: LockedPackage, lock: Lock) -> str:
     has_other_indexes = listing and (listing.index or listing.extra_indexes or listing.find_links)
     # pip looks a bare pin up on the main index alone.
     if package.artifact.source != "pypi" or has_other_indexes:
-        return f"{package.name} @ {package.artifact.url}"
+        return one_line(f"{package.name} @ {package.artifact.url}")
     return f"{package.name}=={package.version}"
+
+
+def one_line(text: str) -> str:
+    """In an export, whatever followed a line break would be an instruction of its own."""
+    if "".join(text.splitlines()) != text:
+        message = f"the lock has a line break in {text!r}, which cannot be exported"
+        fix = "Take it out of the lock, or out of the matrix file that it came from."
+        raise UsageError.because("bad-input", message, fix)
+    return text
 
 
 def hash_option(package: LockedPackage) -> str:
