@@ -10,6 +10,7 @@ from envsmith.lockfile import Artifact
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, cache_key
 from envsmith.sources.download import fetch_all
+from envsmith.sources.http import FileClient
 from envsmith.sources.selection import select_sources
 from tests.support.commands import in_process
 
@@ -47,6 +48,13 @@ def test_a_download_goes_on_from_where_a_killed_one_stopped(index, artifact, cac
 
 def test_a_connection_may_break_any_number_of_times_while_it_brings_something(index, artifact):
     index.hangs_up_after = 300_000
+    assert fetch(artifact).read_bytes() == CONTENT
+    assert index.downloads == [NAME]
+
+
+def test_a_download_that_stalls_is_resumed(index, artifact, monkeypatch):
+    monkeypatch.setattr(FileClient.get, "__defaults__", (None, (10, 0.3)))
+    index.hangs_up_after, index.stalls = len(CONTENT) // 2, True
     assert fetch(artifact).read_bytes() == CONTENT
     assert index.downloads == [NAME]
 

@@ -79,8 +79,9 @@ def attention():
         return attend
 
     print(compare_attention(fused(causal=True), "stand-in", "cpu", torch.float32))
+    print("bf16", compare_attention(fused(causal=True), "stand-in", "cpu", torch.bfloat16))
     try:
-        compare_attention(fused(causal=False), "stand-in", "cpu", torch.float32)
+        compare_attention(fused(causal=False), "stand-in", "cpu", torch.bfloat16)
     except CheckFailedError as error:
         print(error.problem.cause)
 

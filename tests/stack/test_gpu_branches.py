@@ -85,7 +85,7 @@ def test_triton_without_a_compiler(venv):
     [
         ("zero_step", ["a step matches plain torch under ZeRO-2"]),
         ("four_bit_finetune", ["the round trip is right", "reloaded; 4-bit weights"]),
-        ("attention", ["match plain attention", "wrong-result"]),
+        ("attention", ["bf16 forward and backward match", "wrong-result"]),
         ("no_learning", ["wrong-result the loss went from"]),
     ],
 )

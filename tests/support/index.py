@@ -70,6 +70,8 @@ class Index(Server):
         self.serves_ranges = True
         self.ranged_bytes = Counter()
         self.hangs_up_after = None
+        # Instead of hanging up, it falls silent until the client does.
+        self.stalls = False
         # For a file or project name, statuses or bodies to answer with before the real one.
         self.faults = {}
 
@@ -129,6 +131,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Cache-Control", "no-store")
         self.end_headers()
         self.wfile.write(body[: self.server.hangs_up_after])
+        if self.server.stalls and len(body) > self.server.hangs_up_after:
+            self.rfile.read()
 
     def log_message(self, *arguments):
         pass
