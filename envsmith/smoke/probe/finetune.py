@@ -126,7 +126,10 @@ def _why_not_flash(plan: Plan) -> str | None:
 def _loading_options(plan: Plan, *, four_bit: bool, flash: bool) -> dict[str, Any]:
     dtype = torch.float16 if plan.on_gpu else torch.float32
     dtype_option = "dtype" if numbers(transformers.__version__) >= (4, 56) else "torch_dtype"
-    options: dict[str, Any] = {dtype_option: dtype, "device_map": {"": 0 if plan.on_gpu else "cpu"}}
+    options: dict[str, Any] = {dtype_option: dtype}
+    # The Trainer of transformers 4.31 fails on a map that names the CPU alone.
+    if plan.on_gpu or four_bit:
+        options["device_map"] = {"": 0 if plan.on_gpu else "cpu"}
     if flash:
         options["attn_implementation"] = "flash_attention_2"
     if four_bit:
