@@ -56,6 +56,12 @@ def finding_about(result, package):
     return next(f for f in result.json["findings"] if package in f["packages"])
 
 
+def test_the_verdict_says_when_nothing_was_trained(smoke):
+    smoke(torch=_IMPORTABLE_TORCH)
+    *_, note, _verdict = envsmith("smoke", "--env", "env").stdout.splitlines()
+    assert note.startswith("Nothing was trained: transformers")
+
+
 def test_a_segfault_is_a_finding_that_shows_where(smoke):
     result = smoke(torch="import ctypes\nctypes.string_at(0)")
     assert (result.status, result.first["cause"]) == (1, "native-crash")

@@ -67,6 +67,9 @@ def smoke_stage(output: Output, subject: Subject, chosen: SmokeOptions) -> None:
     output.record(report.findings, keys)
     output.table([(check.name, check.status, check.reason) for check in report.checks])
     output.show(found for found in report.findings if found.cause != "gpu-unverified")
+    for check in report.checks:
+        if (check.name, check.status) == ("finetune", "skipped"):
+            output.say(f"Nothing was trained: {check.reason}.")
     output.say(_last_line(report))
 
 
