@@ -170,8 +170,8 @@ def mutated(text, chance):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_mutated_file_is_read_or_refused(name, index, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_ENDPOINT", f"http://{index.address}")
+    # The hub's client reads its variables once, so setting one would depend on the tests' order.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     model(), jsonl([[1, 2, 3]])
     for other in ("other.txt", "train.py", "y-1.0-py3-none-any.whl"):
         Path(other).touch()

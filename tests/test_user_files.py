@@ -47,7 +47,7 @@ def test_empty_settings_say_nothing(text):
         ("cuda: [11.8, 12.4]", "line 1: expected a single value", "line"),
         ("with:\n\t- trl", "line 2", "spaces"),
         ("a100", "expected `name: value` lines", "line"),
-        ("gpu: " + "[" * 5000, "envsmith.yaml", "YAML"),
+        ("gpu: " + "[" * 5000, "envsmith.yaml is nested too deeply", "right file"),
     ],
 )
 def test_bad_settings_name_the_line_and_a_fix(text, message, fix):
