@@ -26,7 +26,7 @@ stacks:
     level: cpu
     date: 2026-12-25
     pins: >-
-      accelerate==1.12.0 annotated-types==0.8.0 bitsandbytes==0.45.5 certifi==2026.10.19.post1
+      accelerate==1.12.0 annotated-types==0.8.0 bitsandbytes==0.45.0 certifi==2026.10.19.post1
       charset-normalizer==3.5.3 cmake==4.5.1 deepspeed==0.14.0 filelock==4.7.0 fsspec==2026.9.0
       hf-xet==1.8.2 hjson==3.1.0 huggingface-hub==0.36.2 idna==3.22 jinja2==3.1.6 lit==23.1.8
       markupsafe==3.0.4 mpmath==1.3.0 networkx==3.6.1 ninja==1.13.2 numpy==1.26.4

@@ -174,9 +174,9 @@ conflicts:
     cause: cuda-library-missing
     reason: bitsandbytes needs libcusparse, which torch 1.13 does not bring
     source: reproduced with torch 1.13.1
-  - when: {triton: "<2.1", bitsandbytes: ">=0.45.1,<0.45.5"}
-    reason: these releases import triton.runtime.driver, which Triton 2.0 lacks
-    source: reproduced with bitsandbytes 0.45.1; 0.45.5 imports
+  - when: {triton: "<2.1", bitsandbytes: ">=0.45.1"}
+    reason: on a GPU, bitsandbytes from 0.45.1 imports triton.runtime.driver, which Triton 2.0 lacks
+    source: huggingface/transformers#36298; reproduced with 0.45.1, and with 0.45.5 on a simulated GPU
   - when: {bitsandbytes: ">=0.45.0", peft: "<0.14"}
     severity: warning  # 4-bit and plain LoRA work.
     reason: 8-bit LoRA in peft before 0.14 reads an attribute that bitsandbytes 0.45 removed

@@ -29,7 +29,7 @@ def test_the_old_stack_obeys_the_bounds_that_metadata_leaves_out():
         "numpy": "1.26.4",
         "setuptools": "69.5.1",
         "deepspeed": "0.14.0",
-        "bitsandbytes": "0.45.5",
+        "bitsandbytes": "0.45.0",
         "transformers": "4.49.0",
         "accelerate": "1.12.0",
     }
