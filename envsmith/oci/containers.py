@@ -18,7 +18,7 @@ from docker.utils.socket import STDERR, frames_iter
 from envsmith.errors import UnfinishedError
 from envsmith.files import CHUNK_SIZE, stream_of
 from envsmith.oci.engine import Engine, engine_errors
-from envsmith.oci.gpu_access import NO_GPUS, clearest, ways_to_gpus
+from envsmith.oci.gpu_access import NO_GPUS, clearest, gpu_groups, gpu_settings, ways_to_gpus
 from envsmith.oci.temporary import temporary_container
 
 
@@ -68,12 +68,14 @@ def running_container(
     with_gpus: bool = True,
 ) -> Iterator[Container]:
     """A started container, which is removed on the way out whatever happens."""
+    variables = {**(gpu_settings() if with_gpus else {}), **options.get("environment", {})}
+    host_options = {"group_add": gpu_groups(engine.traits) if with_gpus else [], **host_options}
     refusals: list[str] = []
     for access in (*(ways_to_gpus(engine.traits) if with_gpus else ()), NO_GPUS):
         settings = {
             **options,
             "entrypoint": list(command),
-            "environment": {**options.get("environment", {}), **access.variables},
+            "environment": {**variables, **access.variables},
             "host_config": engine.api.create_host_config(**access.host_options, **host_options),
         }
         with ExitStack() as stack:

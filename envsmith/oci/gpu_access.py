@@ -1,9 +1,13 @@
-"""The ways to ask an engine for its GPUs."""
+"""The ways to ask an engine for its GPUs, and what a container needs to use them."""
 
 from __future__ import annotations
 
+import os
+import re
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from docker.types import DeviceRequest
@@ -12,6 +16,13 @@ from envsmith.oci.engine import Traits
 from envsmith.target import Release
 
 _FIRST_PODMAN_WITH_CDI = Release(5, 4)
+_DEVICES = Path("/dev")
+_OPEN_TO_ALL = stat.S_IROTH | stat.S_IWOTH
+# Only those that hold without the host's network and files, which the smoke does not have.
+_GPU_SETTING = re.compile(
+    r"CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|LAUNCH_BLOCKING)$"
+    r"|NCCL_(P2P|SHM|CUMEM|NVLS|IB_DISABLE$|DEBUG$)"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,19 @@ def ways_to_gpus(traits: Traits) -> list[GpuAccess]:
     if traits.podman:
         return [_CDI] if traits.podman >= _FIRST_PODMAN_WITH_CDI else []
     return [_GPUS_ALL, _CDI, *([_RUNTIME] if "nvidia" in traits.runtimes else [])]
+
+
+def gpu_settings() -> dict[str, str]:
+    """Which GPUs are ours on a shared machine, and what NCCL must avoid between them."""
+    return {name: value for name, value in os.environ.items() if _GPU_SETTING.match(name)}
+
+
+def gpu_groups(traits: Traits) -> list[str]:
+    """The groups that own this host's GPUs, where it closes them to others, as openSUSE does."""
+    if traits.is_rootless:  # The host's group ids mean nothing in its containers.
+        return []
+    nodes = [node.stat() for node in _DEVICES.glob("nvidia*") if node.is_char_device()]
+    return sorted({str(n.st_gid) for n in nodes if n.st_mode & _OPEN_TO_ALL != _OPEN_TO_ALL})
 
 
 def clearest(refusals: Sequence[str]) -> str:

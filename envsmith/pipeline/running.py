@@ -19,10 +19,11 @@ from envsmith.oci.containers import Container, running_container
 from envsmith.oci.engine import engine_errors
 from envsmith.pipeline.subjects import require_image
 
-# Variables that configure a training job. The rest describe the host, and would mislead.
+# Variables that configure a job, beside the GPU settings that every container with GPUs gets.
+# The rest describe the host, and would mislead.
 _JOB_PREFIXES = (
-    *("ACCELERATE_", "CUDA_VISIBLE_", "CUDA_LAUNCH_", "DS_", "GLOO_", "HF_", "MASTER_", "NCCL_"),
-    *("OMP_", "PYTORCH_", "TOKENIZERS_", "TORCH_", "TRANSFORMERS_", "WANDB_"),
+    *("ACCELERATE_", "DS_", "GLOO_", "HF_", "MASTER_", "NCCL_", "OMP_", "PYTORCH_"),
+    *("TOKENIZERS_", "TORCH_", "TRANSFORMERS_", "WANDB_"),
 )
 _JOB_NAMES = ("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "TERM", *DEFAULT_VARIABLES)
 _PROXY_NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")

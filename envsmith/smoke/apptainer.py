@@ -11,9 +11,10 @@ from pathlib import Path
 from docker.utils.config import find_config_file
 from filelock import FileLock
 
+from envsmith.oci.gpu_access import gpu_settings
 from envsmith.programs import require_program, run_program
 from envsmith.progress import Progress
-from envsmith.smoke.runners import Command, gpu_settings
+from envsmith.smoke.runners import Command
 
 # --cleanenv spares these, with which a cluster's modules add to every container.
 _ADDITIONS = re.compile(r"(APPTAINER|SINGULARITY)(ENV_|_(BIND|MOUNT|OVERLAY|ENV_FILE))")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import io
 import os
-import re
 import signal
 import subprocess
 import zipfile
@@ -50,7 +49,6 @@ echo
 "$@" &
 wait "$!"
 """
-_GPU_SETTING = re.compile(r"CUDA_(VISIBLE_DEVICES|DEVICE_ORDER)$|NCCL_(P2P|SHM|CUMEM|NVLS|DEBUG$)")
 _SECONDS_TO_END = 8
 _NOBODY = "65534:65534"
 
@@ -123,7 +121,7 @@ class ImageRunner:
         options = {
             "user": _NOBODY,
             "working_dir": "/tmp",
-            "environment": {"HOME": "/tmp", "USER": "nobody", **gpu_settings()},
+            "environment": {"HOME": "/tmp", "USER": "nobody"},
         }
         host_options = {
             "network_mode": "none",
@@ -141,11 +139,6 @@ class ImageRunner:
             self.engine, self.image, command, options, host_options
         ) as container:
             yield RunningProbe(_lines(container.output()), container.gpu_refusal)
-
-
-def gpu_settings() -> dict[str, str]:
-    """Which GPUs are ours on a shared machine, and what NCCL must avoid between them."""
-    return {name: value for name, value in os.environ.items() if _GPU_SETTING.match(name)}
 
 
 def _lines(pieces: Iterable[tuple[bool, bytes]]) -> Iterator[bytes]:
