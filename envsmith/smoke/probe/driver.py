@@ -30,6 +30,7 @@ def check(plan: Plan) -> Outcome:
     version = libcuda.driver_version()
     problems = _driver_age(plan, version, driver.newest_cuda())
     problems += _off_target(plan, dict(zip(names, capabilities)))
+    problems += _lost_gpus()
     return passed(
         f"driver {version or 'of unknown version'} with {len(names)} x {names[0]}",
         *problems,
@@ -46,9 +47,22 @@ def _no_usable_gpu(why: str, *, driver_is_broken: bool = False) -> Outcome:
         return skipped("this machine has no NVIDIA GPU")
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         why += f", with CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']!r}"
+    closed = hardware.closed_nodes()
     subject = "an NVIDIA GPU is present" if signs else "an NVIDIA driver is installed"
-    message = f"{subject} but cannot be used: {why}"
-    return failed(Problem(message, "gpu-not-visible", evidence=[why, *signs]))
+    message = f"{subject} but cannot be used: {closed[0] if closed else why}"
+    return failed(Problem(message, "gpu-not-visible", evidence=[why, *closed, *signs]))
+
+
+def _lost_gpus() -> list[Problem]:
+    """Warnings, since the job may have been given only the others."""
+    return [
+        Problem(
+            f"the driver counts GPU {index} but cannot reach it ({why}), so it was not tested",
+            "gpu-not-visible",
+            severity="warning",
+        )
+        for index, why in libcuda.lost_gpus().items()
+    ]
 
 
 def _driver_age(plan: Plan, version: str | None, newest_cuda: tuple[int, int]) -> list[Problem]:

@@ -22,6 +22,8 @@ _MEANINGS = {
     999: "unknown error",
 }
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+# NVML's statuses. A GPU that has fallen off the bus often gets the last.
+_LOST = {8: "insufficient power", 11: "interrupt fault", 15: "GPU is lost", 999: "unknown error"}
 
 
 class DriverError(Exception):
@@ -88,11 +90,30 @@ def is_installed() -> bool:
 
 def driver_version() -> str | None:
     """The version that nvidia-smi prints, such as 535.104.05."""
+    buffer = ctypes.create_string_buffer(96)
+    if _nvml("nvmlSystemGetDriverVersion", buffer, len(buffer)) == 0:
+        return buffer.value.decode()
+    return kernel_driver_version()
+
+
+def lost_gpus() -> dict[int, str]:
+    """By nvidia-smi's index, the GPUs that the driver counts but cannot reach, and its reason.
+
+    One that a container or scheduler withholds is not counted, or is refused with another status.
+    """
+    count, handle = ctypes.c_uint(), ctypes.c_void_p()
+    _nvml("nvmlDeviceGetCount_v2", ctypes.byref(count))
+    statuses = (
+        _nvml("nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(handle))
+        for index in range(count.value)
+    )
+    return {index: _LOST[status] for index, status in enumerate(statuses) if status in _LOST}
+
+
+def _nvml(function: str, *arguments: object) -> int | None:
+    """The call's status; none where NVML is absent or does not start."""
     try:
         nvml = ctypes.CDLL("libnvidia-ml.so.1")
-        buffer = ctypes.create_string_buffer(96)
-        if nvml.nvmlInit_v2() == 0 and nvml.nvmlSystemGetDriverVersion(buffer, len(buffer)) == 0:
-            return buffer.value.decode()
+        return int(getattr(nvml, function)(*arguments)) if nvml.nvmlInit_v2() == 0 else None
     except (OSError, AttributeError):
-        pass
-    return kernel_driver_version()
+        return None
