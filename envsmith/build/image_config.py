@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
+
 from envsmith.build.base import Base
 from envsmith.build.placement import PREFIX
 from envsmith.build.skeleton import CACHE_VOLUME
@@ -19,13 +21,21 @@ BYTECODE_LABEL = "envsmith.bytecode"
 # GKE mounts the driver here, and Triton links against it.
 DRIVER_LIBRARIES, DRIVER_TOOLS = "/usr/local/nvidia/lib64", "/usr/local/nvidia/bin"
 _INHERITED = ("User", "WorkingDir", "Entrypoint", "ExposedPorts", "StopSignal", "Shell")
+# These allocate host memory with cuMem, which needs a system call that Docker denies without
+# SYS_NICE. Earlier ones use /dev/shm, and later ones fall back to it (NCCL's cudawrap.cc).
+_NCCL_WITHOUT_FALLBACK = SpecifierSet(">=2.24,<2.26.3")
 
 
 def fixed_variables(lock: Lock) -> dict[str, str]:
     """Those that do not depend on the base's."""
     has_toolkit = lock.kept_toolkit and lock.kept_toolkit.files
+    needs_shm = any(
+        name.startswith("nvidia-nccl-") and version in _NCCL_WITHOUT_FALLBACK
+        for name, version in lock.versions.items()
+    )
     return {
         **({"CUDA_HOME": f"{PREFIX}/{TOOLKIT_FOLDER}"} if has_toolkit else {}),
+        **({"NCCL_CUMEM_HOST_ENABLE": "0"} if needs_shm else {}),
         "NVIDIA_VISIBLE_DEVICES": "all",
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
         # The major alone: naming the minor would turn away drivers that can run it.
