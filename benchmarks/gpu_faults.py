@@ -2,7 +2,8 @@
 
     python benchmarks/gpu_faults.py ENV [--only FAULT]... [--reports DIR]
 
-Prints each run's level and findings, and exits 1 unless every fault got its own cause first.
+Prints each run's level and findings, and exits 1 unless every fault got its own cause,
+with no other error before it, and the healthy run got no error.
 `full` takes all of the first GPU's memory for a while, so do not run it beside other jobs.
 """
 
@@ -73,7 +74,7 @@ def no_compiler(env: Path) -> Variables:
     yield {"CC": "/bin/false"}
 
 
-# The level, and the first cause, that each should get.
+# The level, and the cause, that each should get.
 FAULTS = {
     healthy: ("gpu", None),
     hidden: ("cpu", "gpu-not-visible"),
@@ -81,6 +82,16 @@ FAULTS = {
     no_compiler: ("cpu", "build-tool-missing"),
     full: ("cpu", "gpu-out-of-memory"),
 }
+
+
+def is_diagnosed(report: dict, level: str, cause: str | None) -> bool:
+    """Warnings about other things say nothing either way: a healthy environment may have many."""
+    telling = (
+        found["cause"]
+        for found in report["findings"]
+        if found["severity"] == "error" or found["cause"] == cause
+    )
+    return report.get("level") == level and next(telling, None) == cause
 
 
 def main() -> int:
@@ -99,8 +110,7 @@ def main() -> int:
         if options.reports:
             (options.reports / f"{fault.__name__}.json").write_bytes(output)
         report = json.loads(output)
-        causes = [found["cause"] for found in report["findings"]]
-        is_right = report.get("level") == level and (cause is None or causes[:1] == [cause])
+        is_right = is_diagnosed(report, level, cause)
         misses += not is_right
         print(f"{fault.__name__}: level {report.get('level')}, {'right' if is_right else 'WRONG'}")
         for found in report["findings"]:
