@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from envsmith.errors import UsageError
 from envsmith.target import Gpu, Release
 
-# Words that tell variants of one chip apart, and so never change the compute capability.
+# Brands come first, since cluster names run them into what follows.
+_WORD = re.compile(r"nvidia|geforce|tesla|quadro|rtx|gtx|[a-z]+|\d+")
+# What may stand around a chip's name, since it never changes the compute capability. The numbers
+# are sizes of memory, and the profiles of MIG (3g.40gb) and of virtual GPUs (20C).
 _VARIANT_WORDS = re.compile(
-    r"\b(nvidia|geforce|tesla|rtx(?= ?a?\d)|rtx(?= ?pro)|\d+ ?gb?|hbm\w*|sxm\d?|pcie?|nvl"
-    r"|ac|super|d|laptop|gpu|generation|blackwell|server|workstation|edition|max q)"
-    r"(\b|(?<=rtx))"
+    r"((nvidia|geforce|tesla|quadro|grid|rtx|gtx|ti|super|laptop|embedded|gpu|generation|blackwell"
+    r"|server|workstation|edition|(with )?max( ?q)?( design)?|hbm|sxm|pcie?|nvl|nvlink|sff|oem"
+    r"|active|ac|lc|dc|pg|mig|me|v 2|\d{1,3}( (gi?b|[abcegq]))?) )*"
 )
 _OTHER_MAKER = re.compile(r"(?i)\b(amd|radeon|instinct|mi\d{2,3}|intel|gaudi|apple|tpu|trainium)")
-_SUGGESTIONS = 4
+_SUGGESTIONS = 5
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,9 @@ class GpuTable:
             raise UsageError.because("unknown-gpu", message, f"Use one of {known}.")
 
         by_key = {_key(name): model.gpu for model in self.models for name in model.names}
-        key = _key(text)
-        for spelling in (key, key.removesuffix("ti")):
-            if spelling in by_key:
-                return by_key[spelling]
+        for reading in _readings(_words(text)):
+            if reading in by_key:
+                return by_key[reading]
         instance = text.strip().lower().removeprefix("ml.")
         for model in self.models:
             if any(fnmatchcase(instance, pattern.lower()) for pattern in model.instances):
@@ -73,6 +75,7 @@ class GpuTable:
             message = f"{text!r} is not an NVIDIA GPU, and envsmith makes only CUDA environments"
             fix = "Use its maker's own builds of torch, or name an NVIDIA GPU."
             raise UsageError.because("unknown-gpu", message, fix)
+        key = _key(text)
         near = [name for name in by_key if len(key) > 2 and key in name]
         near += difflib.get_close_matches(key, by_key, n=_SUGGESTIONS, cutoff=0.5)
         names = list(dict.fromkeys(by_key[name].name for name in near))[:_SUGGESTIONS]
@@ -89,8 +92,23 @@ def _as_capability(text: str) -> Release | None:
     return Release(*(int(part) for part in match.groups() if part)) if match else None
 
 
-def _key(name: str) -> str:
+def _words(name: str) -> list[str]:
     # `nvidia-smi -L` prints "GPU 0: NVIDIA A10G (UUID: ...)".
-    name = re.sub(r"^\s*gpu \d+:|\(.*\)", "", name.lower())
-    words = re.sub(r"[^a-z0-9]+", " ", name)
-    return _VARIANT_WORDS.sub("", words).replace(" ", "")
+    return _WORD.findall(re.sub(r"^\s*gpu \d+:|\(.*\)", "", name.lower()))
+
+
+def _readings(words: Sequence[str]) -> list[str]:
+    """Each run of words that has only variant words around it, the longest first."""
+
+    def are_variants(part: Sequence[str]) -> bool:
+        return bool(_VARIANT_WORDS.fullmatch("".join(f"{word} " for word in part)))
+
+    places = range(len(words) + 1)
+    starts = [at for at in places if are_variants(words[:at])]
+    ends = [at for at in places if are_variants(words[at:])]
+    return sorted(("".join(words[a:b]) for a in starts for b in ends), key=len, reverse=True)
+
+
+def _key(name: str) -> str:
+    """People leave the brand out before a number, except where it alone tells two chips apart."""
+    return re.sub(r"^(nvidia|geforce|tesla)*((rtx|gtx)(?=(a|pro)?\d))?", "", "".join(_words(name)))

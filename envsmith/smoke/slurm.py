@@ -20,6 +20,7 @@ _MEGABYTES = 16_000
 _CHECKS_AT_THEIR_LIMIT = len(CHECKS) // 3
 _SECONDS_TO_ANSWER = 60
 _ASKS_FOR_GPUS = re.compile(r"--gres|--gpus|-G")
+_MIG_SLICE = re.compile(r"\dg\.\d+gb")
 _CHOOSES_NODES = re.compile(r"--nodelist|-w|--constraint|-C")
 
 
@@ -81,7 +82,8 @@ def resources(nodes: str, archs: Sequence[str], given: Sequence[str]) -> list[st
 
     def rank(offer: _Offer) -> tuple[bool, ...]:
         arch = _architecture(offer.kind)
-        return offer.has_gpu, arch in archs, arch is None, offer.is_default
+        is_whole = not _MIG_SLICE.search(offer.kind or "")
+        return offer.has_gpu, arch in archs, arch is None, is_whole, offer.is_default
 
     if not offers:
         return []
