@@ -114,7 +114,9 @@ driver-too-old:
     - 'undefined symbol: (cu[A-Z]|nvml[A-Z])'
 gpu-not-visible:
   kind: host
-  fix: Make `nvidia-smi` work here; for an image, install the NVIDIA Container Toolkit on the engine's host.
+  fix: >-
+    Make `nvidia-smi` work here; for an image, install the NVIDIA Container Toolkit on the engine's
+    host. If a device node cannot be opened, join its group; if a GPU is lost, restart the host.
   means: the process has no usable GPU
   confirm: "`nvidia-smi` fails or lists nothing where the job runs, or CUDA_VISIBLE_DEVICES is empty."
   leads-to: [dtype-unsupported, cuda-library-missing, package-api-mismatch, unknown]
@@ -523,6 +525,14 @@ cuda-part-skipped:
   fix: >-
     The log says why. Lock with --build-env NAME=VALUE if it wants a variable, or with
     --build-env FORCE_CUDA=0 to accept a wheel with no GPU code.
+ops-missing:
+  kind: environment
+  fix: >-
+    Lock with --deepspeed-ops to prebuild its optimizers, or with --toolkit to compile them at a
+    job's start. A config with no "optimizer" block and no offload needs neither.
+not-simulated:
+  kind: host
+  fix: Run `envsmith smoke` on the GPU, or there the file from `envsmith export probe`.
 ops-ignored:
   kind: environment
   fix: Lock with --deepspeed-ops, or build DeepSpeed again with DS_ACCELERATOR=cuda.

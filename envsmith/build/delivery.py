@@ -48,11 +48,22 @@ class Delivery(ExitStack):
         self._bar = once(lambda: self.enter_context(progress.transfer("Sending layers", None)))
         self._loader = engine and self.enter_context(Loader(engine, self._counted))
 
-    def begin(self, base: BaseImage, ours: Sequence[Layer]) -> list[Measured]:
-        """Each layer has a thread, which mostly waits: for its wheels, a core, or a connection."""
+    def begin(
+        self, base: BaseImage, ours: Sequence[Layer], last: Callable[[list[str]], Layer]
+    ) -> list[Measured]:
+        """Each layer has a thread, which mostly waits: for its wheels, a core, or a connection.
+
+        The last is made from the diff ids of the others.
+        """
         layers: list[tuple[Layer, str | None]] = [*_with_diff_ids(base), *((o, None) for o in ours)]
-        self.progress.step(f"Assembling {len(layers)} layers")
+        self.progress.step(f"Assembling {len(layers) + 1} layers")
         ready = [once(partial(self._store, *layer, rank)) for rank, layer in enumerate(layers)]
+
+        def store_last() -> Measured:
+            diff_ids = [measured()[1].diff_id for measured in ready[:-1]]
+            return self._store(last(diff_ids), None, len(layers))
+
+        ready.append(once(store_last))
         work: list[Callable[[], object]] = [*ready]
         if self._loader:
             in_order = (measured() for measured in ready)

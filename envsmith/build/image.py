@@ -15,6 +15,7 @@ from envsmith.build.layer_plan import Group, plan_layers
 from envsmith.build.placement import PREFIX, place_wheel
 from envsmith.build.skeleton import deletions, skeleton
 from envsmith.build.splice import File, Files, SplicedLayer
+from envsmith.build.stamp import STAMP_IN_IMAGE, stamp_of
 from envsmith.build.wheels import Wheels
 from envsmith.lockfile import Lock, LockedPackage
 from envsmith.oci.engine import Engine
@@ -68,11 +69,15 @@ def _assemble(
             partial(wheels.toolkit_inputs, toolkit),
             lambda: {f"{PREFIX}/{path}": entry for path, entry in wheels.toolkit().items()},
         )
-    steps["the environment and its lock"] = SplicedLayer.of(skeleton(lock, base))
+    names = [*steps, "the environment and its lock"]
 
-    layers = delivery.begin(base.image, list(steps.values()))
+    def stamped_skeleton(earlier: list[str]) -> SplicedLayer:
+        stamp = stamp_of(configuration(lock, base, earlier, names, annotations)["config"], earlier)
+        return SplicedLayer.of({**skeleton(lock, base), STAMP_IN_IMAGE: File(stamp.encode())})
+
+    layers = delivery.begin(base.image, list(steps.values()), stamped_skeleton)
     diff_ids = [digests.diff_id for _, digests in layers]
-    config = configuration(lock, base, diff_ids, list(steps), annotations)
+    config = configuration(lock, base, diff_ids, names, annotations)
     return Image(canonical_json(config), tuple(layers), annotations)
 
 

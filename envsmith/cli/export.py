@@ -13,17 +13,18 @@ from envsmith.cli.output import Output
 
 @click.group("export")
 def command() -> None:
-    """Write the lock in another format."""
+    """Write the lock in another format, or its smoke as one file."""
+
+
+_destination = options.together(
+    click.option("-o", "--output", "path", type=options.PATH, help="A file, in place of stdout."),
+    options.force_option,
+    options.json_option,
+)
 
 
 def _format(function: Callable[..., None]) -> click.Command:
-    path = click.option(
-        "-o", "--output", "path", type=options.PATH, help="A file, in place of stdout."
-    )
-    shared = options.together(
-        options.lock_argument, path, options.force_option, options.json_option
-    )
-    return command.command()(shared(click.pass_obj(function)))
+    return command.command()(options.lock_argument(_destination(click.pass_obj(function))))
 
 
 @_format
@@ -57,6 +58,26 @@ def sbom(output: Output, lock_path: Path, path: Path | None, force: bool) -> Non
     from envsmith.lockfile import read_lock
 
     _emit(output, as_sbom(read_lock(lock_path)), path, force)
+
+
+@command.command()
+@click.argument("lock_path", metavar="[LOCK]", type=options.PATH, required=False)
+@options.time_limit_option
+@_destination
+@click.pass_obj
+def probe(
+    output: Output, lock_path: Path | None, time_limit: float, path: Path | None, force: bool
+) -> None:
+    """The smoke as one Python file, which needs only the environment under test."""
+    from envsmith.lockfile import DEFAULT_LOCK, read_lock
+    from envsmith.matrix.load import load_matrix
+    from envsmith.smoke.exported import as_probe
+    from envsmith.smoke.planning import plan_for
+
+    lock = read_lock(lock_path or DEFAULT_LOCK) if lock_path or DEFAULT_LOCK.exists() else None
+    _emit(output, as_probe(plan_for(lock, load_matrix(), time_limit), lock), path, force)
+    if lock is None:
+        output.say(f"There is no {DEFAULT_LOCK}, so the probe takes any environment.", err=True)
 
 
 def _emit(output: Output, text: str, path: Path | None, force: bool) -> None:

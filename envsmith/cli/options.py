@@ -132,15 +132,16 @@ build_options = together(
     click.option("--tag", metavar="REF", help="The image's name."),
     click.option("--no-bytecode", is_flag=True, help="Leave bytecode out of the image."),
 )
+time_limit_option = click.option(
+    "--time-limit",
+    type=click.FloatRange(1, 86400),
+    default=300,
+    show_default=True,
+    metavar="SECONDS",
+    help="For each check.",
+)
 probe_options = together(
-    click.option(
-        "--time-limit",
-        type=click.FloatRange(1, 86400),
-        default=300,
-        show_default=True,
-        metavar="SECONDS",
-        help="For each check.",
-    ),
+    time_limit_option,
     click.option(
         "--on",
         type=click.Choice(["local", "apptainer", "slurm"]),

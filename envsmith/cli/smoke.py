@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
 @click.argument("lock_path", metavar="[LOCK]", type=options.PATH, required=False)
 @click.option("--env", type=options.PATH, metavar="DIR", help="Any virtual or conda environment.")
 @click.option("--image", metavar="REF", help="An image in the engine or in a registry.")
+@click.option(
+    "--from-log",
+    type=options.PATH,
+    metavar="FILE",
+    help="Run nothing, and judge what the file from `envsmith export probe` printed.",
+)
 @options.smoke_options
 @options.force_option
 @options.json_option
@@ -29,12 +36,18 @@ def command(
 ) -> None:
     """Load the extensions and take a tiny fine-tuning step in the built environment."""
     from envsmith.lockfile import DEFAULT_LOCK
+    from envsmith.pipeline.smoking import smoke_from_log
     from envsmith.pipeline.subjects import Subjects
 
     if sum(choice is not None for choice in (lock_path, env, image)) > 1:
         raise click.UsageError("give only one of LOCK, --env and --image")
     chosen = smoke_options(flags)
     chosen.refuse_foreign_report()
+    if log := flags["from_log"]:
+        if env or image or flags["on"] != "local":
+            raise click.UsageError("--from-log runs nothing, so it takes no --env, --image or --on")
+        _show(output, *smoke_from_log(log, lock_path, chosen))
+        return
     subjects = Subjects(place(flags), options.workspace())
     if env is not None:
         subject = subjects.venv(env)
@@ -63,9 +76,17 @@ def smoke_stage(output: Output, subject: Subject, chosen: SmokeOptions) -> None:
     from envsmith.cli.display import StderrProgress
     from envsmith.pipeline.smoking import smoke
 
-    report, keys = smoke(subject, chosen, StderrProgress())
+    _show(output, *smoke(subject, chosen, StderrProgress()))
+
+
+def _show(output: Output, report: Report, keys: dict[str, Any]) -> None:
     output.record(report.findings, keys)
-    output.table([(check.name, check.status, check.reason) for check in report.checks])
+    for gpu, checks in groupby(report.checks, key=lambda check: check.simulated):
+        if gpu:
+            output.say(f"On a simulated {gpu}:")
+        output.table([(check.name.split()[0], check.status, check.reason) for check in checks])
+    if report.replaced:
+        output.say(f"In the simulation, {'; '.join(report.replaced)}.")
     output.show(found for found in report.findings if found.cause != "gpu-unverified")
     for check in report.checks:
         if (check.name, check.status) == ("finetune", "skipped"):
@@ -74,9 +95,13 @@ def smoke_stage(output: Output, subject: Subject, chosen: SmokeOptions) -> None:
 
 
 def _last_line(report: Report) -> str:
+    from envsmith.smoke.probe.summary import passed_on_cpu
+
     if failure := failure_line(report.findings):
         return f"{failure} The GPU is unverified."
     if report.level == "gpu":
         return f"Passed on {', '.join(dict.fromkeys(gpu.name for gpu in report.gpus))}."
     why = next(found for found in report.findings if found.cause == "gpu-unverified")
-    return f"Passed on the CPU only; {why.message}."
+    missed = (c.name.split()[0] for c in report.checks if c.simulated and c.status == "skipped")
+    gap = why.message.partition(": ")[2]
+    return passed_on_cpu(gap, (gpu.name for gpu in report.simulated), missed)

@@ -11,6 +11,7 @@ from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
     from envsmith.pipeline.verifying import Verdict
+    from envsmith.publish.proof import Run
 
 _SIGNATURES = {
     "none": "none on the evidence",
@@ -60,13 +61,23 @@ def command(
     _show(output, verdict)
 
 
+def _place_of(run: Run) -> str | None:
+    """None for a plain run on a CPU."""
+    report = run.report
+    source = " according to a log" if report.from_log else ""
+    if run.capability:
+        gpu = report.gpus[0]
+        return f"{gpu.name} ({gpu.capability}, driver {gpu.driver}){source}"
+    simulated = "".join(f", with a simulated {gpu.name}" for gpu in report.simulated)
+    return f"a CPU{simulated}{source}" if simulated or source else None
+
+
 def _show(output: Output, verdict: Verdict) -> None:
     from envsmith.request import driver_text
 
     output.say(verdict.image.name)
     if (lock := verdict.lock) and verdict.runs:
-        seen = [run.report.gpus[0] for run in verdict.runs if run.capability]
-        places = dict.fromkeys(f"{g.name} ({g.capability}, driver {g.driver})" for g in seen)
+        places = dict.fromkeys(filter(None, map(_place_of, verdict.runs)))
         skipped = dict.fromkeys(
             c.name for run in verdict.runs for c in run.report.checks if c.status == "skipped"
         )

@@ -81,6 +81,7 @@ def publish(options: PublishOptions, workspace: Workspace) -> Published:
     if image.labels.get(LOCK_LABEL) != lock.digest:
         message = f"{image.name} was not built from {options.lock_path}"
         raise BrokenError.because("report-mismatch", message, "Name its lock with --lock.")
+    runs = [proof.placed_by_stamp(run, image) for run in runs]
     _require_about(runs, image.digest, image.image_id, lock)
 
     workspace.progress.step(f"Attaching the evidence to {image.name}")
@@ -134,7 +135,8 @@ def _image(
     reference, recipe = options.reference, image_of(lock)
     digest = reference.digest or (recipe.built.digest if recipe else runs[0].digest)
     if recipe and digest and digest == recipe.built.digest:
-        _require_about(runs, digest, recipe.built.image_id, lock)
+        watched = [run for run in runs if not run.image_stamp]
+        _require_about(watched, digest, recipe.built.image_id, lock)
     if digest is None:
         fix = (
             "Name it as REPOSITORY:TAG@DIGEST, with the digest that `envsmith build --push` "

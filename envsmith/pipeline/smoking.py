@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from envsmith.errors import UsageError, full_disk_behind
 from envsmith.files import refuse_foreign, write_json
-from envsmith.findings import json_document
+from envsmith.findings import by_importance, finding, json_document
+from envsmith.lockfile import DEFAULT_LOCK, Lock, read_lock
 from envsmith.matrix.load import load_matrix
 from envsmith.parallel import Jobs
 from envsmith.pipeline.subjects import Subject
 from envsmith.progress import Progress
+from envsmith.smoke.exported import ProbeLog, read_log
 from envsmith.smoke.report import Report, is_envsmith_report
 from envsmith.smoke.session import run_smoke
+from envsmith.smoke.verdict import judge
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,50 @@ def smoke(
         time_limit=options.time_limit,
         jobs=jobs or Jobs(),
     )
-    keys = {
-        **report.to_json(),
-        **subject.identity,
-        "lock_digest": subject.lock and subject.lock.digest,
-    }
+    return _saved(report, subject.identity, subject.lock, options)
+
+
+def smoke_from_log(
+    path: Path, lock_path: Path | None, options: SmokeOptions
+) -> tuple[Report, dict[str, Any]]:
+    """The same, from what an exported probe printed."""
+    log = read_log(path)
+    lock = _lock_of(log, path, lock_path)
+    report = judge(log.observed, lock, None, require_gpu=options.require_gpu)
+    if error := full_disk_behind(report.findings):
+        raise error
+    findings, stamp = report.findings, log.image_stamp
+    if log.changed_files:
+        message = "the image's environment was changed before the probe ran, so no image is proved"
+        fix = "For a report that `publish` takes, run the probe in a fresh container of the image."
+        changed = finding(
+            "environment-drift", message, severity="warning", fix=fix, evidence=log.changed_files
+        )
+        findings, stamp = tuple(by_importance([*findings, changed])), None
+    report = replace(report, findings=findings, from_log=True)
+    return _saved(report, {"image_stamp": stamp}, lock, options)
+
+
+def _lock_of(log: ProbeLog, origin: Path, named: Path | None) -> Lock | None:
+    if log.lock_digest is None and named is None:
+        return None
+    path = named or DEFAULT_LOCK
+    lock = read_lock(path) if named or path.exists() else None
+    if lock is None or lock.digest != log.lock_digest:
+        message = f"the probe that wrote {origin} was not exported from {path}"
+        if lock is None:
+            message = (
+                f"the probe that wrote {origin} was exported from a lock, and {path} is absent"
+            )
+        fix = "Name the lock that `envsmith export probe` was given, or export and run it again."
+        raise UsageError.because("report-mismatch", message, fix)
+    return lock
+
+
+def _saved(
+    report: Report, identity: dict[str, Any], lock: Lock | None, options: SmokeOptions
+) -> tuple[Report, dict[str, Any]]:
+    keys = {**report.to_json(), **identity, "lock_digest": lock and lock.digest}
     if options.report:
         write_json(options.report, json_document(report.findings, keys))
     return report, keys

@@ -70,7 +70,9 @@ class Subjects:
         path = require_venv(venv) / DEFAULT_LOCK
         lock = _lock_in(read_text(path) if path.exists() else None, str(path))
         identity = {"into": "venv", "path": str(venv.absolute())}
-        return Subject(self._placed(Command.of_venv(venv)), lock, identity)
+        return Subject(
+            self._placed(Command.of_venv(venv, is_ours=lock is not None)), lock, identity
+        )
 
     def image(self, name: str) -> Subject:
         identity = {"into": "image", "image": name}

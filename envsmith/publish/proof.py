@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from envsmith.build.stamp import stamp_of
 from envsmith.errors import MALFORMED, UsageError
 from envsmith.files import read_text
 from envsmith.findings import Finding, finding
 from envsmith.lockfile import Lock
+from envsmith.oci.remote_image import RemoteImage
 from envsmith.smoke.probe.plan import CHECKS, Check
 from envsmith.smoke.report import Report
 from envsmith.target import Gpu, Release
@@ -30,6 +33,8 @@ class Run:
     image_id: str | None
     digest: str | None
     lock_digest: str | None
+    # A probe that ran alone knows its image by this, and by no id.
+    image_stamp: str | None = None
 
     @property
     def capability(self) -> Release | None:
@@ -45,16 +50,30 @@ def read_run(path: Path) -> Run:
             raise UsageError.because(
                 "bad-input", f"{path} is of a later format", "Upgrade envsmith."
             )
-        keys = (document.get(key) for key in ("image_id", "digest", "lock_digest"))
+        keys = (document.get(key) for key in ("image_id", "digest", "lock_digest", "image_stamp"))
         return Run(str(path), Report.from_json(document), *keys)
     except MALFORMED as error:
         fix = "Give the file that `envsmith smoke --report FILE` wrote."
         raise UsageError.because("bad-input", f"{path} is not a smoke report", fix) from error
 
 
+def placed_by_stamp(run: Run, image: RemoteImage) -> Run:
+    """The run with the image's id, if its log shows that it ran there."""
+    if not (run.image_stamp and image.image_id):
+        return run
+    with suppress(*MALFORMED):
+        config = json.loads(image.repository.document(image.image_id) or "")
+        if run.image_stamp == stamp_of(config["config"], config["rootfs"]["diff_ids"][:-1]):
+            return replace(run, image_id=image.image_id)
+    return run
+
+
 def mismatch(run: Run, digest: str, image_id: str | None, lock: Lock) -> Finding | None:
     # An engine with containerd's store knows an image by its manifest's digest.
-    if run.image_id is None:
+    if run.image_id is None and run.report.from_log:
+        where = "another image" if run.image_stamp else "no unchanged image that envsmith built"
+        message = f"{run.origin} comes from the log of a probe that ran in {where}"
+    elif run.image_id is None:
         message = f"{run.origin} names no image; a virtual environment or a SIF file proves none"
     elif run.image_id not in (image_id, digest):
         message = f"{run.origin} is about the image {run.image_id}, not {image_id}"
@@ -100,7 +119,8 @@ def failures(run: Run, lock: Lock) -> Iterator[Finding]:
 
 def _applies(check: Check, lock: Lock) -> bool:
     is_locked = all(canonicalize_name(module) in lock.versions for module in check.uses)
-    return is_locked and (not check.only_with or bool(lock.request.deepspeed_ops))
+    is_wanted = check.name != "deepspeed-ops" or bool(lock.request.deepspeed_ops)
+    return is_locked and is_wanted and not check.is_extra
 
 
 def unproved(runs: Sequence[Run], gpus: Sequence[Gpu]) -> list[Gpu]:

@@ -14,6 +14,8 @@ from envsmith.findings import Finding, Severity, finding
 from envsmith.request import name_of
 from envsmith.smoke.probe.outcome import Problem
 
+_MILDER: dict[str, Severity] = {"warning": "warning", "note": "note"}
+
 
 @dataclass(frozen=True)
 class Installed:
@@ -39,10 +41,13 @@ class Installed:
 
 
 def findings_for(problem: Problem, installed: Installed) -> Iterator[Finding]:
-    severity: Severity = "warning" if problem.severity == "warning" else "error"
+    severity = _MILDER.get(problem.severity, "error")
     cause = problem.cause or _recognise(problem)
     message, packages, evidence = problem.message, list(problem.packages), list(problem.evidence)
     owner = packages[0] if packages else None
+    if cause == "not-simulated":  # Whatever the error says, it is no package's.
+        yield finding(cause, message, severity=severity, evidence=evidence)
+        return
 
     if symbol := undefined_symbol_in(problem.message):
         evidence = [symbol, *evidence]

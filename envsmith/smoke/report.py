@@ -17,6 +17,17 @@ class CheckResult:
     status: str
     reason: str
     seconds: float
+    # The simulated GPU that it ran on, which its name also says.
+    simulated: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class SimulatedGpu:
+    name: str
+    capability: str
 
 
 @dataclass(frozen=True)
@@ -32,19 +43,33 @@ class Report:
     gpus: tuple[SeenGpu, ...]
     checks: tuple[CheckResult, ...]
     findings: tuple[Finding, ...]
+    simulated: tuple[SimulatedGpu, ...] = ()
+    # What stood in for the hardware there, a sentence each.
+    replaced: tuple[str, ...] = ()
+    # Whether it was read from an exported probe's log, and not watched by envsmith.
+    from_log: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return {
             "level": self.level,
             "gpus": [asdict(gpu) for gpu in self.gpus],
-            "checks": [asdict(check) for check in self.checks],
+            "checks": [check.to_json() for check in self.checks],
+            "simulated": [asdict(gpu) for gpu in self.simulated],
+            "replaced": list(self.replaced),
+            "from_log": self.from_log,
         }
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Report:
         """Raises LookupError, TypeError or ValueError if it is not one."""
         checks = (
-            CheckResult(str(c["name"]), str(c["status"]), str(c["reason"]), float(c["seconds"]))
+            CheckResult(
+                str(c["name"]),
+                str(c["status"]),
+                str(c["reason"]),
+                float(c["seconds"]),
+                c.get("simulated"),
+            )
             for c in document["checks"]
         )
         gpus = (
@@ -53,7 +78,16 @@ class Report:
         )
         level: Literal["gpu", "cpu"] = "gpu" if document["level"] == "gpu" else "cpu"
         return cls(
-            level, tuple(gpus), tuple(checks), tuple(map(Finding.from_dict, document["findings"]))
+            level,
+            tuple(gpus),
+            tuple(checks),
+            tuple(map(Finding.from_dict, document["findings"])),
+            tuple(
+                SimulatedGpu(str(g["name"]), str(g["capability"]))
+                for g in document.get("simulated", ())
+            ),
+            tuple(map(str, document.get("replaced", ()))),
+            bool(document.get("from_log")),
         )
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from envsmith.build.venv import activated_environment
+from envsmith.build.venv import DEFAULT_VARIABLES, activated_environment
 from envsmith.errors import BrokenError
 from envsmith.oci.containers import running_container
 from envsmith.oci.engine import Engine
@@ -22,15 +22,15 @@ from envsmith.programs import ending_with_parent
 from envsmith.smoke.probe.plan import Plan
 
 # The probe travels as an argument, so it needs no mount and reaches a remote engine too.
-_BOOTSTRAP = """
+BOOTSTRAP = """
 import base64, io, os, sys, zipfile
 zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.argv[1]))).extractall()
-os.execv(sys.executable, [sys.executable, "-m", "envsmith_probe", sys.argv[2]])
+os.execv(sys.executable, [sys.executable, "-m", "envsmith_probe", *sys.argv[2:]])
 """
 # The folder is made where the probe runs, which may be another machine. Apptainer gets it as the
 # home folder, and is told of the GPUs that were granted, which --cleanenv would drop.
 # Checks load what they compile there, which a disk that is mounted noexec would refuse.
-_IN_SCRATCH = """
+IN_SCRATCH = """
 scratch=
 for place in "${TMPDIR:-/tmp}" /var/tmp "$PWD"; do
     [ -z "$scratch" ] || rm -rf "$scratch"
@@ -74,11 +74,15 @@ class Command:
     variables: Mapping[str, str]
 
     @classmethod
-    def of_venv(cls, venv: Path) -> Command:
-        return cls([str(venv.absolute() / "bin/python")], activated_environment(venv))
+    def of_venv(cls, venv: Path, *, is_ours: bool) -> Command:
+        variables = activated_environment(venv)
+        # Jobs in another's environment are not started by `envsmith run`, which adds these.
+        for name in () if is_ours else DEFAULT_VARIABLES.keys() - os.environ.keys():
+            del variables[name]
+        return cls([str(venv.absolute() / "bin/python")], variables)
 
     def arguments(self, plan: Plan) -> list[str]:
-        return ["sh", "-c", _IN_SCRATCH, "sh", *self.python, *probe_arguments(plan)]
+        return ["sh", "-c", IN_SCRATCH, "sh", *self.python, *probe_arguments(plan)]
 
     def start(self, plan: Plan) -> AbstractContextManager[RunningProbe]:
         if not os.access(self.python[0], os.X_OK):
@@ -150,8 +154,14 @@ def _lines(pieces: Iterable[tuple[bool, bytes]]) -> Iterator[bytes]:
 
 
 def probe_arguments(plan: Plan) -> list[str]:
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as bundle:
-        for source in sorted(Path(__file__).with_name("probe").glob("*.py")):
-            bundle.writestr(f"envsmith_probe/{source.name}", source.read_bytes())
-    return ["-c", _BOOTSTRAP, base64.b64encode(archive.getvalue()).decode(), plan.to_json()]
+    return ["-c", BOOTSTRAP, probe_bundle(), plan.to_json()]
+
+
+def probe_bundle() -> str:
+    """The probe's source, zipped and in base64. Linux allows an argument 128 KiB."""
+    archive, folder = io.BytesIO(), Path(__file__).with_name("probe")
+    with zipfile.ZipFile(archive, "w") as bundle:
+        for source in sorted(folder.rglob("*.py")):
+            member = zipfile.ZipInfo(f"envsmith_probe/{source.relative_to(folder).as_posix()}")
+            bundle.writestr(member, source.read_bytes(), zipfile.ZIP_DEFLATED)
+    return base64.b64encode(archive.getvalue()).decode()

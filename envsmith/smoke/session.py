@@ -17,9 +17,9 @@ from envsmith.lockfile import Lock
 from envsmith.matrix.model import Matrix
 from envsmith.parallel import Jobs
 from envsmith.progress import Progress, duration
-from envsmith.request import driver_text
-from envsmith.smoke.probe.outcome import Outcome
-from envsmith.smoke.probe.plan import LINE_PREFIX, Plan
+from envsmith.smoke.planning import plan_for
+from envsmith.smoke.probe.plan import LINE_PREFIX
+from envsmith.smoke.probe.summary import name_on
 from envsmith.smoke.report import Report
 from envsmith.smoke.runners import Runner, RunningProbe
 from envsmith.smoke.verdict import Observed, judge
@@ -41,12 +41,7 @@ def run_smoke(
     time_limit: float,
     jobs: Jobs,
 ) -> Report:
-    plan = Plan(
-        target_capabilities=sorted({gpu.sm for gpu in lock.target.gpus}) if lock else [],
-        min_driver=driver_text(lock.min_driver) if lock else None,
-        driver_by_cuda_major={str(k): driver_text(v) for k, v in matrix.oldest_driver.items()},
-        time_limit=time_limit,
-    )
+    plan = plan_for(lock, matrix, time_limit)
     observed: list[Observed] = []
     log: deque[str] = deque(maxlen=_LOG_LINES)
     has_started = False
@@ -58,10 +53,11 @@ def run_smoke(
             event = json.loads(line.removeprefix(LINE_PREFIX))
             has_started = True
             if "starting" in event:
-                progress.step(f"Checking {event['starting']}")
+                progress.step(
+                    f"Checking {name_on(event['starting'], event.get('simulated', [None])[0])}"
+                )
             elif "check" in event:
-                outcome = Outcome.from_dict(event["outcome"])
-                observed.append(Observed(event["check"], event["seconds"], outcome))
+                observed.append(Observed.from_event(event))
             else:
                 report = judge(observed, lock, probe.gpu_refusal, require_gpu=require_gpu)
                 if error := full_disk_behind(report.findings):

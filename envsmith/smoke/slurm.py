@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from envsmith.errors import UnfinishedError, UsageError
 from envsmith.matrix.load import load_matrix
 from envsmith.programs import require_program, run_program
-from envsmith.smoke.probe.plan import CHECKS, Plan
+from envsmith.smoke.probe.plan import Plan
 from envsmith.smoke.runners import Command, RunningProbe, probe_process
 
 _MEGABYTES = 16_000
 # A job that asks for little time starts sooner, and few checks come near their limit.
-_CHECKS_AT_THEIR_LIMIT = len(CHECKS) // 3
+_CHECKS_AT_THEIR_LIMIT = 5
 _SECONDS_TO_ANSWER = 60
 _ASKS_FOR_GPUS = re.compile(r"--gres|--gpus|-G")
 _MIG_SLICE = re.compile(r"\dg\.\d+gb")

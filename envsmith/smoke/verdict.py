@@ -13,7 +13,8 @@ from envsmith.findings import Finding, by_importance, finding
 from envsmith.lockfile import Lock, LockedPackage
 from envsmith.smoke.blame import Installed, findings_for
 from envsmith.smoke.probe.outcome import Outcome
-from envsmith.smoke.report import CheckResult, Report, SeenGpu
+from envsmith.smoke.probe.summary import gap_in_gpu_proof, name_on
+from envsmith.smoke.report import CheckResult, Report, SeenGpu, SimulatedGpu
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,32 @@ class Observed:
     name: str
     seconds: float
     outcome: Outcome
+    simulated: SimulatedGpu | None = None
+
+    @classmethod
+    def from_event(cls, event: Mapping[str, Any]) -> Observed:
+        gpu = None
+        if "simulated" in event:
+            name, capability = event["simulated"]
+            gpu = SimulatedGpu(name, _dotted(capability))
+        return cls(event["check"], event["seconds"], Outcome.from_dict(event["outcome"]), gpu)
+
+    @property
+    def result(self) -> CheckResult:
+        gpu, outcome = self.simulated.name if self.simulated else None, self.outcome
+        return CheckResult(
+            name_on(self.name, gpu), outcome.status, outcome.reason, self.seconds, gpu
+        )
+
+
+def _dotted(capability: int) -> str:
+    return f"{capability // 10}.{capability % 10}"
 
 
 def judge(
     observed: list[Observed], lock: Lock | None, gpu_refusal: str | None, *, require_gpu: bool
 ) -> Report:
-    outcomes = {check.name: check.outcome for check in observed}
+    outcomes = {check.name: check.outcome for check in observed if not check.simulated}
 
     def facts(name: str) -> Mapping[str, Any]:
         return outcomes[name].facts if name in outcomes else {}
@@ -36,12 +57,7 @@ def judge(
         facts("packages").get("requires", {}),
         facts("torch").get("cxx11_abi"),
     )
-    findings = _without_echoes(
-        found
-        for check in observed
-        for problem in check.outcome.problems
-        for found in findings_for(problem, installed)
-    )
+    findings = _without_echoes(observed, installed)
     if gpu_refusal:
         findings = [_with_refusal(found, gpu_refusal) for found in findings]
     if lock and installed.versions:
@@ -49,45 +65,40 @@ def judge(
 
     driver = facts("driver")
     gpus = tuple(
-        SeenGpu(name, f"{capability // 10}.{capability % 10}", driver["driver"])
+        SeenGpu(name, _dotted(capability), driver["driver"])
         for name, capability in zip(
             driver.get("names", ()), driver.get("capabilities", ()), strict=True
         )
     )
     has_failed = any(found.severity == "error" for found in findings)
-    gap = _gap_in_gpu_proof(outcomes)
+    gap = gap_in_gpu_proof(outcomes)
     if gap and require_gpu:
         findings.append(finding("gpu-not-visible", f"a GPU is required, but {gap}"))
     elif gap and not has_failed:
         findings.append(
             finding("gpu-unverified", f"the GPU is unverified: {gap}", severity="warning")
         )
-    checks = (CheckResult(c.name, c.outcome.status, c.outcome.reason, c.seconds) for c in observed)
+    simulated = (c.simulated for c in observed if c.simulated and c.outcome.status != "skipped")
+    replaced = (sentence for c in observed for sentence in c.outcome.facts.get("replaced", ()))
     return Report(
-        "cpu" if gap or has_failed else "gpu", gpus, tuple(checks), tuple(by_importance(findings))
+        "cpu" if gap or has_failed else "gpu",
+        gpus,
+        tuple(check.result for check in observed),
+        tuple(by_importance(findings)),
+        tuple(dict.fromkeys(simulated)),
+        tuple(dict.fromkeys(replaced)),
     )
 
 
-def _gap_in_gpu_proof(outcomes: Mapping[str, Outcome]) -> str | None:
-    """Why the run does not prove the GPU, failed checks aside."""
-    driver = outcomes.get("driver")
-    if driver is None or driver.status == "skipped":
-        return "this machine has no NVIDIA GPU" if driver else "the driver was not examined"
-    if driver.status == "failed":
-        return None
-    # Libraries can be imitated from user space. The kernel's device node cannot.
-    if not driver.facts["kernel_driver"]:
-        return "the CUDA library in use has no kernel driver behind it"
-    if "cublas" not in outcomes or outcomes["cublas"].status == "skipped":
-        return "nothing was computed on it"
-    return None
-
-
-def _without_echoes(findings: Iterator[Finding]) -> list[Finding]:
+def _without_echoes(observed: list[Observed], installed: Installed) -> list[Finding]:
     """One fault fails many checks; keep its first and most direct report."""
     kept: dict[object, Finding] = {}
-    for found in findings:
-        kept.setdefault((found.cause, found.severity, found.file or found.message), found)
+    for check in observed:
+        where = f"on a simulated {check.simulated.name}, " if check.simulated else ""
+        for problem in check.outcome.problems:
+            for found in findings_for(problem, installed):
+                key = found.cause, found.severity, found.file or found.message
+                kept.setdefault(key, replace(found, message=where + found.message))
     return list(kept.values())
 
 

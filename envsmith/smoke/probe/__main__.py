@@ -1,16 +1,18 @@
-"""`python -m PROBE PLAN` runs every check; `python -m PROBE PLAN CHECK` is one check's process."""
+"""`python -m PROBE PLAN` runs every check for envsmith; with LOCK after it, for a person."""
 
 from __future__ import annotations
 
+import json
 import sys
 
-from .plan import Plan
+from .plan import LINE_PREFIX, Plan
+from .standalone import narrate
 from .supervisor import supervise
-from .worker import work
 
 if __name__ == "__main__":
-    plan = Plan.from_json(sys.argv[1])
+    events = supervise(Plan.from_json(sys.argv[1]))
     if len(sys.argv) > 2:
-        work(plan, sys.argv[2])
-    else:
-        supervise(plan)
+        sys.exit(narrate(events, json.loads(sys.argv[2])))
+    for event in events:
+        sys.stdout.write(f"\n{LINE_PREFIX}{json.dumps(event)}\n")
+        sys.stdout.flush()

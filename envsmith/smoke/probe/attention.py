@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Callable
 
 import torch
@@ -14,6 +15,8 @@ from .plan import Plan
 # Takes query, key and value as (batch, length, heads, head size), and attends causally.
 Attend = Callable[[Any, Any, Any], Any]
 _SHAPE = (2, 96, 4, 64)
+# The same tokens as sequences of uneven length, as a padded or packed batch reaches the kernel.
+_STARTS = [0, 17, 120, 192]
 _HALF_TOLERANCE, _BFLOAT_TOLERANCE = 1e-2, 3e-2
 
 
@@ -26,19 +29,21 @@ def check_flash_attn(plan: Plan) -> Outcome:
     capability, oldest = plan.gpu_capabilities[0], 75 if is_first_version else 80
     if capability < oldest <= min(plan.target_capabilities, default=0):
         return skipped(f"it needs sm_{oldest}, as the target has and this GPU has not")
+    name = "flash_attn_unpadded_func" if is_first_version else "flash_attn_varlen_func"
 
-    def attend(query: Any, key: Any, value: Any) -> Any:
-        if not is_first_version:
-            return interface.flash_attn_func(query, key, value, causal=True)
-        # Version 1 takes the batch's sequences end to end.
-        batch, length = query.shape[:2]
-        starts = torch.arange(batch + 1, dtype=torch.int32, device=query.device) * length
+    def packed(query: Any, key: Any, value: Any) -> Any:
+        starts = torch.tensor(_STARTS, dtype=torch.int32, device=query.device)
+        longest = int(starts.diff().max())
         flat = [tensor.flatten(0, 1) for tensor in (query, key, value)]
-        return interface.flash_attn_unpadded_func(
-            *flat, starts, starts, length, length, 0.0, causal=True
-        ).view_as(query)
+        attend = getattr(interface, name)
+        return attend(*flat, starts, starts, longest, longest, 0.0, causal=True).view_as(query)
 
-    return _compare_on_gpu(attend, "flash-attn", plan)
+    result = _compare_on_gpu(packed, _plain_packed_attention, "flash-attn", plan)
+    if is_first_version:
+        return passed(f"{result}, on sequences of uneven length")
+    batched = partial(interface.flash_attn_func, causal=True)
+    _compare_on_gpu(batched, _plain_attention, "flash-attn", plan)
+    return passed(f"{result}, on a batch and on sequences of uneven length")
 
 
 def check_xformers(plan: Plan) -> Outcome:
@@ -54,19 +59,18 @@ def check_xformers(plan: Plan) -> Outcome:
     def attend(query: Any, key: Any, value: Any) -> Any:
         return ops.memory_efficient_attention(query, key, value, ops.LowerTriangularMask())
 
-    return _compare_on_gpu(attend, "xformers", plan)
+    return passed(_compare_on_gpu(attend, _plain_attention, "xformers", plan))
 
 
-def _compare_on_gpu(attend: Attend, package: str, plan: Plan) -> Outcome:
+def _compare_on_gpu(attend: Attend, reference: Attend, package: str, plan: Plan) -> str:
     """Each dtype has kernels of its own."""
-    result = compare_attention(attend, package, "cuda", torch.float16)
-    if plan.gpu_capabilities[0] < 80:
-        return passed(f"in fp16, {result}")
-    compare_attention(attend, package, "cuda", torch.bfloat16)
-    return passed(f"in fp16, {result}; bf16 matches too")
+    dtypes = {"fp16": torch.float16, **({"bf16": torch.bfloat16} if plan.has_bfloat16 else {})}
+    for dtype in dtypes.values():
+        _compare(attend, reference, package, dtype)
+    return f"forward and backward match plain attention in {' and '.join(dtypes)}"
 
 
-def compare_attention(attend: Attend, package: str, device: str, dtype: Any) -> str:
+def _compare(attend: Attend, reference: Attend, package: str, dtype: Any) -> None:
     torch.manual_seed(0)
     *inputs, gradient = (torch.randn(_SHAPE).to(dtype) for _ in range(4))
 
@@ -77,13 +81,18 @@ def compare_attention(attend: Attend, package: str, device: str, dtype: Any) -> 
         return [output, *(leaf.grad for leaf in leaves)]
 
     names = ("output", "query gradient", "key gradient", "value gradient")
-    pairs = zip(results(attend, device), results(_plain_attention, "cpu", torch.float64))
+    pairs = zip(results(attend, "cuda"), results(reference, "cpu", torch.float64))
     tolerance = _BFLOAT_TOLERANCE if dtype == torch.bfloat16 else _HALF_TOLERANCE
-    worst = max(
+    for name, (actual, expected) in zip(names, pairs):
         require_close(f"{package}'s {name}", actual, expected, tolerance, package)
-        for name, (actual, expected) in zip(names, pairs)
-    )
-    return f"forward and backward match plain attention to {worst:.1g}"
+
+
+def _plain_packed_attention(*tensors: Any) -> Any:
+    outputs = [
+        _plain_attention(*(tensor.flatten(0, 1)[None, start:end] for tensor in tensors))
+        for start, end in zip(_STARTS, _STARTS[1:])
+    ]
+    return torch.cat(outputs, 1).view(_SHAPE)
 
 
 def _plain_attention(query: Any, key: Any, value: Any) -> Any:

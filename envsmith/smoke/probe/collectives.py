@@ -50,7 +50,7 @@ def check(plan: Plan) -> Outcome:
     if not plan.on_gpu:
         return skipped("NCCL needs a GPU; the same all-reduce is right over gloo")
     if ranks == 1:
-        return passed("NCCL initialises and reduces, but with one GPU no link was tried")
+        return passed("NCCL initialises and launches a kernel, but with one GPU no link was tried")
     return passed(f"an all-reduce is right on {ranks} GPUs")
 
 
@@ -58,5 +58,7 @@ def _all_reduce(rank: int, ranks: int, device: str) -> None:
     join_group(device, rank, ranks, "all-reduce")
     values = torch.full((_ELEMENTS,), float(rank + 1), device=device)
     torch.distributed.all_reduce(values)
+    if ranks == 1:  # NCCL returns at once from a lone rank's sum, but scales its average.
+        torch.distributed.all_reduce(values, torch.distributed.ReduceOp.AVG)
     Path(f"sum.{rank}").write_text(" ".join(map(str, values.cpu().unique().tolist())))
     torch.distributed.destroy_process_group()

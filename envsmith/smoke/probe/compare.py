@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from .outcome import CheckFailedError, Problem
+
+_ADAMW: dict[str, Any] = {"lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.01}
 
 
 def relative_error(actual: Any, expected: Any) -> float:
@@ -20,6 +24,25 @@ def require_close(what: str, actual: Any, expected: Any, tolerance: float, packa
         message = f"{what} is off by {error:.2g} of its reference; {tolerance:g} is allowed"
         raise wrong_result(message, package)
     return error
+
+
+def compare_adamw(
+    kind: Any, size: int, tolerance: float, package: str, device: str, dtype: Any = None
+) -> Any:
+    """Three steps of another AdamW, which is returned, against torch's."""
+    torch.manual_seed(0)
+    start = torch.randn(size).to(dtype).float()
+    theirs = torch.nn.Parameter(start.to(device, dtype, copy=True))
+    reference = torch.nn.Parameter(start.clone())
+    optimizers = kind([theirs], **_ADAMW), torch.optim.AdamW([reference], **_ADAMW)
+    for _ in range(3):
+        reference.grad = torch.randn(size)
+        theirs.grad = reference.grad.to(device, dtype, copy=True)
+        for optimizer in optimizers:
+            optimizer.step()
+    what = f"the effect of {kind.__name__}"
+    require_close(what, theirs.cpu().float() - start, reference - start, tolerance, package)
+    return optimizers[0]
 
 
 def wrong_result(message: str, package: str) -> CheckFailedError:

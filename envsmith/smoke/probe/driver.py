@@ -28,7 +28,9 @@ def check(plan: Plan) -> Outcome:
     names = [driver.name(device) for device in devices]
     capabilities = [driver.capability(device) for device in devices]
     version = libcuda.driver_version()
-    problems = _driver_age(plan, version, driver.newest_cuda())
+    problems = _lacks_torchs_cuda(plan, driver.newest_cuda())
+    runs_torch = not problems
+    problems = problems or _driver_age(plan, capabilities, version, driver.newest_cuda())
     problems += _off_target(plan, dict(zip(names, capabilities)))
     problems += _lost_gpus()
     return passed(
@@ -37,6 +39,8 @@ def check(plan: Plan) -> Outcome:
         names=names,
         capabilities=capabilities,
         driver=version,
+        # One that is too old only for Triton, say, still runs the other checks.
+        runs_torch=runs_torch,
         kernel_driver=hardware.has_kernel_driver(),
     )
 
@@ -65,22 +69,33 @@ def _lost_gpus() -> list[Problem]:
     ]
 
 
-def _driver_age(plan: Plan, version: str | None, newest_cuda: tuple[int, int]) -> list[Problem]:
+def _lacks_torchs_cuda(plan: Plan, newest_cuda: tuple[int, int]) -> list[Problem]:
     torch_major = _torch_cuda_major()
-    floor = plan.min_driver or plan.driver_by_cuda_major.get(str(torch_major))
-    served = "{}.{}".format(*newest_cuda)
-    if torch_major is not None and newest_cuda[0] < torch_major:
-        message = f"the driver serves CUDA up to {served}, and torch is built for {torch_major}.x"
-        message += f", which needs driver {floor}" if floor else ""
-        return [Problem(message, "driver-too-old", packages=["torch"])]
-    if floor is None:
+    if torch_major is None or newest_cuda[0] >= torch_major:
         return []
+    served = "{}.{}".format(*newest_cuda)
+    message = f"the driver serves CUDA up to {served}, and torch is built for {torch_major}.x"
+    if floor := plan.driver_by_cuda_major.get(str(torch_major)):
+        message += f", which needs driver {floor}"
+    return [Problem(message, "driver-too-old", packages=["torch"])]
+
+
+def _driver_age(
+    plan: Plan, capabilities: list[int], version: str | None, newest_cuda: tuple[int, int]
+) -> list[Problem]:
+    """Only the GPUs that are here count, and not the rest of a mixed fleet."""
+    floors = [plan.driver_floors[str(c)] for c in capabilities if str(c) in plan.driver_floors]
+    for_cuda = plan.driver_by_cuda_major.get(str(_torch_cuda_major()), "")
+    floor, reason = max(floors, key=lambda entry: numbers(entry[0]), default=[for_cuda, ""])
+    if not floor:
+        return []
+    served, why = "{}.{}".format(*newest_cuda), f" ({reason})" if reason else ""
     if version is None:
         message = f"the driver's version cannot be read, so it was not compared with {floor}"
         return [Problem(message, "driver-too-old", severity="warning")]
     if numbers(version) >= numbers(floor):
         return []
-    message = f"the driver is {version}, and this environment needs {floor} or newer"
+    message = f"the driver is {version}, and this environment needs {floor} or newer{why}"
     # NVIDIA's forward-compatibility package puts a newer libcuda over an old kernel module.
     library_floor = plan.driver_by_cuda_major.get(str(newest_cuda[0]), "0")
     if numbers(version) < numbers(library_floor):

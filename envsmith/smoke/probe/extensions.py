@@ -20,7 +20,7 @@ from typing import Callable, Iterable
 
 import torch
 
-from .failures import describe_exit, problem_from_exception
+from .failures import describe_exit, exit_status, problem_from_exception
 from .installed import Package, RecordedFile, installed_packages, numbers
 from .outcome import Outcome, Problem, passed
 from .plan import Plan
@@ -186,8 +186,7 @@ def _in_fork(
         answer = pipe.read()
     _, status = os.waitpid(child, 0)
     if not answer:
-        ending = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-        message = f"the process loading {subject} {describe_exit(ending)}"
+        message = f"the process loading {subject} {describe_exit(exit_status(status))}"
         return [Problem(message, None, [package.name], file.name if file else None)]
     problems = [Problem(**fields) for fields in json.loads(answer)]
     return [replace(problem, packages=problem.packages or [package.name]) for problem in problems]

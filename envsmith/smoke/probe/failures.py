@@ -2,27 +2,48 @@
 
 from __future__ import annotations
 
+import os
 import re
 import signal
 import sys
 import traceback
+from dataclasses import replace
 
+from . import simulation
 from .installed import owner_of, site_relative
 from .outcome import CheckFailedError, Problem
+from .plan import Plan
 
 _LIBRARY_PATH = re.compile(r"(/[^\s:'\"]+\.so(?:\.\d+)*): ")
 _MODULE_LACKS = re.compile(r"module '([\w.]+)' has no attribute")
 _TRACEBACK_LINES = 30
+_PLUMBING = re.compile(r' *File "(<frozen importlib|[^"]*probe/simulation/)')
+
+
+def gap_or_problem(error: BaseException, plan: Plan) -> Problem:
+    """On a simulated GPU, no package is blamed for what may be the simulation's doing."""
+    problem = problem_from_exception(error)
+    if not plan.simulated:
+        return problem
+    gap = simulation.gap_behind(error)
+    if problem.cause == "wrong-result" and simulation.has_replaced_kernels():
+        gap = f"{problem.message}, but the numbers came from stand-in kernels"
+    return not_simulated(gap, problem) if gap else problem
+
+
+def not_simulated(why: str, problem: Problem) -> Problem:
+    return replace(problem, message=why, cause="not-simulated", packages=[], severity="note")
 
 
 def problem_from_exception(error: BaseException) -> Problem:
+    # Lazy importers wrap the real failure in a vaguer one.
+    while error.__cause__ is not None and not isinstance(error, CheckFailedError):
+        error = error.__cause__
     if isinstance(error, CheckFailedError):
         return error.problem
-    # Lazy importers wrap the real failure in a vaguer one.
-    while error.__cause__ is not None:
-        error = error.__cause__
     first_line = next(iter(str(error).strip().splitlines()), "")
-    lines = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    entries = traceback.format_exception(type(error), error, error.__traceback__)
+    lines = "".join(entry for entry in entries if not _PLUMBING.match(entry))
     paths = [frame.filename for frame in reversed(traceback.extract_tb(error.__traceback__))]
     library = _LIBRARY_PATH.search(str(error))
     if library:
@@ -44,6 +65,11 @@ def _file_lacking_a_name(error: BaseException) -> str | None:
         return error.path
     named = _MODULE_LACKS.match(str(error)) if isinstance(error, AttributeError) else None
     return getattr(sys.modules.get(named[1]), "__file__", None) if named else None
+
+
+def exit_status(waited: int) -> int:
+    """From waitpid's form to subprocess's, where a signal is negative."""
+    return -os.WTERMSIG(waited) if os.WIFSIGNALED(waited) else os.WEXITSTATUS(waited)
 
 
 def describe_exit(status: int) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 from typing import Any
 
 import peft
@@ -10,13 +9,15 @@ import torch
 import transformers
 
 from .compare import relative_error, require_close, wrong_result
-from .installed import numbers
+from .installed import installed_packages, numbers
 from .outcome import Outcome, Problem, passed
 from .plan import Plan
 from .quantization import why_no_4bit
 
 _VOCABULARY = 64
 _STEPS = 30
+_SHORT_ROW = 20
+_NO_LABEL = torch.tensor(-100)
 _REQUIRED_FALL = 0.05
 _BASE, _ADAPTER = "tiny-llama", "tiny-adapter"
 
@@ -27,12 +28,15 @@ def check(plan: Plan) -> Outcome:
     no_4bit, no_flash = _why_not_4bit(plan), _why_not_flash(plan)
     options = _loading_options(plan, four_bit=not no_4bit, flash=not no_flash)
     tokens = torch.randint(_VOCABULARY, (4, 32))
-
-    def evaluate(model: Any) -> Any:
-        batch = tokens.to(plan.device)
-        mixed = torch.autocast("cuda", torch.float16, enabled=plan.on_gpu)
-        with torch.no_grad(), mixed:
-            return model.eval()(input_ids=batch, labels=batch)
+    whole = {"input_ids": tokens, "labels": tokens}
+    # With padding, transformers calls other kernels of flash-attn.
+    mask = torch.ones_like(tokens)
+    mask[0, _SHORT_ROW:] = 0
+    padded = {
+        "input_ids": tokens,
+        "attention_mask": mask,
+        "labels": tokens.where(mask > 0, _NO_LABEL),
+    }
 
     lora = peft.LoraConfig(
         r=8, lora_alpha=32, target_modules=["q_proj", "v_proj", "down_proj"], task_type="CAUSAL_LM"
@@ -41,9 +45,9 @@ def check(plan: Plan) -> Outcome:
     for parameter in model.parameters():
         if parameter.requires_grad:  # Half-precision master weights cannot be trained.
             parameter.data = parameter.data.float()
-    before = evaluate(model)
-    _train(model, tokens, plan)
-    after = evaluate(model)
+    before = _evaluate(model, whole, plan)
+    _train(model, padded, plan)
+    after = _evaluate(model, whole, plan)
     first, last = float(before.loss), float(after.loss)
     if not last < first * (1 - _REQUIRED_FALL):
         raise wrong_result(f"the loss went from {first:.3f} to {last:.3f} in training", "peft")
@@ -53,19 +57,37 @@ def check(plan: Plan) -> Outcome:
     # A reload that lost the adapter would be as far off as the untrained model.
     tolerance = 0.2 * relative_error(before.logits, after.logits)
     what = "the reloaded adapter's output"
-    require_close(what, evaluate(reloaded).logits, after.logits, tolerance, "peft")
+    require_close(what, _evaluate(reloaded, whole, plan).logits, after.logits, tolerance, "peft")
 
     return passed(
-        f"loss {first:.2f} to {last:.2f} on the {'GPU' if plan.on_gpu else 'CPU'}, "
+        f"loss {first:.2f} to {last:.2f} on the {plan.place}, "
         f"adapter saved and reloaded; {f'no 4-bit ({no_4bit})' if no_4bit else '4-bit weights'}; "
         f"{f'no flash-attn ({no_flash})' if no_flash else 'flash-attn'}",
+        *([] if no_flash else _try_packing(model, tokens, after.logits, plan)),
         *_try_bfloat16(plan, tokens),
     )
 
 
+def _evaluate(model: Any, batch: dict[str, Any], plan: Plan) -> Any:
+    with torch.no_grad(), torch.autocast("cuda", torch.float16, enabled=plan.on_gpu):
+        return model.eval()(**{name: part.to(plan.device) for name, part in batch.items()})
+
+
+def _try_packing(model: Any, tokens: Any, expected: Any, plan: Plan) -> list[Problem]:
+    """All the rows in one, told apart by their positions, as from transformers 4.44."""
+    if numbers(transformers.__version__) < (4, 44):
+        return []
+    rows, length = tokens.shape
+    packed = {"input_ids": tokens.view(1, -1), "position_ids": torch.arange(length).repeat(1, rows)}
+    if relative_error(_evaluate(model, packed, plan).logits.view_as(expected), expected) < 0.02:
+        return []
+    message = "in a packed batch, rows attend to each other although flash-attn is in use"
+    return [Problem(message, "wrong-result", ["transformers", "flash-attn"], severity="warning")]
+
+
 def _try_bfloat16(plan: Plan, tokens: Any) -> list[Problem]:
     """Training above is in fp16, which every GPU has. Most jobs on newer ones load in bf16."""
-    if plan.on_gpu and plan.gpu_capabilities[0] < 80:
+    if plan.on_gpu and not plan.has_bfloat16:
         return []
     model = transformers.AutoModelForCausalLM.from_pretrained(_BASE)
     expected = model(input_ids=tokens).logits
@@ -111,7 +133,7 @@ def _why_not_4bit(plan: Plan) -> str | None:
 
 
 def _why_not_flash(plan: Plan) -> str | None:
-    if importlib.util.find_spec("flash_attn") is None:
+    if "flash-attn" not in installed_packages():
         return "not installed"
     if not plan.on_gpu:
         return "it needs a GPU"
@@ -153,16 +175,17 @@ def _load_base(options: dict[str, Any]) -> Any:
     return model.train()
 
 
-def _train(model: Any, tokens: Any, plan: Plan) -> None:
+def _train(model: Any, batch: dict[str, Any], plan: Plan) -> None:
+    columns = (column.tolist() for column in batch.values())
+    rows = [dict(zip(batch, row)) for row in zip(*columns)]
     arguments = transformers.TrainingArguments(
         output_dir="trainer",
         max_steps=_STEPS,
-        per_device_train_batch_size=len(tokens),
+        per_device_train_batch_size=len(rows),
         learning_rate=5e-3,
         fp16=plan.on_gpu,
         save_strategy="no",
         report_to=[],
         disable_tqdm=True,
     )
-    rows = [{"input_ids": row, "labels": row} for row in tokens.tolist()]
     transformers.Trainer(model=model, args=arguments, train_dataset=rows).train()

@@ -48,15 +48,26 @@ class Package:
         return [file for file in self.files if _SHARED_OBJECT.search(file.name)]
 
     @property
+    def required_names(self) -> list[str]:
+        """Extras aside."""
+        needed = (text for text in self.requires if "extra" not in text.partition(";")[2])
+        return [name_in(text) for text in needed]
+
+    @property
     def is_cuda_library(self) -> bool:
         return self.name.startswith("nvidia-")
+
+
+def name_in(requirement: str) -> str:
+    name = re.split(r"[^\w.-]", requirement.strip())[0]
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 @lru_cache(maxsize=None)
 def installed_packages() -> dict[str, Package]:
     packages: dict[str, Package] = {}
     for distribution in metadata.distributions():
-        name = re.sub(r"[-_.]+", "-", distribution.metadata["Name"] or "").lower()
+        name = name_in(distribution.metadata["Name"] or "")
         if not name or name in packages:
             continue
         # `distribution.files` will not do: from Python 3.12 it hides the files that are missing.

@@ -50,8 +50,8 @@ def passed(reason: str, *problems: Problem, **facts: Any) -> Outcome:
     return Outcome("passed", reason, list(problems), facts)
 
 
-def skipped(reason: str, **facts: Any) -> Outcome:
-    return Outcome("skipped", reason, [], facts)
+def skipped(reason: str, *remarks: Problem, **facts: Any) -> Outcome:
+    return Outcome("skipped", reason, list(remarks), facts)
 
 
 def failed(*problems: Problem, **facts: Any) -> Outcome:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .installed import installed_packages
+from .installed import installed_packages, name_in, numbers
 from .outcome import Outcome, Problem, passed
 from .plan import Plan
 
@@ -28,6 +28,24 @@ def check(plan: Plan) -> Outcome:
     return passed(
         f"{len(packages)} packages, with all {libraries} of their compiled files",
         *problems,
+        *_hub_kernels(),
         versions={package.name: package.version for package in packages},
-        requires={package.name: package.requires for package in packages},
+        requires={
+            package.name: on_torch
+            for package in packages
+            if (on_torch := [text for text in package.requires if name_in(text) == "torch"])
+        },
     )
+
+
+def _hub_kernels() -> list[Problem]:
+    """The other checks run offline, so they switch these kernels off."""
+    versions = {name: numbers(package.version) for name, package in installed_packages().items()}
+    is_on = os.environ.get("USE_HUB_KERNELS", "YES").upper() in ("1", "ON", "YES", "TRUE")
+    if not (is_on and "kernels" in versions and versions.get("transformers", ()) >= (5, 25)):
+        return []
+    message = (
+        "on a GPU, jobs here fetch kernels from the Hub, and fail offline; those kernels were not "
+        "tested, since the checks set USE_HUB_KERNELS=NO"
+    )
+    return [Problem(message, "unlocked-download", ["transformers", "kernels"], severity="warning")]

@@ -1,136 +1,76 @@
-"""Run each check in a process of its own, and report one JSON line a check."""
+"""Take the checks in order, on this machine and then on simulated GPUs."""
 
 from __future__ import annotations
 
-import contextlib
 import glob
+import importlib
 import importlib.util
-import json
-import os
 import signal
-import subprocess
 import sys
 import time
 from dataclasses import asdict, replace
-from pathlib import Path
+from typing import Any, Generator, Iterator
 
-from .failures import describe_exit
 from .outcome import Outcome, Problem, failed, skipped
-from .plan import CHECKS, LINE_PREFIX, Check, Plan
+from .plan import CHECKS, Check, Plan
+from .surroundings import prepare_surroundings
+from .worker import run_isolated
 
-_LOG_LINES = 30
-
-
-def _has_its_file(check: Check) -> bool:
-    if not check.only_with:
-        return True
-    spec = importlib.util.find_spec(check.uses[0])
-    folders = (spec.submodule_search_locations or ()) if spec else ()
-    return any(glob.glob(f"{glob.escape(folder)}/{check.only_with}") for folder in folders)
+Event = Any  # A JSON object.
 
 
-def supervise(plan: Plan) -> None:
+def supervise(plan: Plan) -> Iterator[Event]:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    torch_works = True
+    prepare_surroundings()
+    outcomes: dict[str, Outcome] = {}
     for check in CHECKS:
-        absent = [module for module in check.uses if importlib.util.find_spec(module) is None]
-        if check.optional and (absent or not _has_its_file(check)):
+        is_left_out = check.optional and _lacking(check)
+        if is_left_out or (check.is_extra and not plan.on_gpu):
             continue
-        _report({"starting": check.name})
-        started = time.monotonic()
-        if absent:
-            outcome = skipped(f"{absent[0]} is not installed")
-        elif check.name == "torch" and importlib.util.find_spec("torch") is None:
-            outcome = failed(Problem("torch is not installed", "not-built", ["torch"]))
-        elif check.needs_working_torch and not torch_works:
-            outcome = skipped("torch cannot be imported")
-        else:
-            outcome = _run_isolated(check, plan)
-        if check.name == "driver" and outcome.status == "passed":
+        torch_works = "torch" not in outcomes or "torch" in outcomes["torch"].facts
+        outcome = outcomes[check.name] = yield from _take(check, plan, torch_works=torch_works)
+        if check.name == "driver" and outcome.facts.get("runs_torch"):
             plan = replace(plan, gpu_capabilities=outcome.facts["capabilities"])
-        if check.name == "torch":
-            torch_works = "torch" in outcome.facts
-        seconds = round(time.monotonic() - started, 2)
-        _report({"check": check.name, "seconds": seconds, "outcome": asdict(outcome)})
-    _report({"finished": True})
+        if check.name == "torch" and _can_simulate(outcomes):
+            # Each check then starts with it loaded. With a driver, a fork might find CUDA started.
+            importlib.import_module("torch")
+
+    for name, capability in plan.gpus_to_rehearse.items() if _can_simulate(outcomes) else ():
+        rehearsal = replace(plan, gpu_capabilities=[capability], simulated=name)
+        for check in CHECKS:
+            if check.is_simulated and not _lacking(check):
+                yield from _take(check, rehearsal)
+    yield {"finished": True}
 
 
-def _report(event: dict[str, object]) -> None:
-    sys.stdout.write(f"\n{LINE_PREFIX}{json.dumps(event)}\n")
-    sys.stdout.flush()
+def _can_simulate(outcomes: dict[str, Outcome]) -> bool:
+    return outcomes["driver"].status == "skipped" and outcomes["torch"].status == "passed"
 
 
-def _run_isolated(check: Check, plan: Plan) -> Outcome:
-    log, result = Path(f"{check.name}.log"), Path(f"{check.name}.json")
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-u", "-m", str(__package__), plan.to_json(), check.name],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            env=_environment(check, plan),
-            start_new_session=True,
-        )
-    try:
-        status = process.wait(plan.time_limit)
-    except subprocess.TimeoutExpired:
-        message = f"the {check.name} check did not finish in {plan.time_limit:g} s"
-        return failed(Problem(message, "check-timed-out", evidence=_tail(log)))
-    finally:
-        # No wait follows: a process stuck inside a GPU driver may never die.
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-    if status == 0 and result.exists():
-        return Outcome.from_dict(json.loads(result.read_text()))
-    message = f"the {check.name} check {describe_exit(status)}"
-    return failed(Problem(message, evidence=_tail(log)))
+def _lacking(check: Check) -> str | None:
+    """The first of its modules that is not installed."""
+    for module in check.uses:
+        spec = importlib.util.find_spec(module)
+        if spec is None:
+            return module
+        folders = map(glob.escape, spec.submodule_search_locations or ())
+        if check.only_with and not any(glob.glob(f"{f}/{check.only_with}") for f in folders):
+            return module
+    return None
 
 
-def _tail(log: Path) -> list[str]:
-    with log.open("rb") as stream:
-        stream.seek(max(0, log.stat().st_size - 65536))
-        lines = stream.read().decode(errors="replace").splitlines()
-    # From Python 3.14 a crash also prints the C stack, which would push the Python frames out.
-    kept = [line for line in lines if line.strip() and not line.startswith("  Binary file ")]
-    return [line[:500] for line in kept[-_LOG_LINES:]]
-
-
-def _environment(check: Check, plan: Plan) -> dict[str, str]:
-    scratch = Path.cwd()
-    environment = {
-        **os.environ,
-        "HF_HUB_OFFLINE": "1",
-        "TRANSFORMERS_OFFLINE": "1",
-        "USE_HUB_KERNELS": "NO",
-        "WANDB_MODE": "disabled",
-        "TOKENIZERS_PARALLELISM": "false",
-        # Empty caches: a kernel compiled earlier must not pass for a compiler that works.
-        "TRITON_CACHE_DIR": str(scratch / "triton"),
-        "TORCH_EXTENSIONS_DIR": str(scratch / "torch-extensions"),
-        "HF_HOME": str(scratch / "huggingface"),
-        "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
-    }
-    # A launcher's variables would make a check wait for ranks that do not exist, and Triton's
-    # interpreter would run a GPU kernel on the CPU.
-    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TRITON_INTERPRET"):
-        environment.pop(name, None)
-    if not _keeps_bytecode():
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        environment["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
-    if check.name != "driver" and not plan.on_gpu:
-        environment["CUDA_VISIBLE_DEVICES"] = ""
-    elif check.first_gpu_only:
-        visible = environment.get("CUDA_VISIBLE_DEVICES", "0")
-        environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[0]
-    return environment
-
-
-def _keeps_bytecode() -> bool:
-    """Whether torch has bytecode or can be given it. If not, the checks share a scratch copy."""
-    spec = importlib.util.find_spec("torch")
-    if spec is None or spec.origin is None:
-        return True
-    folder = Path(spec.origin).parent
-    writable = os.access(folder, os.W_OK) and not sys.dont_write_bytecode
-    return writable or (folder / "__pycache__").is_dir()
+def _take(check: Check, plan: Plan, *, torch_works: bool = True) -> Generator[Event, None, Outcome]:
+    where = {"simulated": [plan.simulated, *plan.gpu_capabilities]} if plan.simulated else {}
+    yield {"starting": check.name, **where}
+    started = time.monotonic()
+    if module := _lacking(check):
+        outcome = skipped(f"{module} is not installed")
+    elif check.name == "torch" and importlib.util.find_spec("torch") is None:
+        outcome = failed(Problem("torch is not installed", "not-built", ["torch"]))
+    elif check.needs_working_torch and not torch_works:
+        outcome = skipped("torch cannot be imported")
+    else:
+        outcome = run_isolated(check, plan)
+    seconds = round(time.monotonic() - started, 2)
+    yield {"check": check.name, "seconds": seconds, "outcome": asdict(outcome), **where}
+    return outcome

@@ -23,7 +23,6 @@ from .plan import Plan
 from .triton_kernel import BLOCK_SIZE, scaled_sum
 
 _OLDEST_SUPPORTED = 70
-_WHEN_NO_TARGET = 80
 _SIGNATURE = {"left": "*fp32", "right": "*fp32", "out": "*fp32", "size": "i32"}
 _HOST_MODULE = """
 #include "cuda.h"
@@ -38,7 +37,8 @@ PyMODINIT_FUNC PyInit_launcher_probe(void) {
 
 
 def check_compile(plan: Plan) -> Outcome:
-    wanted = sorted({*plan.target_capabilities, *plan.gpu_capabilities}) or [_WHEN_NO_TARGET]
+    wanted = sorted({*plan.target_capabilities, *plan.gpu_capabilities})
+    wanted = wanted or list(plan.gpus_to_rehearse.values())
     capabilities = [capability for capability in wanted if capability >= _OLDEST_SUPPORTED]
     if not capabilities:
         return skipped(f"Triton does not support GPUs below sm_{_OLDEST_SUPPORTED}")
@@ -99,7 +99,7 @@ def check_launcher(plan: Plan) -> Outcome:
         _run_compiler([*command, "-c", str(source), "-o", "triton_host_code.o"])
     Path("launcher_probe.c").write_text(_HOST_MODULE)
     _run_compiler([*command, "-shared", "launcher_probe.c", "-o", "launcher_probe.so"])
-    importlib.invalidate_caches()
+    sys.path.append(os.getcwd())
     if importlib.import_module("launcher_probe").python != sys.hexversion >> 16:
         message = f"the Python.h in {includes[0]} belongs to another version of Python"
         raise CheckFailedError(Problem(message, "build-tool-missing", ["triton"]))

@@ -17,4 +17,4 @@ def check(plan: Plan) -> Outcome:
     kept = torchvision.ops.nms(boxes, scores, 0.5).tolist()
     if kept != [1, 2]:
         raise wrong_result(f"nms kept boxes {kept} instead of [1, 2]", "torchvision")
-    return passed(f"nms is right on the {'GPU' if plan.on_gpu else 'CPU'}")
+    return passed(f"nms is right on the {plan.place}")

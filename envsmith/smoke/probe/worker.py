@@ -1,48 +1,110 @@
-"""The process that runs one check."""
+"""Run one check in a process of its own, so that a crash or a hang is a finding."""
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import importlib
+import json
 import os
 import resource
-import socket
+import signal
 import sys
+import tempfile
+import time
+import traceback
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from .failures import problem_from_exception
-from .outcome import Outcome, failed
-from .plan import CHECKS, Plan
+from . import simulation
+from .failures import describe_exit, exit_status, gap_or_problem, not_simulated
+from .outcome import Outcome, Problem, failed, skipped
+from .plan import Check, Plan
+from .surroundings import prepare_for
+
+_LOG_LINES = 30
+_POLL_SECONDS = 0.02
+_LOG, _RESULT = "log", "result.json"
 
 
-def work(plan: Plan, name: str) -> None:
+def run_isolated(check: Check, plan: Plan) -> Outcome:
+    folder = Path(tempfile.mkdtemp(prefix=f"{check.name}-", dir=Path.cwd()))
+    (folder / _LOG).touch()
+    child = os.fork()
+    if child == 0:
+        try:
+            _work(check, plan, folder)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        # Interpreter shutdown can hang on a library's threads, and proves nothing.
+        os._exit(0)
+    try:
+        status = _wait(child, plan.time_limit)
+    finally:
+        # No wait follows: a process stuck inside a GPU driver may never die.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child, signal.SIGKILL)
+    if status == 0 and (folder / _RESULT).exists():
+        return Outcome.from_dict(json.loads((folder / _RESULT).read_text()))
+    if status is None:
+        ending, cause = f"did not finish in {plan.time_limit:g} s", "check-timed-out"
+    else:
+        ending, cause = describe_exit(status), None
+    problem = Problem(f"the {check.name} check {ending}", cause, evidence=_tail(folder / _LOG))
+    # Compiled code that is handed the CPU's memory for a GPU's may well crash.
+    return _ended_by(not_simulated(problem.message, problem) if plan.simulated else problem)
+
+
+def _wait(child: int, seconds: float) -> int | None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            return exit_status(status)
+        time.sleep(_POLL_SECONDS)
+    return None
+
+
+def _work(check: Check, plan: Plan, folder: Path) -> None:
+    os.setsid()
+    os.chdir(folder)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    log = os.open(_LOG, os.O_WRONLY | os.O_APPEND)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(log, stream.fileno())
+        stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
     # Shortly before the supervisor gives up, say where the check is stuck.
     faulthandler.dump_traceback_later(plan.time_limit * 0.95)
-    sys.addaudithook(_refuse_network)
-    result = Path(f"{name}.json").absolute()
-    result.write_text(_outcome_of(plan, name).to_json())
-    # Interpreter shutdown can hang on a library's threads, and proves nothing.
-    os._exit(0)
+    prepare_for(check, plan)
+    (folder / _RESULT).write_text(outcome_of(check, plan).to_json())
 
 
-def _outcome_of(plan: Plan, name: str) -> Outcome:
-    module, function = next(c for c in CHECKS if c.name == name).entry_point.split(":")
+def outcome_of(check: Check, plan: Plan) -> Outcome:
+    module, function = check.entry_point.split(":")
     try:
-        check = getattr(importlib.import_module(f".{module}", __package__), function)
-        outcome: Outcome = check(plan)
+        if plan.simulated:
+            simulation.simulate(plan.simulated, plan.gpu_capabilities[0])
+        run = getattr(importlib.import_module(f".{module}", __package__), function)
+        outcome: Outcome = run(plan)
     except (Exception, SystemExit) as error:
-        return failed(problem_from_exception(error))
-    return outcome
+        outcome = _ended_by(gap_or_problem(error, plan))
+    if not plan.simulated:
+        return outcome
+    return replace(outcome, facts={**outcome.facts, "replaced": simulation.replacements()})
 
 
-def _refuse_network(event: str, arguments: tuple[Any, ...]) -> None:
-    """Keep Python code offline in a virtual environment, where no container does it for us."""
-    if event != "socket.connect":
-        return
-    connection, address = arguments
-    is_internet = connection.family in (socket.AF_INET, socket.AF_INET6)
-    if is_internet and address[0] not in ("127.0.0.1", "::1", "localhost"):
-        raise OSError(f"smoke checks run offline, but one connected to {address[0]}")
+def _ended_by(problem: Problem) -> Outcome:
+    return failed(problem) if problem.severity == "error" else skipped(problem.message, problem)
+
+
+def _tail(log: Path) -> list[str]:
+    with log.open("rb") as stream:
+        stream.seek(max(0, log.stat().st_size - 65536))
+        lines = stream.read().decode(errors="replace").splitlines()
+    # From Python 3.14 a crash also prints the C stack, which would push the Python frames out.
+    kept = [line for line in lines if line.strip() and not line.startswith("  Binary file ")]
+    return [line[:500] for line in kept[-_LOG_LINES:]]

@@ -1,0 +1,26 @@
+"""A simulated GPU: the packages take their CUDA paths, and the CPU does the arithmetic.
+
+After `simulate`, torch answers as it would beside the GPU, tensors say that they are on it, and
+each compiled kernel that is known here is replaced by plain torch. The packages' own Python is
+left as it is. This package runs in the environment under test, on Python 3.8 or newer, and
+imports nothing outside itself but that environment's torch.
+"""
+
+from __future__ import annotations
+
+from .gaps import gap_behind, has_replaced_kernels, replacements
+
+__all__ = ["gap_behind", "has_replaced_kernels", "replacements", "simulate"]
+
+
+def simulate(name: str, capability: int) -> None:
+    """For the rest of this process. Call it before importing anything that looks for a GPU.
+
+    The capability is written as in sm_80.
+    """
+    from . import collectives, device, packages, tensors
+
+    device.install(name, capability)
+    tensors.install()
+    collectives.install()
+    packages.install()

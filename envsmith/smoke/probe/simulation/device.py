@@ -1,0 +1,124 @@
+"""torch's questions to the driver, answered as the GPU would."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any, Callable
+
+import torch
+
+from .gaps import note_replacement
+
+# No check depends on these, so they are an A100's whatever the GPU.
+_MEMORY = 40 << 30
+_SIZES = {
+    "total_memory": _MEMORY,
+    "multi_processor_count": 108,
+    "max_threads_per_multi_processor": 2048,
+    "max_threads_per_block": 1024,
+    "regs_per_multiprocessor": 65536,
+    "shared_memory_per_block": 48 << 10,
+    "shared_memory_per_block_optin": 163 << 10,
+    "shared_memory_per_multiprocessor": 164 << 10,
+    "L2_cache_size": 40 << 20,
+    "warp_size": 32,
+    "is_integrated": 0,
+    "is_multi_gpu_board": 0,
+}
+DEVICE = torch.device("cuda", 0)
+
+
+def answer(value: Any = None) -> Callable[..., Any]:
+    return lambda *_, **__: value
+
+
+class Answers:
+    """An object of the driver's. What it lacks is raised from here, and so counts as a gap."""
+
+    def __init__(self, **answers: Any) -> None:
+        self.__dict__.update(answers)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the simulated GPU has no {name}")
+
+
+# Not a subclass of torch's own, whose constructor calls the driver.
+_STREAM_BASES = [base for base in torch.cuda.Stream.__bases__ if base.__module__ != "torch._C"]
+
+
+class Stream(Answers, *_STREAM_BASES):  # type: ignore[misc]
+    """Work on the CPU is done when the call returns, so there is nothing to wait for."""
+
+    device, device_index, device_type = DEVICE, 0, 1
+    cuda_stream = stream_id = priority = 0
+    wait_event = wait_stream = synchronize = __exit__ = answer()
+    query, is_capturing = answer(True), answer(False)
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def record_event(self, event: Any = None) -> Any:
+        return event or torch.cuda.Event()
+
+
+def install(name: str, capability: int) -> None:
+    note_replacement("the driver's answers are made up, and tensors stay on the CPU")
+    # Compiled graphs would hold Triton kernels.
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    major, minor = divmod(capability, 10)
+    properties = Answers(name=f"NVIDIA {name}", major=major, minor=minor, **_SIZES)
+    counts = {"all": dict.fromkeys(("current", "peak", "allocated", "freed"), 0)}
+    statistics = dict.fromkeys(("allocated_bytes", "reserved_bytes", "active_bytes"), counts)
+    stream = Stream()
+
+    zero = "getDevice exchangeDevice maybeExchangeDevice getCurrentRawStream getDeviceIndex"
+    nothing = (
+        "init setDevice setDeviceIndex setStream synchronize synchronizeDevice emptyCache "
+        "ipc_collect setMemoryFraction resetPeakMemoryStats resetAccumulatedMemoryStats "
+        "resetPeakStats resetAccumulatedStats clearCublasWorkspaces"
+    )
+    answers: dict[str, Any] = {
+        **dict.fromkeys(zero.split(), 0),
+        **dict.fromkeys(nothing.split()),
+        **dict.fromkeys(("getCurrentStream", "getDefaultStream"), (0, 0, 1)),
+        "getStream": stream,
+        "getDeviceCount": 1,
+        "memoryStats": statistics,
+        "getMemoryInfo": (_MEMORY, _MEMORY),
+        "isCurrentStreamCapturing": False,
+        "hasPrimaryContext": True,
+    }
+    for function, value in answers.items():
+        for prefix in ("_cuda_", "_accelerator_"):
+            if hasattr(torch._C, prefix + function):
+                setattr(torch._C, prefix + function, answer(value))
+
+    # These were bound when torch was imported, or are set when the real driver starts.
+    vars(torch.cuda).update(
+        _exchange_device=answer(0),
+        _maybe_exchange_device=answer(0),
+        _device_count_nvml=answer(1),
+        _get_device_properties=answer(properties),
+        _cudart=Answers(cudaMemGetInfo=answer((_MEMORY, _MEMORY))),
+        default_generators=(torch.Generator(),),
+        Stream=Stream,
+    )
+    torch.cuda.streams.Stream = Stream
+    torch.cuda.graphs._cuda_isCurrentStreamCapturing = answer(False)
+    with contextlib.suppress(AttributeError):
+        torch.cuda.device_count.cache_clear()
+    for method in ("record", "wait", "synchronize"):
+        setattr(torch.cuda.Event, method, answer())
+    torch.cuda.Event.query, torch.cuda.Event.elapsed_time = answer(True), answer(1.0)
+    for method in ("range_push", "range_pop", "mark"):
+        setattr(torch.cuda.nvtx, method, answer(0))

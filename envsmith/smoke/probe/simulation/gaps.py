@@ -1,0 +1,85 @@
+"""What the simulation replaced, and which errors are its own and no package's."""
+
+from __future__ import annotations
+
+import os
+import re
+import traceback
+from typing import Any, Callable, Iterator
+
+# What code says when it gets past the simulation, to the driver or to a kernel.
+_NEEDS_HARDWARE = re.compile(
+    r"no NVIDIA driver|CUDA (driver )?error|CUDA driver version is insufficient|NVML"
+    r"|no CUDA-capable device|No CUDA GPUs are available|lib(cuda|nvidia-ml)\.so|cannot find -lcuda"
+    r"|with arguments from the '\w*CPU' backend|device type for generator"
+    r"|must be (on|a) (CUDA|GPU)|is_cuda\(\)|unknown parameter type",
+    re.IGNORECASE,
+)
+_replacements: dict[str, None] = {}
+_gaps: list[str] = []
+
+
+class NotSimulatedError(RuntimeError):
+    """The code asked for something that only a real GPU can do."""
+
+
+class KernelError(RuntimeError):
+    """A replaced kernel refuses what the real one refuses."""
+
+
+def not_simulated(what: str) -> NotSimulatedError:
+    """Also remembered, since a package may catch it and fail later for the lack."""
+    _gaps.append(f"{what} is not simulated")
+    return NotSimulatedError(_gaps[-1])
+
+
+def note_replacement(sentence: str) -> None:
+    _replacements[sentence] = None
+
+
+def replacements() -> list[str]:
+    """A sentence for each stand-in that this process has used."""
+    return list(_replacements)
+
+
+def has_replaced_kernels() -> bool:
+    """Whether more than the device was simulated, so that results may differ from a GPU's."""
+    return len(_replacements) > 1
+
+
+def pass_on(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Make a call on a package's behalf: an error from it is not the simulation's."""
+    return function(*arguments, **options)
+
+
+def gap_behind(error: BaseException) -> str | None:
+    """What the simulation lacks, if the error might not happen on a real GPU."""
+    for link in _chain(error):
+        summary = f"{type(link).__name__}: {next(iter(str(link).splitlines()), '')}"
+        if isinstance(link, NotSimulatedError):
+            return str(link)
+        if isinstance(link, KernelError):
+            return None
+        if _NEEDS_HARDWARE.search(str(link)):
+            return f"it goes past the simulation to the driver or a kernel ({summary})"
+        if isinstance(link, RecursionError) or _was_raised_here(link):
+            return f"the simulation broke ({summary})"
+    return _gaps[0] if _gaps else None
+
+
+def remember_gap_behind(error: BaseException) -> None:
+    _gaps.extend(filter(None, [gap_behind(error)]))
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _was_raised_here(error: BaseException) -> bool:
+    frames = traceback.extract_tb(error.__traceback__)
+    is_ours = bool(frames) and os.path.dirname(frames[-1].filename) == os.path.dirname(__file__)
+    return is_ours and frames[-1].name != pass_on.__name__

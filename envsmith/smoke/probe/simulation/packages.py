@@ -1,0 +1,90 @@
+"""Put stand-ins in place of each package's kernels, once the real loader has loaded them."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from importlib.machinery import ExtensionFileLoader, SourceFileLoader
+from types import ModuleType
+from typing import Any, Callable
+
+from . import adam_kernels, attention_kernels, quantization_kernels
+from .device import Answers, answer
+from .gaps import not_simulated, pass_on
+
+# By the last part of a compiled module's name.
+_KERNELS: dict[str, dict[str, Callable[..., Any]]] = {
+    "flash_attn_2_cuda": attention_kernels.FLASH_ATTN_2,
+    "flash_attn_cuda": attention_kernels.FLASH_ATTN_1,
+    "fused_adam": adam_kernels.FUSED_ADAM,
+    "fused_adam_op": adam_kernels.FUSED_ADAM,
+}
+_TRITONS_DEVICE = {
+    "max_shared_mem": 163 << 10,
+    "max_num_regs": 65536,
+    "multiprocessor_count": 108,
+    "warpSize": 32,
+}
+
+
+def _missing(what: str) -> Callable[..., Any]:
+    def call(*_: Any, **__: Any) -> Any:
+        raise not_simulated(what)
+
+    return call
+
+
+def _replace_kernels(module: ModuleType) -> None:
+    stand_ins = _KERNELS.get(module.__name__.rpartition(".")[2])
+    for name, value in list(vars(module).items()) if stand_ins else ():
+        if callable(value) and not name.startswith("__"):
+            setattr(module, name, stand_ins.get(name) or _missing(f"{module.__name__}.{name}"))
+
+
+def _detach_triton(module: ModuleType) -> None:
+    """Importing a package with Triton kernels starts Triton's driver. Launching one is a gap."""
+    if module.__name__.partition(".")[0] != "triton":
+        return
+    names = vars(module)
+    if "CudaUtils" in names:
+        names["CudaUtils"].__init__ = answer()
+        names["CudaUtils"].__getattr__ = Answers.__getattr__
+        names["CudaUtils"].get_device_properties = answer(_TRITONS_DEVICE)
+    if "CudaDriver" in names:
+        names["CudaDriver"].is_active = staticmethod(answer(True))
+    if "KernelInterface" in names:
+        names["KernelInterface"].__getitem__ = answer(_missing("launching a Triton kernel"))
+
+
+def _after_loading(loader: Any, adapt: Callable[[ModuleType], None]) -> None:
+    """On the loader's class, since torch loads what it compiles without an import statement."""
+    execute = loader.exec_module
+
+    def exec_module(self: Any, module: ModuleType) -> None:
+        pass_on(execute, self, module)
+        adapt(module)
+
+    loader.exec_module = exec_module
+
+
+def _replace_c_functions() -> None:
+    look_up = ctypes.CDLL.__getitem__
+
+    def function_of(library: ctypes.CDLL, name: str) -> Any:
+        real = pass_on(look_up, library, name)  # One that the library lacks still fails.
+        if not os.path.basename(library._name or "").startswith("libbitsandbytes_cuda"):
+            return real
+        if "_cpu" in name:
+            return real
+        return quantization_kernels.stand_in(name) or _missing(f"bitsandbytes' {name}")
+
+    ctypes.CDLL.__getitem__ = function_of  # type: ignore[assignment, method-assign]
+
+
+def install() -> None:
+    _after_loading(ExtensionFileLoader, _replace_kernels)
+    _after_loading(SourceFileLoader, _detach_triton)
+    for name in [name for name in sys.modules if name.startswith("triton.")]:
+        _detach_triton(sys.modules[name])
+    _replace_c_functions()

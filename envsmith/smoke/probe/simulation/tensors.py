@@ -1,0 +1,288 @@
+"""Tensors that say they are on the GPU, and live on the CPU.
+
+Calls are caught at two depths. Python's calls into torch have their devices exchanged. Operators,
+which include those of the backward pass, hand the GPU on from their inputs to their results.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from typing import Any, Callable, Iterator
+
+import torch
+import torch.utils._device
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import memory, precision
+from .device import DEVICE, answer
+from .gaps import (
+    KernelError,
+    NotSimulatedError,
+    not_simulated,
+    note_replacement,
+    pass_on,
+    remember_gap_behind,
+)
+
+_PROPERTIES = {"device": DEVICE, "is_cuda": True, "is_cpu": False}
+_TENSOR_PROPERTIES = ("grad", "_grad", "data", "T", "mT", "H", "mH")
+# These take a device, and make no tensor.
+_ONLY_NAME_A_DEVICE = ("device", "_parse_to")
+_LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Int", "Long", "Bool")
+
+
+class _Thread(threading.local):
+    # While set, tensors are seen as the CPU tensors that they are.
+    is_backstage = False
+
+
+_thread = _Thread()
+# torch frees a mode that only its own stack refers to, and then uses it.
+_lasting_modes = contextlib.ExitStack()
+_python_kernels: dict[str, Callable[..., Any]] = {}
+
+
+@contextlib.contextmanager
+def _backstage(is_backstage: bool = True) -> Iterator[None]:
+    before, _thread.is_backstage = _thread.is_backstage, is_backstage
+    try:
+        yield
+    finally:
+        _thread.is_backstage = before
+
+
+def kernel(sentence: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make plain torch code stand in for a compiled kernel."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def replacement(*arguments: Any, **options: Any) -> Any:
+            note_replacement(sentence)
+            inputs = memory.addresses([*arguments, *options.values()])
+            try:
+                with _backstage(), torch.no_grad():
+                    return memory.place_new(function(*arguments, **options), inputs)
+            except (KernelError, NotSimulatedError):
+                raise
+            except Exception as error:
+                raise not_simulated(f"this call of {function.__name__} ({error!r})") from error
+
+        return replacement
+
+    return decorate
+
+
+class _Calls(TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if _thread.is_backstage:
+            return pass_on(function, *args, **(kwargs or {}))
+        try:
+            with _backstage():
+                return _call(function, args, dict(kwargs or {}))
+        except Exception as error:
+            remember_gap_behind(error)
+            raise
+
+
+def _call(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    name = getattr(function, "__name__", "")
+    if name == "__get__":
+        attribute = getattr(function.__self__, "__name__", "")
+        if attribute in _PROPERTIES and memory.is_on_gpu(arguments):
+            return _PROPERTIES[attribute]
+        if attribute not in _TENSOR_PROPERTIES:
+            return pass_on(function, *arguments)
+    if name in _ONLY_NAME_A_DEVICE:
+        return pass_on(function, *arguments, **options)
+    if name in _METHODS and isinstance(next(iter(arguments), None), torch.Tensor):
+        return _METHODS[name](function, *arguments, **options)
+
+    options.pop("pin_memory", None)
+    device = options.get("device")
+    if device is None and function in torch.utils._device._device_constructors():
+        device = getattr(torch.utils._device, "CURRENT_DEVICE", None)
+    if device is not None:
+        options["device"] = _in_truth(device)
+        result = pass_on(function, *arguments, **options)
+        return _moved(result, arguments, to_gpu=_is_gpu(device))
+    inputs = memory.addresses([*arguments, *options.values()])
+    if not memory.any_on_gpu(inputs):
+        return pass_on(function, *arguments, **options)
+    arguments, options = precision.autocast(name, arguments, options)
+    return memory.place_new(pass_on(function, *arguments, **options), inputs)
+
+
+def _is_gpu(device: Any) -> bool:
+    return isinstance(device, int) or bool(pass_on(torch.device, device).type == "cuda")
+
+
+def _in_truth(device: Any) -> Any:
+    return "cpu" if _is_gpu(device) else device
+
+
+def _moved(result: Any, sources: Any, *, to_gpu: bool) -> Any:
+    """A move between the GPU and the CPU copies, and so does its gradient on the way back."""
+    inputs = memory.addresses(sources)
+    was_on_gpu = memory.any_on_gpu(inputs)
+    if memory.addresses(result) & inputs and memory.is_on_gpu(result) != to_gpu:
+        result = result.clone()
+    if was_on_gpu != to_gpu and getattr(result, "grad_fn", None):
+
+        def move_back(gradients: Any, _: Any) -> Any:
+            copies = tuple(None if gradient is None else gradient.clone() for gradient in gradients)
+            return memory.place_new(copies, set(), was_on_gpu)
+
+        result.grad_fn.register_hook(move_back)
+    return memory.place_new(result, inputs, to_gpu)
+
+
+def _to(function: Any, tensor: Any, *arguments: Any, **options: Any) -> Any:
+    first = next(iter(arguments), None)
+    to_gpu = memory.is_on_gpu(tensor)
+    if isinstance(first, torch.Tensor):
+        to_gpu = memory.is_on_gpu(first)
+    elif isinstance(first, (str, int, torch.device)):
+        to_gpu, arguments = _is_gpu(first), (_in_truth(first), *arguments[1:])
+    elif (device := options.get("device")) is not None:
+        to_gpu, options["device"] = _is_gpu(device), _in_truth(device)
+    return _moved(pass_on(function, tensor, *arguments, **options), tensor, to_gpu=to_gpu)
+
+
+def _type(function: Any, tensor: Any, dtype: Any = None, *_: Any, **__: Any) -> Any:
+    """Old code names a dtype and a device at once, as in torch.cuda.FloatTensor."""
+    to_gpu = memory.is_on_gpu(tensor)
+    if dtype is None:
+        return function(tensor).replace("torch.", "torch.cuda." if to_gpu else "torch.")
+    if not isinstance(dtype, torch.dtype):
+        name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+        to_gpu, dtype = ".cuda." in name, name.replace(".cuda.", ".")
+    return _moved(pass_on(function, tensor, dtype), tensor, to_gpu=to_gpu)
+
+
+def _numpy(function: Any, tensor: Any, *arguments: Any, **options: Any) -> Any:
+    if memory.is_on_gpu(tensor) and not options.get("force"):
+        raise KernelError(f"can't convert a {DEVICE} tensor to numpy; call Tensor.cpu() first")
+    return pass_on(function, tensor, *arguments, **options)
+
+
+# Each is given torch's own method, and then that method's arguments.
+_METHODS: dict[str, Callable[..., Any]] = {
+    "to": _to,
+    "type_as": _to,
+    "type": _type,
+    "cuda": lambda _, tensor, *__, **___: _moved(tensor, tensor, to_gpu=True),
+    "cpu": lambda _, tensor, *__, **___: _moved(tensor, tensor, to_gpu=False),
+    "numpy": _numpy,
+    "__array__": _numpy,
+    "get_device": lambda _, tensor: 0 if memory.is_on_gpu(tensor) else -1,
+    "pin_memory": lambda _, tensor, *__, **___: tensor,
+    "is_pinned": lambda _, tensor, *__, **___: not memory.is_on_gpu(tensor),
+}
+
+
+class _Operators(TorchDispatchMode):  # type: ignore[misc]
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise torch imports its compiler in the middle of an operator.
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        options = kwargs or {}
+        with _backstage():
+            inputs = memory.addresses([*args, *options.values()])
+            if not memory.any_on_gpu(inputs):
+                return pass_on(operator, *args, **options)
+            in_python = _python_kernels.get(operator.name())
+            if in_python is None:
+                return memory.place_new(precision.on_cpu(operator, args, options), inputs)
+        with _on_stage(), _Operators():
+            return pass_on(in_python, *args, **options)
+
+
+def _collect_python_kernels() -> None:
+    """Packages register Python functions as their operators' CUDA kernels. Those run as written."""
+    register = torch.library.Library.impl
+
+    @functools.wraps(register)
+    def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> Any:
+        name = op_name if isinstance(op_name, str) else op_name.name()
+        name = f"{library.ns}::{name.rpartition('::')[2]}"
+        key = dispatch_key or library.dispatch_key
+        if library.ns != "aten" and not options.get("with_keyset"):
+            if key == "CUDA":
+                _python_kernels[name] = fn
+            elif key == "CompositeExplicitAutograd":
+                _python_kernels.setdefault(name, fn)
+        return pass_on(register, library, op_name, fn, dispatch_key, **options)
+
+    torch.library.Library.impl = impl
+
+
+@contextlib.contextmanager
+def _on_stage() -> Iterator[None]:
+    """For a package's Python that torch calls back, from inside a call that was caught."""
+    with _backstage(False), _Calls():
+        yield
+
+
+class _AutogradEngine:
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def run_backward(self, *arguments: Any, **options: Any) -> Any:
+        with _on_stage():
+            return pass_on(self._real.run_backward, *arguments, **options)
+
+
+def _legacy_type(name: str) -> type:
+    on_cpu = getattr(torch, name)
+
+    class Kind(type):
+        def __call__(cls, *arguments: Any, device: Any = None) -> Any:
+            return on_cpu(*arguments).cuda()
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, on_cpu) and memory.is_on_gpu(value)
+
+    return Kind(name, (), {"__module__": "torch.cuda", "dtype": on_cpu.dtype})
+
+
+def _saved_location(storage: Any) -> str | None:
+    return str(DEVICE) if memory.any_on_gpu({storage._cdata}) else None
+
+
+def _restored(storage: Any, location: str) -> Any:
+    if not location.startswith("cuda"):
+        return None
+    memory.place(storage, True)
+    return storage
+
+
+def install() -> None:
+    _collect_python_kernels()
+    torch.Tensor.record_stream = answer()
+    for name in _LEGACY_TYPES:
+        setattr(torch.cuda, f"{name}Tensor", _legacy_type(f"{name}Tensor"))
+    torch.serialization.register_package(0, _saved_location, _restored)
+    variable = torch.autograd.Variable
+    variable._execution_engine = _AutogradEngine(variable._execution_engine)
+
+    # torch's modes hold for one thread, and transformers loads weights in several.
+    start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+    def start_in_modes(thread: threading.Thread) -> None:
+        with _Calls(), _Operators():
+            start_thread(thread)
+
+    threading.Thread._bootstrap_inner = start_in_modes  # type: ignore[attr-defined]
+    _lasting_modes.enter_context(_Calls())
+    _lasting_modes.enter_context(_Operators())

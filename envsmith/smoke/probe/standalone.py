@@ -1,0 +1,84 @@
+"""The exported probe's output: a verdict for a person, and the results for `smoke --from-log`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any, Iterable
+
+from . import log_lines
+from .installed import installed_packages
+from .outcome import Outcome
+from .summary import gap_in_gpu_proof, name_on, passed_on_cpu
+
+LOG_FORMAT = 1
+# In the environment of an image that envsmith built.
+STAMP_FILE = "image-stamp"
+_EVIDENCE_LINES = 8
+_MOST_CHANGES = 5
+
+
+def narrate(events: Iterable[dict[str, Any]], lock: dict[str, Any] | None) -> int:
+    """Returns the exit status. `lock` has the digest and versions of the lock, if there is one."""
+    image = _image_here()
+    finished, outcomes = [], {}
+    for event in events:
+        if "check" in event:
+            name = name_on(event["check"], event.get("simulated", [None])[0])
+            outcome = outcomes[name] = Outcome.from_dict(event["outcome"])
+            finished.append(event)
+            _say(f"{name:36}  {outcome.status:7}  {outcome.reason}")
+    results = {"format": LOG_FORMAT, "lock_digest": lock and lock["digest"], "events": finished}
+    _say("", *log_lines.encode({**results, **image}), "")
+
+    problems = {p.message: p for outcome in outcomes.values() for p in outcome.problems}
+    for problem in problems.values():
+        packages = f" ({', '.join(problem.packages)})" if problem.packages else ""
+        evidence = problem.evidence[-_EVIDENCE_LINES:] if problem.severity == "error" else []
+        _say(f"{problem.severity}: {problem.message}{packages}", *(f"  | {e}" for e in evidence))
+    failures = [name for name, outcome in outcomes.items() if outcome.status == "failed"]
+    absent = [name for name in (lock or {}).get("packages", []) if name not in installed_packages()]
+    if absent:
+        _say(f"error: locked but not installed: {', '.join(absent)}")
+        failures.insert(0, "packages")
+    if outcomes["finetune"].status == "skipped":
+        _say(f"Nothing was trained: {outcomes['finetune'].reason}.")
+    _say("For causes, fixes and a report, give this output to `envsmith smoke --from-log FILE`.")
+    _say(f"FAILED ({', '.join(failures)})." if failures else _passed(finished, outcomes))
+    return 1 if failures else 0
+
+
+def _passed(events: list[dict[str, Any]], outcomes: dict[str, Outcome]) -> str:
+    gap = gap_in_gpu_proof(outcomes)
+    if gap is None:
+        return f"Passed on {', '.join(dict.fromkeys(outcomes['driver'].facts['names']))}."
+    simulated = [(e, e["outcome"]["status"]) for e in events if "simulated" in e]
+    gpus = dict.fromkeys(e["simulated"][0] for e, status in simulated if status == "passed")
+    return passed_on_cpu(gap, gpus, (e["check"] for e, status in simulated if status == "skipped"))
+
+
+def _say(*lines: str) -> None:
+    for line in lines:  # Text from packages must not be able to drive the terminal.
+        sys.stdout.write("".join(c if c.isprintable() else " " for c in line) + "\n")
+    sys.stdout.flush()
+
+
+def _image_here() -> dict[str, Any]:
+    """Its stamp, and the files that were added, changed or removed since it was built."""
+    stamp = Path(sys.prefix, STAMP_FILE)
+    if not stamp.is_file():
+        return {"image_stamp": None, "changed_files": []}
+    built = stamp.stat().st_mtime  # Every file of an image has the same time.
+    present = (
+        os.path.join(folder, name) for folder, _, names in os.walk(sys.prefix) for name in names
+    )
+    recorded = (file.path for package in installed_packages().values() for file in package.files)
+    changed = [
+        path
+        for path in sorted({*present, *recorded})
+        if "__pycache__" not in path
+        and not os.path.islink(path)
+        and not (os.path.exists(path) and os.stat(path).st_mtime == built)
+    ]
+    return {"image_stamp": stamp.read_text().strip(), "changed_files": changed[:_MOST_CHANGES]}

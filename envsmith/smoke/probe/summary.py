@@ -1,0 +1,36 @@
+"""What a run's outcomes prove, in the words that both envsmith and the exported probe end with."""
+
+from __future__ import annotations
+
+from typing import Iterable, Mapping
+
+from .outcome import Outcome
+
+
+def name_on(check: str, simulated: str | None) -> str:
+    return f"{check} (simulated {simulated})" if simulated else check
+
+
+def gap_in_gpu_proof(outcomes: Mapping[str, Outcome]) -> str | None:
+    """Why the run does not prove the GPU, failed checks aside."""
+    driver = outcomes.get("driver")
+    if driver is None or driver.status == "skipped":
+        return "this machine has no NVIDIA GPU" if driver else "the driver was not examined"
+    if driver.status == "failed":
+        return None
+    # Libraries can be imitated from user space. The kernel's device node cannot.
+    if not driver.facts["kernel_driver"]:
+        return "the CUDA library in use has no kernel driver behind it"
+    if "cublas" not in outcomes or outcomes["cublas"].status == "skipped":
+        return "nothing was computed on it"
+    return None
+
+
+def passed_on_cpu(gap: str, simulated: Iterable[str], not_simulated: Iterable[str]) -> str:
+    gpus, missed = " and ".join(simulated), ", ".join(dict.fromkeys(not_simulated))
+    if not gpus:
+        return f"Passed on the CPU only; the GPU is unverified: {gap}."
+    return (
+        f"Passed on the CPU and on a simulated {gpus}{f' (but for {missed})' if missed else ''}; "
+        "the GPU is unverified: the driver, cuBLAS, the kernels and NCCL need a real one."
+    )
