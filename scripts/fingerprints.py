@@ -2,8 +2,9 @@
 
     python scripts/fingerprints.py [--afresh]
 
+It reads PyPI alone, so for the PyTorch index's builds it measures the pins in index_pins.yaml.
 It adds what matrices/fingerprints.xz lacks. Run it on Debian 12, whose C and C++ runtimes it also
-records. Measuring everything afresh streams about 60 GB, and resumes from the cache if stopped.
+records. Measuring everything afresh streams about 70 GB, and resumes from the cache if stopped.
 """
 
 import argparse
@@ -30,6 +31,7 @@ from envsmith.check.fingerprints import (
 from envsmith.files import atomic_file
 from envsmith.lockfile import Artifact, LockedPackage
 from envsmith.matrix.load import load_matrix
+from envsmith.matrix.model import Matrix
 from envsmith.resolve.engine import Engine, Resolved
 from envsmith.resolve.suppliers import Suppliers
 from envsmith.resolve.supply import Supply
@@ -38,24 +40,31 @@ from envsmith.sources.index_client import released_files
 from envsmith.sources.memo import Memo
 from envsmith.sources.ranged import LocalFile, Remote
 from envsmith.sources.selection import select_sources
-from envsmith.target import Gpu, Target
+from envsmith.target import Gpu, Release, Target
+from envsmith.yamlfile import read_yaml
 
+INDEX_PINS = Path(__file__).with_name("index_pins.yaml")
 MEASURED = re.compile(r"torch|triton|nvidia-.*")
 RUNTIMES = ("libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
+
+
+def pin_sets(matrix: Matrix) -> Iterator[tuple[str, Release, list[str]]]:
+    """Each with its machine and its Python."""
+    for machine, rows in read_yaml(INDEX_PINS).mapping().items():
+        yield from ((machine, matrix.defaults.python, row.split()) for row in rows.texts())
+    for build in matrix.main_builds:
+        python = build.nearest_python(matrix.defaults.python)
+        yield from ((machine, python, [f"torch=={build.version}"]) for machine in build.kernels)
 
 
 def pinned_wheels(remote: Remote) -> Iterator[LockedPackage]:
     matrix = load_matrix()
     engine = Engine(Supply(Suppliers(remote, matrix)))
-    for machine in ("x86_64", "aarch64"):
-        for build in matrix.main_builds:
-            if machine in build.kernels:
-                gpus = (Gpu("any", build.kernels[machine][0], machine),)
-                python = build.nearest_python(matrix.defaults.python)
-                target = Target(gpus, python, matrix.defaults.glibc)
-                resolved = engine.resolve(target, [Requirement(f"torch=={build.version}")])
-                assert isinstance(resolved, Resolved), resolved
-                yield from (p for p in resolved.packages if MEASURED.fullmatch(p.name))
+    for machine, python, pins in pin_sets(matrix):
+        target = Target((Gpu("any", Release(9, 0), machine),), python, matrix.defaults.glibc)
+        resolved = engine.resolve(target, list(map(Requirement, pins)))
+        assert isinstance(resolved, Resolved), resolved
+        yield from (p for p in resolved.packages if MEASURED.fullmatch(p.name))
 
 
 def open_wheel(artifact: Artifact, remote: Remote) -> tuple[Wheel, Memo]:
