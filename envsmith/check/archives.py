@@ -18,7 +18,7 @@ from envsmith.lockfile import LockedPackage
 from envsmith.sources.cache import Cache
 from envsmith.sources.links import Link
 from envsmith.sources.memo import Memo
-from envsmith.sources.ranged import Remote
+from envsmith.sources.ranged import Remote, RemoteFile
 from envsmith.sources.zips import Member, ZipSource, member_pieces, read_directory
 
 # Where wheels are imagined to be installed. Only the depth matters, for paths that climb out.
@@ -66,6 +66,7 @@ class Wheel:
         self._opener, self._memo, self._cache = opener, memo, cache
         self._opened: ZipSource | None = None
         self._directory: dict[str, tuple[int, ...]] | None = None
+        self._expected = frozenset[str]()
         self._guard = threading.Lock()
 
     @property
@@ -98,7 +99,22 @@ class Wheel:
         return b"".join(member_pieces(self._source, self.member(path), LARGEST_SOURCE))
 
     def library(self, path: str) -> Library:
-        return shipped_fingerprints().library(path, self.checksum(path)) or self.measure(path)
+        if known := shipped_fingerprints().library(path, self.checksum(path)):
+            return known
+        self.expect([path])
+        if isinstance(source := self._source, RemoteFile):
+            unknown = [
+                wanted
+                for wanted in self._expected
+                if not shipped_fingerprints().knows(wanted, self.checksum(wanted))
+            ]
+            source.expect(sum(self.member(wanted).stored_size for wanted in unknown))
+        return self.measure(path)
+
+    def expect(self, paths: Iterable[str]) -> None:
+        """These libraries will be asked for."""
+        with self._guard:
+            self._expected = self._expected.union(paths)
 
     def measure(self, path: str) -> Library:
         member = self.member(path)

@@ -15,7 +15,7 @@ from typing import Any
 from packaging.version import Version
 
 from envsmith.check import rules
-from envsmith.check.archives import locked_package
+from envsmith.check.archives import Wheel, locked_package
 from envsmith.check.binaries import BinaryCheck, BinaryReport, Extension
 from envsmith.check.collisions import find_collisions
 from envsmith.check.imports import ImportCheck, ImportReport
@@ -192,9 +192,11 @@ def _library_reads(
     if torch := site.packages.get("torch"):
         paths = filter(_ALWAYS_LOADED.fullmatch, site.library_paths(torch))
         wanted[:0] = [(torch, path) for path in {*paths, *entry_libraries(site, torch)}]
-    for package, path in wanted:
-        if f"library {path}" not in package.memo:
-            yield partial(read, package, path)
+    unread = [(package, path) for package, path in wanted if f"library {path}" not in package.memo]
+    for package, path in unread:
+        if isinstance(package.contents, Wheel):
+            package.contents.expect([path])
+    return (partial(read, package, path) for package, path in unread)
 
 
 def _is_repeated(found: Finding, measured: Iterable[Finding]) -> bool:

@@ -54,6 +54,9 @@ class Fingerprints:
             identity = (row["package"], row["version"], row["path"], tuple(row["checksums"]))
             yield Fingerprint(*identity, self._library(row))
 
+    def knows(self, path: str, checksum: str) -> bool:
+        return (posixpath.basename(path), checksum) in self._by_checksum
+
     def library(self, path: str, checksum: str) -> Library | None:
         row = self._by_checksum.get((posixpath.basename(path), checksum))
         return self._library(row) if row else None

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,11 +30,27 @@ if TYPE_CHECKING:
 # Small reads are rounded up to blocks, since a wheel's sources lie side by side.
 _BLOCK = 1 << 19
 _BLOCKS_KEPT = 32
+_LEAST_WORTH_KEEPING = 4 << 20
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 
 
 class _NoRangesError(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class _Until(Progress):
+    """It ends a download that is no longer wanted."""
+
+    cancelled: threading.Event
+
+    @contextmanager
+    def transfer(self, description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        def advance(count: int) -> None:
+            if self.cancelled.is_set():
+                raise CancelledError
+
+        yield advance
 
 
 class Remote:
@@ -73,7 +91,7 @@ class Remote:
         if artifact is None:
             message = f"{file.filename} is listed, but its server does not have it"
             raise UnfinishedError.because("source-unreachable", message)
-        path = fetch_all([artifact], self.sources, self.cache, Progress())[artifact]
+        path = fetch_all([artifact], self.sources, self.cache, _Until(self.cancelled))[artifact]
         self.count(artifact, path.stat().st_size if is_new else 0)
         return path
 
@@ -100,15 +118,30 @@ class RemoteFile:
         self._remote, self._artifact = remote, artifact
         self._blocks: dict[int, bytes] = {}
         self._guard = threading.Lock()
+        self._whole: LocalFile | None = None
+        self._downloading = threading.Lock()
         # Some servers refuse a range counted from the end, so the size must be known first.
         self.size = artifact.size or remote.client.persist(artifact, self._ask_size)
         self._block(0)
+
+    def expect(self, length: int) -> None:
+        """This much will be read. If it is most of the file, keep the file, which a build needs."""
+        if length > max(self.size // 2, _LEAST_WORTH_KEEPING):
+            self._download()
+
+    def _download(self) -> LocalFile:
+        with self._downloading:
+            self._whole = self._whole or LocalFile(self._remote.download(self._artifact))
+            return self._whole
 
     def read(self, offset: int, length: int) -> bytes:
         return b"".join(self.stream(offset, length))
 
     def stream(self, offset: int, length: int) -> Iterator[bytes]:
         require_within(self, offset, length)
+        if self._whole:
+            yield from self._whole.stream(offset, length)
+            return
         try:
             if length > 2 * _BLOCK:
                 yield from self._fetch(offset, offset + length)
@@ -121,7 +154,7 @@ class RemoteFile:
                 offset, length = offset + len(piece), length - len(piece)
                 yield piece
         except _NoRangesError:  # One server of a pool may differ from the rest.
-            yield from LocalFile(self._remote.download(self._artifact)).stream(offset, length)
+            yield from self._download().stream(offset, length)
 
     def _block(self, number: int) -> bytes:
         with self._guard:
