@@ -9,12 +9,13 @@ source: >-
 follow-torch: [torchvision, torchaudio, xformers, mslk, torchao, torchcodec, fbgemm-gpu]
 
 # What each source set out to build. `lock` goes by the source's own listing wherever there is one.
-# `cuda` is as the file's name has it: 118 is 11.8, and 12 is any 12.x.
+# `cuda` is as the file's name has it: 118 is 11.8, and 12 is any 12.x. `machine` is x86_64 unless given.
 prebuilt:
   flash-attn:
     repository: Dao-AILab/flash-attention
     github:
-      - releases: [2.0.6, 2.0.6.post2, 2.0.7]
+      - {releases: [2.0.6], for: {torch: [1.13, 2.0], cuda: [116, 117, 118], python: [3.8, 3.10]}}
+      - releases: [2.0.6.post2, 2.0.7]
         for:
           - {torch: [1.13, 2.0], cuda: [116, 117, 118], python: [3.8, 3.10]}
           - {torch: [2.1], cuda: [121], python: [3.8, 3.10]}
@@ -81,18 +82,25 @@ prebuilt:
           - {torch: [2.5, 2.6, 2.7, 2.8], cuda: [12], python: [3.9, 3.13]}
       # Added to their tags later.
       - {releases: [2.7.4.post1], for: {torch: [2.7], cuda: [12], python: [3.10, 3.11]}}
-      - {releases: [2.8.1], for: {torch: [2.10], cuda: [12], python: [3.12, 3.13]}}
+      - releases: [2.8.1]
+        for:
+          - {torch: [2.10], cuda: [12], python: [3.12, 3.13]}
+          - {torch: [2.10], cuda: [13], python: [3.13], machine: &both [x86_64, aarch64]}
       - releases: [2.8.3]
         for:
           - {torch: [2.9], cuda: [12, 13], python: [3.12]}
-          - {torch: [2.10], cuda: [13], python: [3.12]}
+          - {torch: [2.10], cuda: [13], python: [3.12], machine: *both}
     astral:
-      - releases: [2.8.3]
+      - releases: [2.8.3, 2.8.3.post1]
         for:
           - {torch: [2.4, 2.5], cuda: [121, 124], python: [3.9, 3.12]}
           - {torch: [2.6], cuda: [124, 126], python: [3.9, 3.12]}
-          - {torch: [2.7, 2.8], cuda: [126, 128, 129], python: [3.9, 3.13]}
-          - {torch: [2.9], cuda: [126, 128, 129, 130], python: [3.10, 3.13]}
-          - {torch: [2.10, 2.11], cuda: [126, 128, 129, 130], python: [3.10, 3.14]}
-          - {torch: [2.12], cuda: [126, 130, 132], python: [3.10, 3.14]}
+          - {torch: [2.7], cuda: [126, 128], python: [3.9, 3.13]}
+          - {torch: [2.8], cuda: [126, 128, 129], python: [3.9, 3.13]}
+          - {torch: [2.6], cuda: [126], python: [3.9, 3.12], machine: [aarch64]}
+          - {torch: [2.7], cuda: [128], python: [3.9, 3.13], machine: [aarch64]}
+          - {torch: [2.8], cuda: [129], python: [3.9, 3.13], machine: [aarch64]}
+          - {torch: [2.9], cuda: [126, 128, 129, 130], python: [3.10, 3.13], machine: *both}
+          - {torch: [2.10, 2.11], cuda: [126, 128, 129, 130], python: [3.10, 3.14], machine: *both}
+          - {torch: [2.12], cuda: [126, 130, 132], python: [3.10, 3.14], machine: *both}
       - {releases: [2.8.3.post1], for: {torch: [2.13], cuda: [130], python: [3.12]}}

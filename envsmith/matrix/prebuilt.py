@@ -46,6 +46,7 @@ class Plan:
     torches: tuple[Release, ...]
     cuda_tags: tuple[str, ...]
     pythons: tuple[Release, ...]
+    machines: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,11 @@ class Prebuilt:
         self, source: str, torch: Version, cuda: Release, target: Target
     ) -> Iterator[tuple[Version, str]]:
         """Each release that the source meant to build for this stack, with its CUDA tag."""
-        if source == "github" and target.machine != "x86_64":
-            return
         # Astral has an index for each CUDA. On GitHub, one wheel serves a whole major.
         prefix = f"{cuda.major}{cuda.minor if source == 'astral' else ''}"
         for plan in self.plans[source]:
             has_python = min(plan.pythons) <= target.python <= max(plan.pythons)
-            if has_python and torch.release[:2] in plan.torches:
+            if has_python and target.machine in plan.machines and torch.release[:2] in plan.torches:
                 tags = [tag for tag in plan.cuda_tags if tag.startswith(prefix)]
                 yield from ((release, tag) for release in plan.releases for tag in tags)
 
@@ -84,9 +83,11 @@ def _plans(node: Node) -> Iterator[Plan]:
     for row in node.items():
         fields = row.fields(["releases", "for"])
         releases = tuple(item.parse(Version) for item in fields["releases"].items())
-        for cell in (item.fields(["torch", "cuda", "python"]) for item in fields["for"].items()):
+        for entry in fields["for"].items():
+            cell = entry.fields(["torch", "cuda", "python"], ["machine"])
+            machines = cell["machine"].texts() if "machine" in cell else ("x86_64",)
             torches, pythons = (
                 tuple(item.parse(Release.parse) for item in cell[key].items())
                 for key in ("torch", "python")
             )
-            yield Plan(releases, torches, cell["cuda"].texts(), pythons)
+            yield Plan(releases, torches, cell["cuda"].texts(), pythons, machines)
