@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import os
 import platform
 import subprocess
 from contextlib import suppress
@@ -12,32 +11,48 @@ from pathlib import Path
 
 from envsmith.target import Release
 
+# Each file begins with a size, in this many bytes.
+_MEMORY_SIZES = {
+    "/proc/meminfo": 1024,
+    "/sys/fs/cgroup/memory.max": 1,
+    "/sys/fs/cgroup/memory/memory.limit_in_bytes": 1,
+}
+
 
 @dataclass(frozen=True)
 class HostGpu:
     name: str
-    capability: str
+    # None where nvidia-smi is too old to say.
+    capability: str | None
     driver: str
 
 
 def host_gpus() -> list[HostGpu]:
     """What nvidia-smi lists; nothing where it is absent or fails."""
-    query = ["nvidia-smi", "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader"]
+    gpus = [HostGpu(*row) for row in _ask_nvidia_smi("name", "compute_cap", "driver_version")]
+    # Driver 470's refuses a query that has compute_cap.
+    return gpus or [
+        HostGpu(n, None, driver) for n, driver in _ask_nvidia_smi("name", "driver_version")
+    ]
+
+
+def _ask_nvidia_smi(*fields: str) -> list[list[str]]:
+    query = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader"]
     try:
         listing = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)
     except (OSError, subprocess.SubprocessError):
         return []
     rows = csv.reader(listing.stdout.splitlines(), skipinitialspace=True)
-    return [HostGpu(*row) for row in rows if len(row) == 3]
+    return [row for row in rows if len(row) == len(fields)]
 
 
-def host_memory() -> float:
-    """In GiB: the machine's, or its container's limit."""
-    size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+def host_memory() -> float | None:
+    """In GiB: the machine's, or its container's limit. None on any system but Linux."""
+    sizes = []
+    for path, unit in _MEMORY_SIZES.items():
         with suppress(OSError, ValueError):
-            size = min(size, int(Path(limit).read_text()))
-    return round(size / (1 << 30), 1)
+            sizes.append(unit * int(Path(path).read_text().removeprefix("MemTotal:").split()[0]))
+    return round(min(sizes) / (1 << 30), 1) if sizes else None
 
 
 def host_glibc() -> Release | None:

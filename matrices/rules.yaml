@@ -17,6 +17,14 @@ conflicts:
     cause: gpu-arch-unsupported
     reason: the cuBLAS of CUDA 12.1 dies with SIGFPE in half-precision products on the H20
     source: pytorch/pytorch#133548; huggingface/diffusers#11241
+  - when: {nvidia-nccl-cu12: "==2.26.2", torch: "<2.8"}
+    on: {capability: "==9.0"}
+    severity: note  # It was seen on some hosts, and NVIDIA did not confirm the cause.
+    cause: driver-too-old
+    reason: >-
+      on driver 535, this NCCL can fail to set up NVLS between GPUs, with "Cuda failure 1 'invalid
+      argument'"; NCCL_NVLS_ENABLE=0 turns NVLS off
+    source: pytorch/pytorch#150852
   - when: {torchaudio: "==2.11.0"}
     on: {cuda: "!=13.0", main-index: [torchaudio]}
     cause: cuda-library-missing
@@ -39,6 +47,11 @@ conflicts:
     cause: gpu-arch-unsupported
     reason: the ptxas bundled up to Triton 3.5.1 does not know sm_121
     source: sgl-project/sglang#14075
+  - when: {triton: "<3.7"}
+    on: {capability: "==11.0"}
+    cause: gpu-arch-unsupported
+    reason: the ptxas bundled before Triton 3.7 is from CUDA 12, and does not know sm_110
+    source: pytorch/pytorch#170117; reproduced with Triton 3.6.0
   - when: {triton: ""}
     on: {capability: "<7.0"}
     severity: note
@@ -174,6 +187,12 @@ conflicts:
     cause: cuda-library-missing
     reason: bitsandbytes needs libcusparse, which torch 1.13 does not bring
     source: reproduced with torch 1.13.1
+  - when: {torch: ">=2.0,<2.2", bitsandbytes: ""}
+    on: {pytorch-index: [torch]}
+    severity: warning  # The same.
+    cause: cuda-library-missing
+    reason: bitsandbytes needs libcusparse, which the PyTorch index's torch brings only from 2.2
+    source: pytorch/builder, manywheel/build_cuda.sh; bitsandbytes-foundation/bitsandbytes#705
   - when: {triton: "<2.1", bitsandbytes: ">=0.45.1"}
     reason: on a GPU, bitsandbytes from 0.45.1 imports triton.runtime.driver, which Triton 2.0 lacks
     source: huggingface/transformers#36298; reproduced with 0.45.1, and with 0.45.5 on a simulated GPU

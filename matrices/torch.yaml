@@ -1,6 +1,7 @@
 # torch's CUDA builds, by the source that serves them. `kernels` lists, for each machine, the compute
 # capabilities that the wheel holds machine code for. Before 2.11, PyPI's aarch64 wheels have no CUDA.
 # A row takes what it leaves out from PyPI's build of the same release. Python 3.7 is left out.
+# `lacks-triton-on`: the build requires its Triton there too, and PyPI has none for aarch64 before 3.5.
 source:
   pypi: the wheels' metadata and contents
   # Not measured, and the aarch64 kernels before 2.9 are assumed. A build is locked only if the index
@@ -83,15 +84,17 @@ builds:
     - {cuda: 12.1, torch: [2.1.0, 2.1.1, 2.1.2, 2.2.0, 2.2.1, 2.2.2, 2.3.0, 2.3.1, 2.4.0, 2.4.1,
        2.5.0, 2.5.1],
        kernels: {x86_64: [5.0, 6.0, 7.0, 7.5, 8.0, 8.6, 9.0]}}
-    - {cuda: 12.4, torch: [2.4.0, 2.4.1, 2.5.0, 2.5.1, 2.6.0],
+    - {cuda: 12.4, torch: [2.4.0, 2.4.1, 2.5.0, 2.6.0],
        kernels: {x86_64: [5.0, 6.0, 7.0, 7.5, 8.0, 8.6, 9.0]}}
+    - {cuda: 12.4, torch: [2.5.1],
+       kernels: {x86_64: [5.0, 6.0, 7.0, 7.5, 8.0, 8.6, 9.0], aarch64: [9.0]}}
     - {cuda: 12.6, glibc: 2.28, cxx11-abi: true, torch: [2.6.0],
        kernels: {x86_64: [5.0, 6.0, 7.0, 7.5, 8.0, 8.6, 9.0], aarch64: [9.0]}}
     - {cuda: 12.6, torch: [2.7.0, 2.7.1, 2.8.0],
        kernels: {x86_64: [5.0, 6.0, 7.0, 7.5, 8.0, 8.6, 9.0]}}
     - {cuda: 12.6, torch: [2.9.0, 2.9.1, 2.10.0, 2.11.0, 2.12.0, 2.12.1, 2.13.0, 2.14.0, 2.14.1],
        kernels: {x86_64: [5.0, 6.0, 7.0, 7.5, 8.0, 8.6, 9.0], aarch64: [8.0, 9.0]}}
-    - {cuda: 12.8, torch: [2.7.0, 2.7.1],
+    - {cuda: 12.8, torch: [2.7.0, 2.7.1], lacks-triton-on: [aarch64],
        kernels: {x86_64: [7.5, 8.0, 8.6, 9.0, 10.0, 12.0], aarch64: [9.0, 10.0, 12.0]}}
     - {cuda: 12.8, torch: [2.8.0],
        kernels: {x86_64: [7.0, 7.5, 8.0, 8.6, 9.0, 10.0, 12.0]}}
@@ -99,9 +102,11 @@ builds:
        kernels: {x86_64: [7.0, 7.5, 8.0, 8.6, 9.0, 10.0, 12.0], aarch64: [8.0, 9.0, 10.0, 12.0]}}
     - {cuda: 12.8, torch: [2.11.0],
        kernels: {x86_64: [7.5, 8.0, 8.6, 9.0, 10.0, 12.0], aarch64: [8.0, 9.0, 10.0, 12.0]}}
-    - {cuda: 12.9, torch: [2.8.0, 2.9.0, 2.9.1, 2.10.0],
+    - {cuda: 12.9, torch: [2.8.0], lacks-triton-on: [aarch64],
        kernels: {x86_64: [7.0, 7.5, 8.0, 8.6, 9.0, 10.0, 12.0], aarch64: [8.0, 9.0, 10.0, 12.0]}}
-    - {cuda: 12.9, torch: [2.11.0, 2.13.0],
+    - {cuda: 12.9, torch: [2.9.0, 2.9.1, 2.10.0],
+       kernels: {x86_64: [7.0, 7.5, 8.0, 8.6, 9.0, 10.0, 12.0], aarch64: [8.0, 9.0, 10.0, 12.0]}}
+    - {cuda: 12.9, torch: [2.11.0, 2.12.1, 2.13.0],
        kernels: {x86_64: [7.5, 8.0, 8.6, 9.0, 10.0, 12.0], aarch64: [8.0, 9.0, 10.0, 12.0]}}
     - {cuda: 13.0, torch: [2.9.0, 2.9.1, 2.10.0, 2.11.0, 2.12.0, 2.12.1, 2.13.0, 2.14.0, 2.14.1,
        2.15.0],

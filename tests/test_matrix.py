@@ -2,14 +2,17 @@ import shutil
 from dataclasses import replace
 
 import pytest
+import yaml
 from packaging.version import Version
 
 from envsmith.bundled import bundled
+from envsmith.check.fingerprints import shipped_fingerprints
 from envsmith.errors import UsageError
 from envsmith.matrix.load import load_matrix
-from envsmith.matrix.rules import Stack
-from envsmith.request import driver_text
+from envsmith.matrix.rules import Stack, cuda_tagged
+from envsmith.request import driver_text, public
 from envsmith.target import Release, Target
+from tests.support.commands import ROOT
 
 MATRIX = load_matrix()
 ITS_WHEEL = {"prebuilt": ["flash-attn"]}
@@ -19,7 +22,12 @@ def stack(pins, gpu="a100", cuda="12.1", glibc="2.36", from_source=(), prebuilt=
     versions = {name: Version(v) for name, v in (pin.split("==") for pin in pins.split())}
     target = Target((MATRIX.gpus.find(gpu),), Release(3, 11), Release.parse(glibc))
     return Stack(
-        target, Release.parse(cuda), versions, frozenset(from_source), None, frozenset(prebuilt)
+        target,
+        Release.parse(cuda),
+        {name: public(version) for name, version in versions.items()},
+        frozenset(from_source),
+        prebuilt=frozenset(prebuilt),
+        cuda_tagged=cuda_tagged(versions),
     )
 
 
@@ -120,6 +128,11 @@ def test_what_is_no_gpu_is_refused(typed):
         ("torchaudio==2.11.0", "torchaudio==2.11.1", {"cuda": "13.2"}),
         ("triton==3.5.1", "triton==3.6.0", {"gpu": "b300"}),
         ("triton==3.5.1", "triton==3.6.0", {"gpu": "gb10"}),
+        ("triton==3.6.0", "triton==3.7.0", {"gpu": "sm_110"}),
+        ("triton==3.5.1", "triton==3.7.0", {"gpu": "sm_110"}),
+        ("torch==2.7.1 nvidia-nccl-cu12==2.26.2", "nvidia-nccl-cu12==2.26.5", {"gpu": "h100"}),
+        ("torch==2.1.2+cu118 bitsandbytes==0.45.5", "torch==2.2.0+cu118", {"cuda": "11.8"}),
+        ("torch==2.1.2+cu121 bitsandbytes==0.45.5", "torch==2.1.2", {}),
         ("triton==3.2.0 bitsandbytes==0.45.0", "bitsandbytes==0.45.1", {}),
         ("triton==2.0.0 bitsandbytes==0.45.1", "bitsandbytes==0.45.0", {}),
         ("triton==2.0.0 bitsandbytes==0.45.5", "triton==2.1.0", {}),
@@ -230,3 +243,33 @@ def test_a_bad_rule_is_refused_with_its_line(tmp_path, rule, complaint):
 def test_deepspeed_is_told_its_accelerator_unless_that_breaks_its_build(release, accelerator):
     variables = load_matrix().sdists["deepspeed"].build_environment_of(Version(release))
     assert (variables["DS_BUILD_OPS"], variables.get("DS_ACCELERATOR")) == ("0", accelerator)
+
+
+@pytest.mark.parametrize(
+    ("source", "torch", "cuda", "python", "machine", "release", "is_planned"),
+    [
+        ("github", "2.1.0", "12.1", 10, "x86_64", "2.0.6", False),
+        ("github", "2.1.0", "12.1", 10, "x86_64", "2.0.7", True),
+        ("github", "2.10.0", "13.0", 13, "x86_64", "2.8.1", True),
+        ("github", "2.10.0", "13.0", 13, "aarch64", "2.8.1", True),
+        ("github", "2.8.0", "12.9", 12, "aarch64", "2.8.3", False),
+        ("astral", "2.9.1", "12.8", 12, "x86_64", "2.8.3.post1", True),
+        ("astral", "2.7.1", "12.9", 12, "x86_64", "2.8.3", False),
+        ("astral", "2.5.1", "12.4", 11, "aarch64", "2.8.3", False),
+        ("astral", "2.11.0", "12.8", 11, "aarch64", "2.8.3", True),
+    ],
+)
+def test_the_planned_wheels_are_those_that_the_sources_build(
+    source, torch, cuda, python, machine, release, is_planned
+):
+    target = Target((), Release(3, python), Release(2, 36), machine)
+    prebuilt = MATRIX.prebuilt["flash-attn"]
+    planned = prebuilt.planned_releases(source, Version(torch), Release.parse(cuda), target)
+    assert (Version(release) in planned) == is_planned
+
+
+def test_the_cublas_and_nccl_of_the_pytorch_indexs_builds_have_fingerprints():
+    known = {(f"{f.package}=={f.version}", f.library.machine) for f in shipped_fingerprints()}
+    for machine, rows in yaml.safe_load((ROOT / "scripts/index_pins.yaml").read_text()).items():
+        pins = (pin for pin in " ".join(rows).split() if "cublas" in pin or "nccl" in pin)
+        assert {(pin, machine) for pin in pins} <= known

@@ -45,6 +45,26 @@ def test_show_lists_what_is_possible_and_why_the_rest_is_not():
     assert "Not possible for V100" in envsmith("matrix", "show", "--gpu", "v100").ok().stdout
 
 
+def test_show_offers_on_aarch64_only_the_builds_that_can_lock():
+    why_not = {build["torch"]: build["why_not"] for build in show("--gpu", "gh200")["builds"]}
+    for build in ("2.7.0+cu128", "2.7.1+cu128", "2.8.0+cu129"):
+        assert "PyPI has no wheel for aarch64" in why_not[build]
+    assert [why_not[build] for build in ("2.5.1+cu124", "2.9.0+cu129", "2.12.1+cu129")] == [
+        None
+    ] * 3
+
+
+def test_the_aarch64_torch_that_has_no_cuda_in_its_version_locks(index, tmp_path):
+    with PyTorchIndex(tmp_path / "pytorch") as pytorch:
+        files, tag = {"torch/version.py": "cuda = '12.4'"}, "cp311-cp311-linux_aarch64"
+        make_wheel(pytorch.shelf("cu124"), "torch", "2.5.1", files=files, tag=tag)
+        sources = ("--source", f"pypi={index.url},pytorch={pytorch.url}")
+        result = in_process("lock", "--gpu", "gh200", "--cuda", "12.4", *sources).ok().json
+        assert (result["packages"]["torch"], result["cuda"]) == ("2.5.1", "12.4")
+        assert any(".whl" in path for path, _ in pytorch.requests)
+        in_process("lock", "--locked", *sources).ok()
+
+
 @pytest.mark.parametrize(
     ("flags", "pin", "reason"),
     [

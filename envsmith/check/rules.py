@@ -8,7 +8,7 @@ from envsmith.check.package import Package, unconditional
 from envsmith.check.site import UNREAD_DEPENDENCIES, Conditions, Site
 from envsmith.findings import Finding, finding
 from envsmith.matrix.model import Matrix
-from envsmith.matrix.rules import Conflict, Stack
+from envsmith.matrix.rules import Conflict, Stack, cuda_tagged
 from envsmith.request import driver_meets, driver_text, name_of, public
 
 # Rules with these causes describe PyPI's files, and another build of that release may differ.
@@ -29,6 +29,7 @@ def stack_of(site: Site, conditions: Conditions, matrix: Matrix) -> Stack:
         frozenset(package.name for package in packages if package.is_source),
         conditions.toolkit.release if conditions.toolkit else conditions.nvcc,
         elsewhere=frozenset(p.name for p in packages if p.version.local or not p.is_main),
+        cuda_tagged=cuda_tagged({package.name: package.version for package in packages}),
     )
     return matrix.as_pip_installs(stack) if conditions.is_installed_by_pip else stack
 

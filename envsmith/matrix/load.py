@@ -26,7 +26,7 @@ from envsmith.target import Gpu, Release
 from envsmith.yamlfile import Node, read_yaml
 
 Fields = dict[str, Node]
-_INHERITED = ("python", "glibc", "kernels", "triton", "cxx11-abi")
+_INHERITED = ("python", "glibc", "kernels", "triton", "cxx11-abi", "lacks-triton-on")
 
 
 @cache
@@ -203,6 +203,8 @@ def _build(source: str, version: Version, row: Node, main: TorchBuild | None) ->
         facts["kernels"] = {m: _releases(row) for m, row in fields["kernels"].mapping().items()}
     if "cxx11-abi" in fields:
         facts["has_cxx11_abi"] = _flag(fields, "cxx11-abi")
+    if "lacks-triton-on" in fields:
+        facts["lacks_triton_on"] = fields["lacks-triton-on"].texts()
     return TorchBuild(**facts)
 
 
@@ -260,7 +262,7 @@ def _rule_fields(node: Node, required: list[str], optional: list[str]) -> Fields
 
 def _condition(fields: Fields) -> Condition:
     ranges = ("cuda", "capability", "glibc", "python", "nvcc")
-    lists = ("gpu", "from-source", "prebuilt", "toolkit", "main-index")
+    lists = ("gpu", "from-source", "prebuilt", "toolkit", "main-index", "pytorch-index")
     facts = fields["on"].fields((), ranges + lists) if "on" in fields else {}
     cuda, capability, glibc, python, nvcc = (
         facts[key].parse(_range) if key in facts else SpecifierSet() for key in ranges

@@ -30,6 +30,8 @@ class TorchBuild:
     triton: Version | None
     kernels: Mapping[str, tuple[Release, ...]]
     has_cxx11_abi: bool = False
+    # The machines on which it requires a Triton that the main index has no wheel of.
+    lacks_triton_on: tuple[str, ...] = ()
 
     @property
     def variant(self) -> Release | None:

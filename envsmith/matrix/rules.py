@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envsmith.findings import Finding, Severity, finding
+from envsmith.request import cuda_in_tag
 from envsmith.target import Gpu, Release, Target
 
 _OPPOSITES = {">=": "<", ">": "<=", "<": ">=", "<=": ">", "==": "!=", "!=": "=="}
@@ -31,6 +32,8 @@ class Stack:
     prebuilt: frozenset[str] = frozenset()
     # Packages that come from another source than the main index.
     elsewhere: frozenset[str] = frozenset()
+    # Packages whose version ends in the likes of +cu118, as the PyTorch index's builds do.
+    cuda_tagged: frozenset[str] = frozenset()
 
     @property
     def toolkit(self) -> str:
@@ -39,6 +42,10 @@ class Stack:
         if self.cuda in (None, self.nvcc):
             return "fitting"
         return "other-minor" if self.cuda and self.cuda.major == self.nvcc.major else "other-major"
+
+
+def cuda_tagged(versions: Mapping[str, Version]) -> frozenset[str]:
+    return frozenset(name for name, version in versions.items() if cuda_in_tag(version.local))
 
 
 def _admits(versions: SpecifierSet, release: Release | None) -> bool:
@@ -58,6 +65,7 @@ class Condition:
     prebuilt: frozenset[str]
     toolkit: frozenset[str]
     main_index: frozenset[str]
+    pytorch_index: frozenset[str]
 
     def fits_target(self, stack: Stack) -> bool:
         """Whether everything holds that does not depend on the packages' versions."""
@@ -71,6 +79,7 @@ class Condition:
             and self.from_source <= stack.from_source
             and self.prebuilt <= stack.prebuilt
             and self.main_index.isdisjoint(stack.elsewhere)
+            and self.pytorch_index <= stack.cuda_tagged
             and (not (self.capability or self.gpus) or any(map(self._fits_gpu, target.gpus)))
         )
 

@@ -15,13 +15,15 @@ from envsmith.lockfile import DEFAULT_LOCK, Lock, format_lock, is_envsmith_lock,
 from envsmith.matrix.load import matrix_with
 from envsmith.matrix.model import Matrix
 from envsmith.matrix.proved import Proved
+from envsmith.matrix.rules import Stack
 from envsmith.pipeline.base_pin import pin_base, read_local_base
 from envsmith.pipeline.changes import Change, changes_between, differences
 from envsmith.pipeline.sharing import with_shared_wheels
-from envsmith.pipeline.targets import request_for_this_machine
+from envsmith.pipeline.targets import likely_driver, request_for_this_machine
 from envsmith.pipeline.workspace import Workspace
 from envsmith.request import Request, name_of
 from envsmith.resolve.compiling_notes import notes_on_compiling
+from envsmith.resolve.drivers import LikelyDriver
 from envsmith.resolve.locker import Locker
 from envsmith.resolve.previous import Previous
 from envsmith.resolve.suppliers import OPTIONAL_SOURCES
@@ -40,6 +42,8 @@ class LockOptions:
     upgrade_packages: frozenset[str] = frozenset()
     locked: bool = False
     force: bool = False
+    # False for a lock that must come out the same on every machine.
+    heeds_this_machine: bool = True
 
 
 @dataclass(frozen=True)
@@ -75,12 +79,16 @@ def make_lock(options: LockOptions, workspace: Workspace) -> LockResult:
     workspace = _with_named_servers(request, workspace)
     previous = Previous(existing, request, options.upgrade_packages) if existing else None
     _require_usable(previous, options)
+    driver = likely_driver(request, matrix) if options.heeds_this_machine else None
 
     try:
-        lock, remarks = _resolve_or_keep(request, matrix, previous, options, workspace)
+        lock, remarks = _resolve_or_keep(request, matrix, driver, previous, options, workspace)
     except BrokenError as error:
         lines = user.files.requirements if user else ()
         raise BrokenError(*(_with_places(found, lines) for found in error.findings)) from error
+    stack = Stack(lock.target, lock.cuda, lock.versions)
+    if driver and (need := driver.unmet_need(stack, matrix, lock.min_driver)):
+        remarks.append(driver.warning("the stack", need))
     if user:
         from envsmith.pipeline.locking_files import held_to_files
 
@@ -123,13 +131,15 @@ def _with_places(found: Finding, lines: Sequence[Line]) -> Finding:
 def _resolve_or_keep(
     request: Request,
     matrix: Matrix,
+    driver: LikelyDriver | None,
     previous: Previous | None,
     options: LockOptions,
     workspace: Workspace,
 ) -> tuple[Lock, list[Finding]]:
     """No pin is changed because its source does not answer."""
+    held_to = None if options.upgrade else previous
     try:
-        lock = _resolve(request, matrix, None if options.upgrade else previous, options, workspace)
+        lock = _resolve(request, matrix, driver, held_to, options, workspace)
     except UnreachableError as error:
         is_unchanged = previous and previous.is_settled and not options.upgrade
         if not (previous and is_unchanged and error.source in OPTIONAL_SOURCES):
@@ -151,6 +161,7 @@ def _resolve_or_keep(
 def _resolve(
     request: Request,
     matrix: Matrix,
+    driver: LikelyDriver | None,
     previous: Previous | None,
     options: LockOptions,
     workspace: Workspace,
@@ -175,6 +186,7 @@ def _resolve(
         system,
         pin.digest if pin and system else None,
         local.facts.gcc if local else None,
+        driver,
     ).lock()
     lock = pin_base(replace(lock, request=request), local, keep, workspace)
     lock = with_shared_wheels(lock, keep, workspace, looks_for_more=not options.locked)

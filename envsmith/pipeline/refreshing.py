@@ -133,7 +133,8 @@ def _disagreements(row: TorchBuild, measured: TorchBuild) -> Iterator[str]:
         return "; ".join(f"{m} {' '.join(map(str, its))}" for m, its in kernels) or str(value)
 
     for fact, value in vars(measured).items():
-        if value != (stated := getattr(row, fact)):
+        # That one is a fact about Triton's files.
+        if fact != "lacks_triton_on" and value != (stated := getattr(row, fact)):
             yield f"{row}: {fact} is {shown(stated)} in the matrix, but {shown(value)} measured"
 
 

@@ -14,7 +14,8 @@ from envsmith.findings import Finding
 from envsmith.lockfile import Lock
 from envsmith.matrix.model import Matrix
 from envsmith.matrix.prebuilt import PREBUILT_SOURCES
-from envsmith.matrix.rules import Stack
+from envsmith.matrix.rules import Stack, cuda_tagged
+from envsmith.pipeline.targets import likely_driver
 from envsmith.request import Request, driver_text, name_of, pinned_version, public
 from envsmith.resolve.candidates import (
     Candidate,
@@ -24,6 +25,7 @@ from envsmith.resolve.candidates import (
     pythons_for,
     ranked,
 )
+from envsmith.resolve.ranking import Ranking
 from envsmith.sources.selection import Sources
 
 
@@ -70,6 +72,7 @@ class Survey:
     rows: tuple[Row, ...]
     # The lock in this folder, if it is for these GPUs.
     lock: Lock | None
+    ranking: Ranking
 
     @classmethod
     def of(cls, request: Request, matrix: Matrix, sources: Sources, lock: Lock | None) -> Survey:
@@ -92,11 +95,15 @@ class Survey:
                     max(proofs, key=lambda proof: proof.rank).level if proofs else None,
                 )
             )
-        rows.sort(
-            key=lambda r: (cuda_rank(r.candidate, request, matrix), bool(r.prebuilt)), reverse=True
-        )
+        ranking = Ranking(request, matrix, likely_driver(request, matrix))
+
+        def rank(row: Row) -> tuple[object, ...]:
+            cuda = cuda_rank(row.candidate, request, matrix)
+            return ranking.standing(row.candidate), cuda, bool(row.prebuilt)
+
+        rows.sort(key=rank, reverse=True)
         is_for_these = lock and set(lock.target.gpus) == set(candidates[0].target.gpus)
-        return cls(request, matrix, tuple(rows), lock if is_for_these else None)
+        return cls(request, matrix, tuple(rows), lock if is_for_these else None, ranking)
 
     @property
     def best(self) -> Row | None:
@@ -136,10 +143,16 @@ class Survey:
             return [f"{build} ranks first{', but the lock keeps its own' if self.lock else ''}"]
         ours, theirs = (cuda_rank(r.candidate, self.request, self.matrix) for r in (row, best))
         winner, usual = best.candidate.build, self.matrix.defaults.cuda_major
-        if ours < theirs and self.request.cuda:
-            reason = f"is nearer to CUDA {self.request.cuda}"
-        elif ours < theirs:
+        lost, lost_anyway = (self.ranking.losses(r.candidate) for r in (row, best))
+        if self.ranking.runs_here(row.candidate) < self.ranking.runs_here(best.candidate):
+            reason = "runs on this machine's driver"
+        elif ours < theirs and not self.request.cuda:
             reason = f"is for CUDA {usual}, which is preferred unless --cuda or --driver is given"
+        elif len(lost) > len(lost_anyway):
+            name = min(lost.keys() - lost_anyway.keys())
+            reason = f"takes {name} ({lost[name]})"
+        elif ours < theirs:
+            reason = f"is nearer to CUDA {self.request.cuda}"
         elif best.prebuilt and not row.prebuilt:
             reason = "has a prebuilt flash-attn"
         elif proof_rank(row.candidate, self.matrix) < proof_rank(best.candidate, self.matrix):
@@ -154,7 +167,8 @@ class Survey:
         best, matrix = self.best, self.matrix
         if self.lock:
             versions = {n: public(v) for n, v in self.lock.versions.items()}
-            stack = Stack(self.lock.target, self.lock.cuda, versions)
+            tagged = cuda_tagged(self.lock.versions)
+            stack = Stack(self.lock.target, self.lock.cuda, versions, cuda_tagged=tagged)
         elif best:
             proof = matrix.nearest_proof(best.candidate.build, best.candidate.target, {name})
             stack = best.candidate.stack

@@ -2,28 +2,53 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
+
+from packaging.version import Version
 
 from envsmith.errors import UsageError
 from envsmith.files import read_text
-from envsmith.host import host_gpus, host_machine
+from envsmith.host import HostGpu, host_gpus, host_machine
 from envsmith.lockfile import DEFAULT_LOCK, Lock, is_envsmith_lock, read_lock
 from envsmith.matrix.model import Matrix
 from envsmith.pipeline.workspace import Workspace
 from envsmith.request import Request, parse_driver
+from envsmith.resolve.drivers import LikelyDriver
+from envsmith.target import Gpu
 
 
 def request_for_this_machine(matrix: Matrix) -> Request:
     """Its GPUs and driver; an empty request if it has none."""
-    gpus, names = host_gpus(), []
-    for gpu in gpus:
-        try:
-            name, found = gpu.name, matrix.gpus.find(gpu.name)
-        except UsageError:
-            name, found = gpu.capability, matrix.gpus.find(gpu.capability)
-        names.append(name if found.machine == host_machine() else f"{name} {host_machine()}")
+    gpus = host_gpus()
+    names = (_name_of(gpu, matrix) for gpu in gpus)
     driver = parse_driver(gpus[0].driver) if gpus else None
     return Request(gpus=tuple(dict.fromkeys(names)), driver=driver)
+
+
+def _name_of(gpu: HostGpu, matrix: Matrix) -> str:
+    """As --gpu takes it."""
+    try:
+        name, found = gpu.name, matrix.gpus.find(gpu.name)
+    except UsageError:
+        if gpu.capability is None:
+            raise
+        name, found = gpu.capability, matrix.gpus.find(gpu.capability)
+    return name if found.machine == host_machine() else f"{name} {host_machine()}"
+
+
+def likely_driver(request: Request, matrix: Matrix) -> LikelyDriver | None:
+    """This machine's if it has a GPU that was named, else the one that --cuda suggests."""
+    named = matrix.gpus.find_all(request.gpus)
+    here: dict[Gpu, Version] = {}
+    for listed in [] if request.driver else host_gpus():
+        with suppress(UsageError):  # What envsmith does not know is not what was named.
+            own = matrix.gpus.find(_name_of(listed, matrix))
+            spellings = (own, matrix.gpus.find(f"{own.capability} {own.machine}"))
+            here |= {gpu: parse_driver(listed.driver) for gpu in named if gpu in spellings}
+    if here:
+        return LikelyDriver(min(here.values()), tuple(here))
+    return LikelyDriver.of_cuda(request, matrix)
 
 
 def settled(

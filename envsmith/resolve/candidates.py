@@ -31,7 +31,8 @@ class Candidate:
         versions = {"torch": self.build.version}
         if self.build.triton:
             versions["triton"] = self.build.triton
-        return Stack(self.target, self.build.cuda, versions)
+        tagged = frozenset(["torch"] if self.build.variant else [])
+        return Stack(self.target, self.build.cuda, versions, cuda_tagged=tagged)
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ def demands(request: Request, matrix: Matrix, every: Sequence[Candidate]) -> Ite
     yield Demand(f"CUDA {request.cuda}", lambda c: _wrong_cuda(c, request, matrix, every))
     yield Demand(gpus, lambda c: _no_kernels(c, request, matrix))
     yield Demand(f"what is known to fail on {gpus}", lambda c: _breaks_a_rule(c, matrix))
+    yield Demand(f"Triton on {target.machine}", lambda c: _no_triton(c, request))
     python = request.python or (request.listing and request.listing.pythons)
     yield Demand(f"Python {python}", lambda c: _wrong_python(c, request, matrix))
     yield Demand(f"glibc {target.glibc}", lambda c: _glibc_too_old(c, matrix))
@@ -203,6 +205,18 @@ def _breaks_a_rule(candidate: Candidate, matrix: Matrix) -> Finding | None:
     rules = (r for r in matrix.conflicts if r.condition.packages.keys() <= stack.versions.keys())
     broken = next((r for r in rules if r.severity == "error" and r.condition.holds(stack)), None)
     return broken.describe(stack) if broken else None
+
+
+def _no_triton(candidate: Candidate, request: Request) -> Finding | None:
+    build, machine, listing = candidate.build, candidate.target.machine, request.listing
+    has_own = any(r.url and name_of(r) == "triton" for r in request.requirements) or (
+        listing and (listing.index or listing.extra_indexes or listing.find_links)
+    )
+    if machine not in build.lacks_triton_on or has_own:
+        return None
+    message = f"{build} requires Triton {build.triton}, of which PyPI has no wheel for {machine}"
+    hint = "a wheel from elsewhere will do: --with 'triton @ URL'"
+    return finding("no-torch-build", message, packages=["torch"], evidence=[hint])
 
 
 def _wrong_python(candidate: Candidate, request: Request, matrix: Matrix) -> Finding | None:

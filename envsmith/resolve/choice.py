@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from envsmith.errors import BrokenError
 from envsmith.findings import Finding, finding
-from envsmith.matrix.model import Matrix
+from envsmith.matrix.model import Matrix, TorchBuild
 from envsmith.matrix.rules import Conflict
 from envsmith.request import Listing, Request, name_of, pinned_version, public
 from envsmith.resolve.candidates import Candidate, cuda_rank
@@ -21,6 +21,7 @@ from envsmith.resolve.inspection import Inspector, SearchTooLongError
 from envsmith.resolve.prebuilt import PrebuiltFinder
 from envsmith.resolve.previous import Previous
 from envsmith.resolve.problem import Resolver, Unsolvable
+from envsmith.resolve.ranking import Ranking
 from envsmith.resolve.search import Blocked, Rejected, Search, Solution
 from envsmith.resolve.suppliers import Suppliers
 from envsmith.resolve.supply import UNSTATED_REQUIREMENTS, Supply
@@ -38,9 +39,19 @@ class OtherPythonError(Exception):
 
 
 @dataclass(frozen=True)
+class PassedOver:
+    build: TorchBuild
+    reason: str
+
+
+@dataclass(frozen=True)
 class Choice:
     solution: Solution
     left_out: Mapping[str, str]
+    # A build that is nearer to --cuda, and does not take the whole stack.
+    nearer_cuda: PassedOver | None = None
+    # This machine's driver, if the best torch would not have run on it.
+    limiting_driver: Version | None = None
 
     @classmethod
     def of(cls, solution: Solution, not_asked_for: Mapping[str, str]) -> Choice:
@@ -56,15 +67,18 @@ class Chooser:
     resolver: Resolver
     inspector: Inspector
     toolkits: ToolkitChooser
+    ranking: Ranking
     previous: Previous | None = None
     # Whether to start from the pins of a proved stack.
     is_seeded: bool = True
     # For each torch that was passed over, the fault that its stack's files showed.
     rejections: dict[Version, Finding] = field(default_factory=dict)
+    _why_not_whole: dict[Version, str] = field(default_factory=dict)
     _kept: Candidate | None = None
     # No newer torch goes with what is required.
     _newest_torch: Version | None = None
     _has_tried_alone: bool = False
+    _has_warned: bool = False
     _has_a_source_back: bool = False
 
     def __post_init__(self) -> None:
@@ -81,7 +95,11 @@ class Chooser:
             for attempt, candidate in self._attempts(candidates):
                 if self._is_possible(candidate):
                     if choice := attempt(candidate):
-                        return choice
+                        return replace(
+                            choice,
+                            nearer_cuda=self._nearer_cuda(candidate, candidates),
+                            limiting_driver=self._limiting_driver(candidate, candidates[0]),
+                        )
                     self._try_alone(candidate)
             raise BrokenError(self._explain(candidates))
         except SearchTooLongError:
@@ -95,13 +113,30 @@ class Chooser:
         kept, upgrading = self._kept, self.previous.upgrading if self.previous else ()
         if kept and not self._has_a_source_back and "torch" not in upgrading:
             yield from ((self._with_all_wanted, way) for way in self._ways_to_keep(kept))
-        for _, group in groupby(candidates, lambda c: cuda_rank(c, self.request, self.matrix)):
-            equals = list(group)
-            compiled = self._compiled(equals[0])
-            # An older torch that takes the whole stack beats a newer one that does not.
+        for tier in self.ranking.tiers(candidates):
+            # An older torch or a lower CUDA that takes the whole stack beats one that does not.
             for attempt in (self._with_all_wanted, self._with_what_fits):
-                for pool in (self._finder.candidates(equals, compiled, kept), equals):
-                    yield from ((attempt, candidate) for candidate in pool)
+                for _, group in groupby(tier, lambda c: cuda_rank(c, self.request, self.matrix)):
+                    equals = list(group)
+                    compiled = self._compiled(equals[0])
+                    for pool in (self._finder.candidates(equals, compiled, kept), equals):
+                        yield from ((attempt, candidate) for candidate in pool)
+
+    def _nearer_cuda(self, chosen: Candidate, candidates: list[Candidate]) -> PassedOver | None:
+        """The best build for a higher CUDA, if it gave way because this one takes more."""
+        ranking = self.ranking
+        higher = (c for c in candidates if c.build.cuda > chosen.build.cuda)
+        best = next((c for c in higher if ranking.runs_here(c) >= ranking.runs_here(chosen)), None)
+        if best is None or self.request.cuda is None:
+            return None
+        lost = (why for n, why in ranking.losses(best).items() if n not in ranking.losses(chosen))
+        reason = next(lost, None) or self._why_not_whole.get(best.build.full_version)
+        return PassedOver(best.build, reason) if reason else None
+
+    def _limiting_driver(self, chosen: Candidate, best: Candidate) -> Version | None:
+        driver, runs_here = self.ranking.driver, self.ranking.runs_here
+        is_limited = chosen != self._kept and runs_here(chosen) and not runs_here(best)
+        return driver.version if driver and is_limited else None
 
     def _ways_to_keep(self, kept: Candidate) -> Iterator[Candidate]:
         """First with the lock's own wheels, for which no source need be asked."""
@@ -220,18 +255,30 @@ class Chooser:
             return previous.lock.left_out[name]
         if name == "triton" and candidate.build.triton is None:
             return f"no release of it goes with torch {candidate.build.version}"
-        barring = (c for c in self.matrix.conflicts if _rules_out(c, requirement, candidate))
-        return next((conflict.reason for conflict in barring), None)
+        return self.ranking.losses(candidate).get(name)
+
+    def _announce(self, candidate: Candidate) -> None:
+        """A lock's findings come at its end, and its checks may download a whole torch first."""
+        progress, driver = self.suppliers.progress, self.ranking.driver
+        progress.step(f"Resolving around {candidate.build}")
+        need = driver and driver.unmet_need(candidate.stack, self.matrix)
+        if driver and need and not self._has_warned and candidate != self._kept:
+            self._has_warned, found = True, driver.warning("Its stack", need)
+            progress.step(f"{found.message}. {found.fix}")
 
     def _with_all_wanted(self, candidate: Candidate) -> Choice | None:
-        self.suppliers.progress.step(f"Resolving around {candidate.build}")
+        self._announce(candidate)
         wanted, left_out = self._wanted(candidate)
         required = self._required(candidate)
         result = self._search(candidate, set(map(name_of, required))).solve([*required, *wanted])
+        if isinstance(result, Solution):
+            return Choice.of(result, left_out)
+        why = "the packages' requirements conflict"
         if isinstance(result, Rejected):
-            self.rejections[candidate.build.full_version] = result.fault
+            self.rejections[candidate.build.full_version], why = result.fault, result.fault.message
             _require_a_way_out(result.fault, wanted)
-        return Choice.of(result, left_out) if isinstance(result, Solution) else None
+        self._why_not_whole[candidate.build.full_version] = why
+        return None
 
     def _with_what_fits(self, candidate: Candidate) -> Choice | None:
         wanted, left_out = self._wanted(candidate)
@@ -338,20 +385,6 @@ def _require_a_way_out(fault: Finding, wanted: list[Requirement]) -> None:
     movable = {"torch", "triton", *map(name_of, wanted)}
     if fault.cause in _FAULTS_OF_A_RELEASE and movable.isdisjoint(fault.packages):
         raise BrokenError(fault)
-
-
-def _rules_out(conflict: Conflict, requirement: Requirement, candidate: Candidate) -> bool:
-    """Whether the target alone makes every acceptable version of a package break a rule."""
-    name, condition = name_of(requirement), conflict.condition
-    return (
-        conflict.severity != "note"
-        and condition.deciding_package(candidate.stack) == name
-        and name not in candidate.stack.versions
-        and all(
-            (escape.specifier & requirement.specifier).is_unsatisfiable()
-            for escape in conflict.escapes_of(name)
-        )
-    )
 
 
 def _way_out(conflict: Conflict, request: Request) -> str:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.check.checker import Checker, Report
-from envsmith.check.site import Conditions
+from envsmith.check.site import Conditions, Site
 from envsmith.check.system import System
+from envsmith.errors import BrokenError
 from envsmith.findings import Finding
 from envsmith.lockfile import LockedPackage
 from envsmith.matrix.rules import Stack
@@ -46,6 +48,8 @@ class Inspector:
     _has_met_binary_fault: bool = False
     # For each import fault and the versions that had it, the bound that was found by halving.
     _ways_out: dict[object, Requirement] = field(default_factory=dict)
+    # For a wheel beside a CUDA, the fault that names the libraries that it lacked.
+    _missing: dict[object, Finding] = field(default_factory=dict)
 
     def report(
         self, packages: Sequence[LockedPackage], stack: Stack, *, whole: bool = False
@@ -62,18 +66,46 @@ class Inspector:
         again = f", in set {len(self._reports) + 1} of the search" if self._reports else ""
         self.progress.step(f"Checking the files of {len(packages)} packages{again}")
         site = replace(self.checker.site_of(packages, self.system), unread=self.unread)
+        if not whole and (fault := self._still_missing(packages, stack, site)):
+            return Report((fault,))
         # Following the imports of another torch takes seconds, and its symbols are at hand.
         if self._has_met_binary_fault and not whole:
             quick = self.checker.check(site, conditions, follows_imports=False)
             if any(found.severity == "error" for found in quick.measured):
+                self._remember_missing(quick, packages, stack, site)
                 return quick
         self.checks_left -= 1
         report = self.checker.check(site, conditions)
         self._has_met_binary_fault = any(e.verdict == "fails" for e in report.extensions)
         self._reports[key] = report
+        self._remember_missing(report, packages, stack, site)
         if self.verdicts and not report.errors:
             self.verdicts.put(packages, conditions, report)
         return report
+
+    def _remember_missing(
+        self, report: Report, packages: Sequence[LockedPackage], stack: Stack, site: Site
+    ) -> None:
+        artifacts = {package.name: package.artifact for package in packages}
+        for fault in report.errors:
+            if fault.cause == "cuda-library-missing" and fault.file:
+                owner = site.packages[fault.packages[0]]
+                library = owner.library(fault.file) if fault.file in owner.files else None
+                # What it needs only through another's library may differ in the next set.
+                if library and set(fault.evidence) <= set(library.needs):
+                    self._missing[artifacts[owner.name], stack.cuda] = fault
+
+    def _still_missing(
+        self, packages: Sequence[LockedPackage], stack: Stack, site: Site
+    ) -> Finding | None:
+        """The wheels' lists of files settle this, and another torch's libraries are gigabytes."""
+        for fault in filter(None, (self._missing.get((p.artifact, stack.cuda)) for p in packages)):
+            with suppress(BrokenError):  # The full check reports a wheel that cannot be read.
+                self.checker.read_listings(site)
+                if site.by_file_name.keys().isdisjoint(fault.evidence):
+                    site.save()
+                    return fault
+        return None
 
     def require_time(self) -> None:
         if self.checks_left <= 0 or (self.deadline and time.monotonic() > self.deadline):

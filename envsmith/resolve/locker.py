@@ -19,12 +19,14 @@ from envsmith.progress import Progress
 from envsmith.request import Request
 from envsmith.resolve.candidates import find_candidates
 from envsmith.resolve.choice import Chooser, OtherPythonError
+from envsmith.resolve.drivers import LikelyDriver
 from envsmith.resolve.inspection import Inspector
 from envsmith.resolve.measuring import beyond_the_matrix
 from envsmith.resolve.nearest import with_nearest_targets
 from envsmith.resolve.notes import ceilings, found_ceilings, notes_on, notes_on_checks, unproven
 from envsmith.resolve.previous import Previous
 from envsmith.resolve.problem import Resolver
+from envsmith.resolve.ranking import Ranking
 from envsmith.resolve.recipes import Recipes
 from envsmith.resolve.suppliers import OPTIONAL_SOURCES, Suppliers
 from envsmith.resolve.toolkit import ToolkitChooser
@@ -49,6 +51,7 @@ class Locker:
     system_digest: str | None = None
     # The base's, if it is known.
     gcc: int | None = None
+    driver: LikelyDriver | None = None
 
     def lock(self) -> Lock:
         """Lock the packages. The base is left unpinned."""
@@ -102,8 +105,9 @@ class Locker:
         resolver = self._resolver(suppliers)
         previous, gcc = self.previous, self.gcc or matrix.defaults.gcc
         toolkits = ToolkitChooser(matrix, sources, gcc, previous.lock.toolkit if previous else None)
+        ranking = Ranking(request, matrix, self.driver)
         chooser = Chooser(
-            request, suppliers, resolver, inspector, toolkits, previous, not self.upgrade
+            request, suppliers, resolver, inspector, toolkits, ranking, previous, not self.upgrade
         )
         with ThreadPoolExecutor(1) as pool:
             recipes = Recipes(suppliers, resolver, request, toolkits, pool)

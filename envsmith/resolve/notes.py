@@ -11,10 +11,11 @@ from packaging.version import Version
 from envsmith.findings import Finding, finding
 from envsmith.matrix.model import Matrix
 from envsmith.matrix.rules import Stack
-from envsmith.request import Request, cuda_tag, name_of
+from envsmith.request import Request, cuda_tag, driver_text, name_of
 from envsmith.resolve.choice import Choice
 from envsmith.resolve.search import Solution
 from envsmith.resolve.suppliers import Suppliers
+from envsmith.target import Release
 
 
 def ceilings(stack: Stack, matrix: Matrix, request: Request) -> dict[str, str]:
@@ -73,20 +74,21 @@ def notes_on(choice: Choice, request: Request, suppliers: Suppliers) -> Iterator
         yield replace(failure, severity="warning", message=f"{message} ({failure.message})")
     asked = request.cuda or (request.listing and request.listing.cuda)
     if asked and stack.cuda and asked != stack.cuda:
+        why, fix = _why_another_cuda(asked, choice, suppliers)
         message = (
-            f"CUDA {asked} was asked for, but no source at hand has such a torch for this request; "
-            f"torch {stack.versions['torch']} is the CUDA {stack.cuda} build "
-            f"({cuda_tag(stack.cuda)})"
+            f"CUDA {asked} was asked for, but {why}; torch {stack.versions['torch']} is the "
+            f"CUDA {stack.cuda} build ({cuda_tag(stack.cuda)})"
         )
-        fix = None
-        if (
-            any(build.variant == asked for build in matrix.builds)
-            and "pytorch" not in suppliers.down
-        ):
-            fix = "For that very CUDA, allow the pytorch source and pass --upgrade."
-            if "pytorch" in suppliers.remote.sources:
-                fix = "If the PyTorch index is blocked here, name a mirror and pass --upgrade."
         yield _warning("cuda-substituted", message, fix, "torch")
+    if choice.limiting_driver:
+        yield finding(
+            "candidate-rejected",
+            f"the machine that made the lock has this GPU, and its driver, "
+            f"{driver_text(choice.limiting_driver)}, does not run the newer stacks",
+            severity="note",
+            fix="For another machine, pass --driver with its version, and --upgrade.",
+            packages=["torch"],
+        )
     for conflict in matrix.conflicts_in(stack):
         escape = next(conflict.escapes(), None)
         fix = f"If that matters, lock with --with '{escape}'." if escape else "Do without it."
@@ -99,6 +101,25 @@ def notes_on(choice: Choice, request: Request, suppliers: Suppliers) -> Iterator
         yield _warning(
             "bad-input", message, "Check the name, or add its packages with --with.", name
         )
+
+
+def _why_another_cuda(
+    asked: Release, choice: Choice, suppliers: Suppliers
+) -> tuple[str, str | None]:
+    """The reason, and the way to that CUDA if there is one."""
+    if nearer := choice.nearer_cuda:
+        return (
+            f"{nearer.build} does not take the whole stack ({nearer.reason})",
+            f"For CUDA {nearer.build.cuda} all the same, "
+            f"pass --with torch=={nearer.build.full_version}.",
+        )
+    why = "no source at hand has such a torch for this request"
+    is_built = any(build.variant == asked for build in suppliers.matrix.builds)
+    if not is_built or "pytorch" in suppliers.down or choice.limiting_driver:
+        return why, None
+    if "pytorch" in suppliers.remote.sources:
+        return why, "If the PyTorch index is blocked here, name a mirror and pass --upgrade."
+    return why, "For that very CUDA, allow the pytorch source and pass --upgrade."
 
 
 def _warning(cause: str, message: str, fix: str | None, package: str) -> Finding:

@@ -16,7 +16,7 @@ from envsmith.check.checker import Report
 from envsmith.findings import Finding
 from envsmith.lockfile import LockedPackage
 from envsmith.matrix.model import Matrix
-from envsmith.matrix.rules import Conflict, Stack
+from envsmith.matrix.rules import Conflict, Stack, cuda_tagged
 from envsmith.request import cuda_in_tag, name_of, pinned_version, public
 from envsmith.resolve.engine import Engine, Resolved
 from envsmith.resolve.inspection import Inspector, is_same_fault
@@ -240,6 +240,7 @@ def stack_of(packages: Sequence[LockedPackage], start: Stack, matrix: Matrix) ->
         versions={package.name: public(package.version) for package in packages},
         from_source=frozenset(p.name for p in packages if not p.artifact.is_wheel),
         elsewhere=frozenset(p.name for p in packages if p.artifact.source != "pypi"),
+        cuda_tagged=cuda_tagged({package.name: package.version for package in packages}),
     )
 
 

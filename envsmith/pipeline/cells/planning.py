@@ -80,7 +80,8 @@ class Planner:
     def _lock(self, name: str, request: Request) -> Lock:
         self._workspace.progress.step(f"Locking {name}")
         path = lock_in(self._options.folder, name)
-        return make_lock(LockOptions(request, path, self._options.upgrade), self._workspace).lock
+        options = LockOptions(request, path, self._options.upgrade, heeds_this_machine=False)
+        return make_lock(options, self._workspace).lock
 
     def _lock_or_omit(self, combination: Combination) -> Lock | None:
         name = combination.name
