@@ -4,6 +4,7 @@ import os
 import random
 from concurrent.futures import CancelledError
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -103,6 +104,18 @@ def test_the_cuda_that_was_asked_for_stays_where_no_lower_one_takes_more(pytorch
         "2.1.2+cu118",
         ["bitsandbytes"],
     )
+
+
+def test_a_rule_that_a_requirement_overrules_is_put_to_the_test_on_one_torch(
+    pytorch, index, compiler
+):
+    needy = compiler.library("_C.so", against=(compiler.library("libcusparse.so.11"),))
+    files = {"bitsandbytes/__init__.py": "from . import _C", "bitsandbytes/_C.abi3.so": needy}
+    make_wheel(index.folder, "bitsandbytes", "0.45.0", ["torch"], files)
+    flags = "--gpu h100 --cuda 11.8 --driver 520 --with bitsandbytes==0.45.0"
+    result = in_process("lock", *flags.split())
+    assert (result.status, result.causes) == (1, ["cuda-library-missing"])
+    assert wheels_read(pytorch) == {quote(index_torch("2.1.2+cu118"))}
 
 
 def test_a_conflict_on_one_cuda_moves_the_stack_to_a_lower_one(pytorch, index):

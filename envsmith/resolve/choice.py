@@ -74,6 +74,8 @@ class Chooser:
     # For each torch that was passed over, the fault that its stack's files showed.
     rejections: dict[Version, Finding] = field(default_factory=dict)
     _why_not_whole: dict[Version, str] = field(default_factory=dict)
+    # The reasons of the rules that a requirement overruled, and that the checks then bore out.
+    _borne_out: set[str] = field(default_factory=set)
     _kept: Candidate | None = None
     # No newer torch goes with what is required.
     _newest_torch: Version | None = None
@@ -157,6 +159,8 @@ class Chooser:
     def _is_possible(self, candidate: Candidate) -> bool:
         build = candidate.build
         if self._newest_torch and build.version > self._newest_torch:
+            return False
+        if self._borne_out and self._borne_out & {*self.ranking.losses(candidate).values()}:
             return False
         is_named = any(r.url and name_of(r) == "torch" for r in self._required(candidate))
         if build.variant is None or is_named or self._keeps_torch(candidate):
@@ -277,6 +281,10 @@ class Chooser:
         if isinstance(result, Rejected):
             self.rejections[candidate.build.full_version], why = result.fault, result.fault.message
             _require_a_way_out(result.fault, wanted)
+            if result.fault.cause == "cuda-library-missing":
+                losses = self.ranking.losses(candidate)
+                blamed = losses.keys() & self.request.required_names & {*result.fault.packages}
+                self._borne_out |= {losses[name] for name in blamed}
         self._why_not_whole[candidate.build.full_version] = why
         return None
 
