@@ -119,9 +119,14 @@ def test_a_rule_that_a_requirement_overrules_is_put_to_the_test_on_one_torch(
 
 
 def test_a_conflict_on_one_cuda_moves_the_stack_to_a_lower_one(pytorch, index):
-    make_wheel(index.folder, "picky", "1.0", ["bitsandbytes==0.45.0", "torch!=2.1.*,!=2.0.1+cu118"])
-    result = lock(*OLD, "--with", "picky")
-    assert (result.json["cuda"], result.json["left_out"]) == ("11.7", {})
+    shelf, version = pytorch.shelf("cu118"), "2.6.0+cu118"
+    for wheel in shelf.iterdir():
+        wheel.unlink()
+    make_wheel(index.folder, "accelerate", "0.1")
+    put(shelf, index_torch(version), version, ["triton==3.2.0", "accelerate==0.1"])
+    result = lock(*OLD)
+    assert (result.json["cuda"], result.json["packages"]["accelerate"]) == ("11.7", "1.12.0")
+    assert "requirements conflict" in said(result, "cuda-substituted")[0]["message"]
 
 
 def test_a_library_that_no_wheel_holds_is_not_looked_for_in_each_torch(
