@@ -128,7 +128,9 @@ class Chooser:
         """The best build for a higher CUDA, if it gave way because this one takes more."""
         ranking = self.ranking
         higher = (c for c in candidates if c.build.cuda > chosen.build.cuda)
-        best = next((c for c in higher if ranking.runs_here(c) >= ranking.runs_here(chosen)), None)
+        rivals = (c for c in higher if ranking.runs_here(c) >= ranking.runs_here(chosen))
+        # One that was tried says more than one that its source may lack.
+        best = max(rivals, key=lambda c: c.build.full_version in self._why_not_whole, default=None)
         if best is None or self.request.cuda is None:
             return None
         lost = (why for n, why in ranking.losses(best).items() if n not in ranking.losses(chosen))
