@@ -52,7 +52,7 @@ class UnfinishedError(EnvsmithError):
 
 
 class UnreachableError(UnfinishedError):
-    """A source gave no answer at all. Some work can go on without it."""
+    """A source gave no answer, or none of use. Some work can go on without it."""
 
     def __init__(self, first: Finding, source: str) -> None:
         super().__init__(first)

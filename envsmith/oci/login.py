@@ -18,6 +18,7 @@ from requests.utils import parse_dict_header
 from envsmith.oci.references import HUB_API
 
 _TIMEOUTS = (10, 30)
+_LOGIN_REFUSED = (400, 401, 403)  # OAuth says 400 of a refresh token that has expired.
 # A missing helper matters only if a registry refuses, and is then part of that error.
 warnings.filterwarnings("ignore", "docker-credential-.* not installed", UserWarning)
 
@@ -105,6 +106,11 @@ class Login:
             query = {**service, "scope": scopes}
             basic = Authorization(who.basic)
             answer = self._session.get(realm, params=query, auth=basic, timeout=_TIMEOUTS)
+        is_refused = answer.status_code in _LOGIN_REFUSED and (who.password or who.identity_token)
+        if is_refused and not any(scope.endswith("push") for scope in scopes):
+            # A public image needs no login, so one that has expired must not stand in the way.
+            self.trouble = f"the stored login was refused with {answer.status_code}"
+            return self._token(challenge, scopes, Credentials())
         answer.raise_for_status()
         granted = answer.json()
         token = isinstance(granted, dict) and (granted.get("token") or granted.get("access_token"))

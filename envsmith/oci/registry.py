@@ -14,6 +14,7 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from envsmith.errors import UnfinishedError
+from envsmith.findings import Finding, finding
 from envsmith.oci.image import INDEX_TYPES, MANIFEST_TYPES
 from envsmith.oci.layers import digest_of
 from envsmith.oci.login import Authorization, Login
@@ -30,11 +31,18 @@ _LONGEST_PAUSE = 30
 _CONNECTIONS = 16
 _LOGINS_FOR_A_REQUEST = 2
 _LARGEST_DOCUMENT = 16 << 20
+_ACCEPT = {"Accept": ", ".join((*INDEX_TYPES, *MANIFEST_TYPES))}
 T = TypeVar("T")
 
 
 class RegistryUnreachableError(UnfinishedError):
     """No answer at all, as opposed to a refusal."""
+
+
+class RegistryRefusedError(UnfinishedError):
+    def __init__(self, first: Finding, status: int) -> None:
+        super().__init__(first)
+        self.status = status
 
 
 class Repository:
@@ -118,6 +126,13 @@ class Repository:
     def manifest(self, tag_or_digest: str) -> bytes:
         return self.persist(self._reading(tag_or_digest), lambda: self._manifest(tag_or_digest))
 
+    def digest_of_tag(self, tag: str) -> str:
+        """Docker Hub counts a GET as a pull, and a HEAD as none."""
+        head = partial(self.request, "HEAD", f"manifests/{tag}", headers=_ACCEPT)
+        stated = self.persist(self._reading(tag), head).headers.get("Docker-Content-Digest", "")
+        is_valid = re.fullmatch(r"sha256:[0-9a-f]{64}", stated)
+        return stated if is_valid else digest_of(self.manifest(tag))
+
     def find_manifest(self, tag_or_digest: str) -> bytes | None:
         return self.persist(
             self._reading(tag_or_digest),
@@ -128,9 +143,8 @@ class Repository:
         return f"read {self.name}{'@' if ':' in tag_or_digest else ':'}{tag_or_digest}"
 
     def _manifest(self, tag_or_digest: str) -> bytes:
-        accepted = {"Accept": ", ".join((*INDEX_TYPES, *MANIFEST_TYPES))}
         return small_body(
-            self.request("GET", f"manifests/{tag_or_digest}", headers=accepted, stream=True)
+            self.request("GET", f"manifests/{tag_or_digest}", headers=_ACCEPT, stream=True)
         )
 
     def document(self, digest: str) -> bytes | None:
@@ -181,10 +195,13 @@ class Repository:
         with suppress(ValueError, LookupError, TypeError):
             evidence += [f"{e['code']}: {e['message']}" for e in response.json()["errors"]]
         advice = "Check the name, and log in with `docker login`."
-        if response.status_code == requests.codes.too_many_requests or response.status_code >= 500:
-            advice = "The registry is busy or failing; try again later."
+        if response.status_code == requests.codes.too_many_requests:
+            advice = "Its limit on requests is spent. Wait, or raise it with `docker login`."
+        elif response.status_code >= 500:
+            advice = "The registry is failing; try again later."
         message += f": it answered {response.status_code}"
-        return UnfinishedError.because(self._cause, message, advice, evidence=evidence)
+        refusal = finding(self._cause, message, fix=advice, evidence=evidence)
+        return RegistryRefusedError(refusal, response.status_code)
 
 
 def unless_absent(attempt: Callable[[], T]) -> T | None:
@@ -208,7 +225,7 @@ def small_body(response: requests.Response) -> bytes:
 
 def current_digest(reference: Reference, sources: Sources) -> str:
     repository = Repository.for_reading(reference, sources)
-    return reference.digest or digest_of(repository.manifest(reference.tag))
+    return reference.digest or repository.digest_of_tag(reference.tag)
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:

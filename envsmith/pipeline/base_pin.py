@@ -78,16 +78,25 @@ def pin_base(lock: Lock, local: LocalBase | None, keep: Lock | None, workspace: 
     unpinned = _noted(lock, finding("base-unpinned", message, severity="note"))
     if lock.request.base is None and "dockerhub" not in workspace.sources:
         return unpinned
-    from envsmith.oci.registry import RegistryUnreachableError, current_digest
+    from envsmith.oci.registry import RegistryRefusedError, current_digest
 
     reference = Reference.parse(name)
     if not reference.digest and not reference.is_allowed(workspace.sources):
         return unpinned
     try:
         return replace(lock, base=BasePin(name, current_digest(reference, workspace.sources)))
-    except RegistryUnreachableError as error:
+    except UnfinishedError as error:
+        # Registries say either of a name that is misspelt.
+        if (
+            lock.request.base
+            and isinstance(error, RegistryRefusedError)
+            and error.status in (401, 404)
+        ):
+            raise
         message = f"{error}, so the base is not pinned; each later `envsmith lock` tries again"
-        note = finding("source-unreachable", message, severity="warning")
+        note = replace(
+            error.findings[0], cause="source-unreachable", severity="warning", message=message
+        )
         return replace(_noted(lock, note), degraded=True)
 
 

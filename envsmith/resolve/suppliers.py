@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from envsmith.findings import Finding
 from envsmith.lockfile import Artifact, LockedPackage
 from envsmith.matrix.model import Matrix, TorchBuild
 from envsmith.matrix.prebuilt import PREBUILT_SOURCES, Label
+from envsmith.parallel import once
 from envsmith.progress import Progress
 from envsmith.request import cuda_in_tag, name_of, pinned_version, public
 from envsmith.resolve.source_code import (
@@ -36,6 +38,7 @@ from envsmith.urls import GitUrl, file_name, redact, redact_password
 OPTIONAL_SOURCES = ("pytorch", *PREBUILT_SOURCES)
 _PARALLEL_REQUESTS = 8
 T = TypeVar("T")
+_Question = Callable[[], list[Link] | None]
 
 
 def in_parallel(function: Callable[[T], object], items: Iterable[T]) -> None:
@@ -59,34 +62,20 @@ class Suppliers:
     may_run: Collection[str] = ()
     down: dict[str, Finding] = field(default_factory=dict)
     descriptions: dict[str, Description] = field(default_factory=dict)
-    _listings: dict[object, list[Link] | None] = field(default_factory=dict)
+    _questions: dict[object, _Question] = field(default_factory=dict)
     _artifacts: dict[str, Artifact | None] = field(default_factory=dict)
     _direct: dict[str, Link] = field(default_factory=dict)
+    # Whether GitHub is in `down` for its API alone, so that its files are still worth asking for.
+    _has_only_assets: bool = False
 
-    def _listing(
-        self, source: str, key: object, fetch: Callable[[], list[Link] | None]
-    ) -> list[Link] | None:
-        if not self.is_at_hand(source):
-            return []
-        if (source, key) not in self._listings:
-            try:
-                self._listings[source, key] = fetch()
-            except UnreachableError as error:
-                if source not in OPTIONAL_SOURCES:
-                    raise
-                self.down.setdefault(source, error.findings[0])
-        return self._listings.get((source, key), [])
-
-    def on_index(self, name: str, source: str = "pypi", cuda: Release | None = None) -> list[Link]:
-        """pytorch and astral have an index for each CUDA."""
-
+    def _index_page(self, name: str, source: str, cuda: Release | None) -> _Question:
         def fetch() -> list[Link] | None:
-            from envsmith.sources.pages import project_links
+            from envsmith.sources.pages import cuda_links, project_links
 
-            sources = self.remote.sources
-            urls = sources.cuda_indexes(source, cuda) if cuda else [sources.index_url]
-            pages = (project_links(self.remote.client, url, name, source) for url in urls)
-            links = next(filter(None, pages), [])
+            if cuda is None:
+                index = self.remote.sources.index_url
+                return project_links(self.remote.client, index, name, source)
+            links = cuda_links(self.remote.client, source, cuda, name)
             if source != "pytorch":
                 return links
             # It has odd ones too, such as +cu121.with.pypi.cudnn.
@@ -96,28 +85,58 @@ class Suppliers:
                 if cuda_in_tag(link.version.local) == cuda or not link.version.local
             ]
 
-        return self._listing(source, (name, cuda), fetch) or []
+        return self._questions.setdefault((source, name, cuda), once(fetch))
 
-    def _released(self, name: str) -> list[Link] | None:
+    def _release_list(self, name: str) -> _Question:
         def fetch() -> list[Link] | None:
             from envsmith.sources.github import release_wheels
 
             repository, remote = self.matrix.prebuilt[name].repository, self.remote
             return release_wheels(repository, remote.client, remote.cache, afresh=self.afresh)
 
-        return self._listing("github", name, fetch)
+        return self._questions.setdefault(("github", name), once(fetch))
+
+    def on_index(self, name: str, source: str = "pypi", cuda: Release | None = None) -> list[Link]:
+        """pytorch and astral have an index for each CUDA."""
+        if not self.is_at_hand(source):
+            return []
+        try:
+            return self._index_page(name, source, cuda)() or []
+        except UnreachableError as error:
+            if source not in OPTIONAL_SOURCES:
+                raise
+            self.down.setdefault(source, error.findings[0])
+            return []
+
+    def _released(self, name: str) -> list[Link] | None:
+        """None if there is no list, and assets have to be tried by name."""
+        if self.is_at_hand("github"):
+            from envsmith.sources.http import RefusedError
+
+            try:
+                return self._release_list(name)()
+            except UnreachableError as error:
+                self.down["github"] = error.findings[0]
+                self._has_only_assets = isinstance(error, RefusedError)
+        return None if self._has_only_assets else []
 
     def ask_ahead(self, name: str, builds: Iterable[TorchBuild]) -> None:
         """Ask every source at once, so that those that are silent cost one wait between them."""
-        cudas = sorted({build.cuda for build in builds})
-        questions = [("github", None), *(("astral", cuda) for cuda in cudas)]
-        allowed = [question for question in questions if question[0] in self.remote.sources]
-        in_parallel(lambda q: self.on_index(name, *q) if q[1] else self._released(name), allowed)
+
+        def ask(question: _Question) -> None:
+            with suppress(UnreachableError):  # It counts only if the answer comes to be needed.
+                question()
+
+        cudas = sorted({build.cuda for build in builds}) if self.is_at_hand("astral") else []
+        questions = [self._release_list(name)] if self.is_at_hand("github") else []
+        in_parallel(ask, [*questions, *(self._index_page(name, "astral", c) for c in cudas)])
 
     def try_again(self, sources: Collection[str], build: TorchBuild) -> None:
         """Ask each a question, so that `down` has those that still do not answer."""
         for name in self.matrix.prebuilt if set(PREBUILT_SOURCES) & set(sources) else ():
             self.ask_ahead(name, [build])
+            self._released(name)
+            self.on_index(name, "astral", build.cuda)
         if "pytorch" in sources:
             self.on_index("torch", "pytorch", build.cuda)
 
@@ -177,11 +196,25 @@ class Suppliers:
         if is_listed and link.sha256:
             return link.as_artifact(link.sha256, link.size)
         if link.url not in self._artifacts:
-            from envsmith.sources.download import hashed
-
-            remote = self.remote
-            self._artifacts[link.url] = hashed(link, remote.client, remote.cache, self.progress)
+            self._artifacts[link.url] = self._hashed(link)
         return self._artifacts[link.url]
+
+    def _hashed(self, link: Link) -> Artifact | None:
+        """A prebuilt wheel that its source withholds gives way to the next, as if absent."""
+        from envsmith.sources.download import hashed
+
+        is_prebuilt = link.source in PREBUILT_SOURCES
+        is_worth_asking = link.source == "github" and self._has_only_assets
+        if is_prebuilt and link.source in self.down and not is_worth_asking:
+            return None
+        try:
+            return hashed(link, self.remote.client, self.remote.cache, self.progress)
+        except UnreachableError as error:
+            if not is_prebuilt:
+                raise
+            self.down[link.source] = error.findings[0]
+            self._has_only_assets &= link.source != "github"
+            return None
 
     def describe(self, link: Link) -> Description:
         if link.url not in self.descriptions:

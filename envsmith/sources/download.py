@@ -17,7 +17,7 @@ from envsmith.parallel import Jobs
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, cache_key, sha256_of
 from envsmith.sources.git import archive_commit
-from envsmith.sources.http import FileClient, require_allowed
+from envsmith.sources.http import GONE, FileClient, require_allowed
 from envsmith.sources.links import Link
 from envsmith.sources.resumable import Download
 from envsmith.sources.selection import Sources
@@ -129,8 +129,7 @@ def _identity(link: Link, client: FileClient) -> tuple[int | None, object] | Non
         with client.get(link.url, {"Range": "bytes=0-0"}) as response:
             headers = response.headers
     except requests.HTTPError as error:
-        absent = (403, 404) if link.source == "pytorch" else (404, 410)
-        if error.response is not None and error.response.status_code in absent:
+        if error.response is not None and error.response.status_code in GONE:
             return None
         raise
     size = (headers.get("Content-Range") or headers.get("Content-Length", "")).rpartition("/")[2]

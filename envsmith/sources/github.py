@@ -5,21 +5,25 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
+
+import requests
 
 from envsmith.errors import UnreachableError
 from envsmith.files import write_json
 from envsmith.findings import finding
 from envsmith.sources.cache import Cache, cache_key
-from envsmith.sources.http import FileClient
+from envsmith.sources.http import FileClient, RefusedError
 from envsmith.sources.links import Link, release_in, valid_sha256
 from envsmith.sources.selection import Sources
 from envsmith.urls import is_same_server, redact
 
+_SITE = "https://github.com"
 _API = "https://api.github.com"
+_ACCEPT = {"Accept": "application/vnd.github+json"}
 # Half of the most that GitHub allows, since each release lists up to hundreds of assets.
 _RELEASES_A_PAGE = 50
 _MOST_PAGES = 40
@@ -36,15 +40,16 @@ def release_wheels(
     with suppress(OSError, ValueError):
         if not afresh and 0 <= time.time() - record.stat().st_mtime < _SECONDS_KEPT:
             return list(_links(json.loads(record.read_text()), client.sources))
-    has_mirror = client.sources.mirrors.get("github")
-    for api in (address, f"{address}/api/v3") if has_mirror else (_API,):
-        assets = _assets(f"{api}/repos/{repository}/releases?per_page={_RELEASES_A_PAGE}", client)
-        if assets is not None:
+    if client.sources.mirrors.get("github"):
+        apis, absent = [address, f"{address}/api/v3"], [403, 404]
+    else:
+        apis, absent = [_API], []
+    for api in apis:
+        url = f"{api}/repos/{repository}/releases?per_page={_RELEASES_A_PAGE}"
+        if (assets := _assets(url, client, absent)) is not None:
             write_json(record, assets)
             return list(_links(assets, client.sources))
-    if has_mirror:
-        return None
-    raise UnreachableError(finding("source-unreachable", "GitHub's API is blocked"), "github")
+    return None
 
 
 def asset_link(repository: str, tag: str, filename: str, sources: Sources) -> Link:
@@ -57,17 +62,30 @@ def asset_link(repository: str, tag: str, filename: str, sources: Sources) -> Li
 
 def api_headers(url: str) -> dict[str, str]:
     """The token is for GitHub itself, never for a mirror."""
-    token = os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
-    headers = {"Accept": "application/vnd.github+json"}
+    # Enterprise Server and Gitea give their jobs a GITHUB_TOKEN of their own.
+    issuer = os.environ.get("GITHUB_SERVER_URL") or _SITE
+    token = is_same_server(issuer, _SITE) and os.environ.get("GITHUB_TOKEN")
+    token = token or os.environ.get("GH_TOKEN")
     is_due = token and is_same_server(url, _API)
-    return headers | ({"Authorization": f"Bearer {token}"} if is_due else {})
+    return _ACCEPT | ({"Authorization": f"Bearer {token}"} if is_due else {})
 
 
-def _assets(url: str, client: FileClient) -> list[list[Any]] | None:
+def _page(url: str, client: FileClient, absent: Collection[int]) -> requests.Response | None:
+    headers = api_headers(url)
+    try:
+        return client.listing(url, "github", headers, absent)
+    except RefusedError as error:
+        if error.status >= 500 or "Authorization" not in headers:
+            raise
+    # The releases are public, so a token that is stale or spent is not needed.
+    return client.listing(url, "github", _ACCEPT, absent)
+
+
+def _assets(url: str, client: FileClient, absent: Collection[int]) -> list[list[Any]] | None:
     assets: list[list[Any]] = []
     for number in range(_MOST_PAGES):
-        response = client.listing(url, "github", api_headers(url))
-        if not response.ok and number == 0:
+        response = _page(url, client, () if number else absent)
+        if response is None:
             return None
         try:
             assets += [

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -13,18 +13,28 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from envsmith.errors import UnfinishedError, UnreachableError
-from envsmith.findings import finding
-from envsmith.sources.links import File
+from envsmith.findings import Finding, finding
+from envsmith.sources.links import File, release_in
 from envsmith.sources.selection import Sources
 from envsmith.urls import credentials_for, redact
 from envsmith.uvtool import UNTRUSTED_FIX, certificate_bundle
 
 _PAUSES_BETWEEN_TRIES = (0.5, 1, 3)
 _TIMEOUTS = (10, 60)  # To connect, and between bytes.
-_LISTING_TIMEOUTS = (4, 10)
+_LISTING_TIMEOUTS = (4, 30)  # GitHub may think that long about a page of thousands of assets.
 _LONGEST_PAUSE = 10
 _CONNECTIONS = 32
+GONE = (404, 410)
 T = TypeVar("T")
+
+
+class RefusedError(UnreachableError):
+    """The source answered, and with an error."""
+
+    def __init__(self, first: Finding, source: str, status: int) -> None:
+        super().__init__(first, source)
+        # A spent limit is 429, whatever the server called it.
+        self.status = status
 
 
 def trusted_certificates() -> str | bool:
@@ -72,29 +82,39 @@ class FileClient:
             response.raise_for_status()
         return response
 
-    def listing(self, url: str, source: str, headers: Mapping[str, str]) -> requests.Response:
-        """A page, read whole, or the answer that there is none: a 403 or a 404.
+    def listing(
+        self, url: str, source: str, headers: Mapping[str, str], absent: Collection[int] = (404,)
+    ) -> requests.Response | None:
+        """A page, read whole; None if the status is one that says that there is none.
 
-        A server that is silent is not asked again, so that it is reported within seconds.
+        A server that is silent is asked only once more, so that it is soon reported.
         """
 
         def attempt() -> requests.Response:
-            try:
-                response = self.get(url, {"Accept-Encoding": "gzip", **headers}, _LISTING_TIMEOUTS)
-                response.content  # noqa: B018
-            except requests.HTTPError as error:
-                refusal = error.response
-                if refusal is None or _is_limited(refusal) or refusal.status_code not in (403, 404):
-                    raise
-                return refusal
+            response = self.get(url, {"Accept-Encoding": "gzip", **headers}, _LISTING_TIMEOUTS)
+            response.content  # noqa: B018
             return response
 
-        return _repeated(attempt, f"list {redact(url)}", url, source, has_patience=False)
+        try:
+            return _repeated(attempt, f"list {redact(url)}", url, source, has_patience=False)
+        except RefusedError as error:
+            if error.status not in absent:
+                raise
+            return None
 
     def persist(self, file: File, attempt: Callable[[], T]) -> T:
         """Repeat an attempt on the file for as long as its failures may pass."""
         require_allowed(file, self.sources)
-        return _repeated(attempt, f"download {file.filename}", file.url, file.source)
+        try:
+            return _repeated(attempt, f"download {file.filename}", file.url, file.source)
+        except RefusedError as error:
+            if error.status not in GONE:
+                raise
+            # The source is well, so waiting for it would not help.
+            release = release_in(file.filename)
+            flag = f"--upgrade-package {release[0]}" if release else "--upgrade"
+            fix = f"The file has gone; run `envsmith lock {flag}`."
+            raise UnfinishedError(replace(error.findings[0], fix=fix)) from error
 
 
 def require_allowed(file: File, sources: Sources) -> None:
@@ -129,7 +149,7 @@ def _repeated(
     def wait_after(error: requests.RequestException, earlier: int) -> float | None:
         if error.response is not None:
             return _pause_asked_by(error.response) if _may_pass(error.response) else None
-        is_worth_it = has_patience or not (earlier or "timed out" in str(error))
+        is_worth_it = has_patience or not earlier
         return 0 if is_worth_it and not isinstance(error, requests.exceptions.SSLError) else None
 
     def failure(error: requests.RequestException) -> UnfinishedError:
@@ -174,20 +194,18 @@ def _unreachable(
     )
 
 
-def _refused(response: requests.Response, doing: str, source: str) -> UnfinishedError:
-    message = f"cannot {doing}: {urlsplit(response.url).hostname} answered {response.status_code}"
+def _refused(response: requests.Response, doing: str, source: str) -> RefusedError:
+    host = urlsplit(response.url).hostname
+    message = f"cannot {doing}: {host} answered {response.status_code}"
+    status = 429 if _is_limited(response) else response.status_code
     fix = {
-        401: "Put the index's credentials in its URL or in ~/.netrc.",
-        403: "Put the index's credentials in its URL or in ~/.netrc.",
-        404: "The file has gone; run `envsmith lock --upgrade`.",
-    }.get(response.status_code)
-    if (source, response.status_code) == ("github", 401):
-        fix = (
-            "Renew or unset GITHUB_TOKEN and GH_TOKEN, or put the mirror's credentials in its URL."
-        )
-    if _is_limited(response):
+        401: "Put the server's credentials in its URL or in ~/.netrc.",
+        403: f"Have the firewall allow {host}, or name a mirror with --source NAME=MIRROR. "
+        "If the server is private, put its credentials in its URL or in ~/.netrc.",
+    }.get(status)
+    if status == 429:
         minutes = max(1, round(_pause_asked_by(response) / 60))
-        token = " set GITHUB_TOKEN," if source == "github" else ""
+        token = " set a valid GITHUB_TOKEN," if source == "github" else ""
         message += ", as its limit on requests is spent"
         fix = f"Wait {minutes} min,{token} or leave {source} out with --source."
-    return UnfinishedError.because("source-unreachable", message, fix)
+    return RefusedError(finding("source-unreachable", message, fix=fix), source, status)

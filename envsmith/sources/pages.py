@@ -2,30 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from envsmith.errors import UnreachableError
 from envsmith.findings import finding
-from envsmith.sources.http import FileClient
+from envsmith.sources.http import FileClient, RefusedError
 from envsmith.sources.links import Link, release_in, valid_sha256
+from envsmith.target import Release
 from envsmith.urls import file_name, local_path, redact
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
 
 _ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.5"}
+_ABSENT = (403, 404)
 
 
 def project_links(
-    client: FileClient, index_url: str, name: str, source: str = "pypi"
+    client: FileClient,
+    index_url: str,
+    name: str,
+    source: str = "pypi",
+    absent: Collection[int] = _ABSENT,
 ) -> list[Link] | None:
-    """None if the index lacks the project, which the PyTorch index says with a 403."""
-    links = page_links(client, f"{index_url.rstrip('/')}/{name}/", source)
+    """None if the index lacks the project."""
+    links = page_links(client, f"{index_url.rstrip('/')}/{name}/", source, absent)
     return None if links is None else [link for link in links if link.name == name]
 
 
-def page_links(client: FileClient, url: str, source: str) -> list[Link] | None:
+def cuda_links(client: FileClient, source: str, cuda: Release, name: str) -> list[Link]:
+    """A project's files in the index that pytorch or astral has for one CUDA."""
+    sources, refusal = client.sources, None
+    indexes = sources.cuda_indexes(source, cuda)
+    for index in indexes:
+        try:
+            if links := project_links(client, index, name, source, absent=[404]):
+                return [replace(x, url=sources.mirrored(source, x.url, index)) for x in links]
+        except RefusedError as error:
+            if error.status != 403:
+                raise
+            refusal = error
+    # A bucket says 403 for what it lacks, and a firewall says it for everything.
+    known = [f"{sources.address(source)}/"]
+    known += [f"{index}/torch/" for index in indexes if source == "pytorch" and name != "torch"]
+    if refusal and all(client.listing(url, source, _ACCEPT, _ABSENT) is None for url in known):
+        raise refusal
+    return []
+
+
+def page_links(
+    client: FileClient, url: str, source: str, absent: Collection[int] = _ABSENT
+) -> list[Link] | None:
     from pypi_simple import ProjectPage, UnsupportedRepoVersionError  # Slow to import.
 
     if path := local_path(url):
@@ -38,8 +67,8 @@ def page_links(client: FileClient, url: str, source: str) -> list[Link] | None:
         releases = ((file, release_in(file.name)) for file in files or ())
         links = [Link(*r, file.name, file.as_uri(), source) for file, r in releases if r]
         return None if files is None else links
-    response = client.listing(url, source, _ACCEPT)
-    if not response.ok:
+    response = client.listing(url, source, _ACCEPT, absent)
+    if response is None:
         return None
     try:
         return list(_links(ProjectPage.from_response(response, "").packages, source))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
@@ -59,6 +60,15 @@ class Sources:
         """The mirror's address for a file that is on the source's own server."""
         own = _ADDRESSES[name]
         return self.address(name) + url.removeprefix(own) if url.startswith(f"{own}/") else url
+
+    def mirrored(self, name: str, url: str, index: str) -> str:
+        """The same for a link on a page of `index`, which a mirror may have passed on unchanged."""
+        link, mirror = urlsplit(url), urlsplit(redact(index))
+        if _source_at(link.hostname) != name or _source_at(mirror.hostname) == name:
+            return url
+        # The folder above `index` stands for the source's own, whatever the mirror calls it.
+        path = posixpath.relpath(link.path, urlsplit(_ADDRESSES[name]).path)
+        return urljoin(mirror.geturl(), path)
 
     def cuda_indexes(self, name: str, cuda: Release) -> list[str]:
         """The index of pytorch or astral for one CUDA. A mirror may be of the whole server."""

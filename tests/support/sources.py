@@ -35,6 +35,10 @@ class Source(Server):
         self.unhashed, self.absent = set(), set()
         # A status and headers to answer with, for each of the next requests for a listing.
         self.refusals = []
+        # A status for every path that holds the text, as a firewall or an outage gives.
+        self.blocked = {}
+        # Files are on another host than listings.
+        self.file_host = f"localhost:{self.server_port}"
 
     def shelf(self, name):
         (self.folder / name).mkdir(parents=True, exist_ok=True)
@@ -57,12 +61,14 @@ class PyTorchIndex(Source):
         return f"http://{self.address}/whl"
 
     def answer(self, request, parts, query):
+        if parts == ["whl"]:
+            return request.send_listing(200, "", "text/html")
         if len(parts) != 3 or parts[0] != "whl":
             return request.send(403)
         if parts[2].endswith(".whl"):
             return request.send_file(self.folder / parts[1] / parts[2], absent=403)
         anchors = [
-            f'<a href="/whl/{parts[1]}/{quote(path.name)}'
+            f'<a href="http://{self.file_host}/whl/{parts[1]}/{quote(path.name)}'
             + ("" if path.name in self.unhashed else f"#sha256={sha256_of(path)}")
             + f'">{html.escape(path.name)}</a><br/>'
             for path in self.files_of(parts[1], parts[2])
@@ -79,11 +85,13 @@ class AstralIndex(Source):
 
     def answer(self, request, parts, query):
         if parts[0] == "artifacts":
-            return request.send_file(next(self.folder.glob(f"*/{parts[2]}")))
+            return request.send_file(next(self.folder.glob(f"*/{parts[2]}"), self.folder))
+        if len(parts) != 3:
+            return request.send(200 if parts == ["simple"] else 404)
         files = [
             {
                 "filename": path.name,
-                "url": f"/artifacts/{sha256_of(path)}/{path.name}",
+                "url": f"http://{self.file_host}/artifacts/{sha256_of(path)}/{path.name}",
                 "hashes": {"sha256": sha256_of(path)},
                 "size": path.stat().st_size,
             }
@@ -95,14 +103,16 @@ class AstralIndex(Source):
 
 
 class GitHub(Source):
-    """An API with one release a page, and downloads that redirect to an address that works once."""
+    """An API with one release a page, and downloads that redirect to an address that works once.
+
+    Every token is stale.
+    """
 
     has_api = True
 
     def __init__(self, folder):
         super().__init__(folder)
         self._signatures = set()
-        self.file_host = f"localhost:{self.server_port}"
 
     @property
     def url(self):
@@ -120,6 +130,8 @@ class GitHub(Source):
             return request.send(302, Location=f"http://{self.file_host}{address}")
         if parts[0] != "repos" or not self.has_api:
             return request.send(404)
+        if "Authorization" in request.headers:
+            return request.send(401)
         page, tags = int(query.get("page", ["1"])[0]), sorted(self.folder.glob("v*"), reverse=True)
         releases = [self._release("/".join(parts[1:3]), tag) for tag in tags[page - 1 : page]]
         following = f'<{self.url}/{"/".join(parts)}?page={page + 1}>; rel="next"'
@@ -145,9 +157,14 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.path, self.headers.get("Range")))
         address = urlsplit(self.path)
+        for text, status in self.server.blocked.items():
+            if text in address.path:
+                return self.send(status)
         # S3 reads a bare + as a space.
         path = address.path.replace("+", " " if isinstance(self.server, PyTorchIndex) else "+")
-        self.server.answer(self, unquote(path).strip("/").split("/"), parse_qs(address.query))
+        return self.server.answer(
+            self, unquote(path).strip("/").split("/"), parse_qs(address.query)
+        )
 
     def send(self, status, body=b"", length=None, **headers):
         self.send_response(status)
@@ -159,7 +176,9 @@ class _Handler(BaseHTTPRequestHandler):
     def send_listing(self, status, text, kind, **headers):
         if self.server.refusals:
             status, headers = self.server.refusals.pop(0)
-        self.send(status, text.encode(), **{"Content-Type": kind, **headers})
+        if status is None:  # It says nothing until the client hangs up.
+            return self.rfile.read()
+        return self.send(status, text.encode(), **{"Content-Type": kind, **headers})
 
     def send_file(self, path, absent=404):
         if not path.is_file() or path.name in self.server.absent:
