@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import tomli_w
 from packaging.pylock import Pylock, PylockValidationError
@@ -25,7 +26,8 @@ from envsmith.target import Gpu, Release, Target
 from envsmith.urls import GitUrl, redact, redact_password
 
 DEFAULT_LOCK = Path("pylock.toml")
-FORMAT_VERSION = 1
+# In format 2 a wheel may be an archive. A lock with none is written as 1, which any release reads.
+FORMAT_VERSION = 2
 _HEADER = "# Written by envsmith. Change it with `envsmith lock`, not by hand.\n"
 _ESTIMATES = ("files", "seconds", "megabytes")
 T = TypeVar("T")
@@ -116,6 +118,12 @@ class LockedPackage:
     def compilation(self) -> Compilation | None:
         return self.source_build.compilation if self.source_build else None
 
+    @property
+    def may_be_renamed(self) -> bool:
+        """flash-attn and others add +cu12torch2.6 to a wheel's name, and not to its metadata."""
+        artifact = self.artifact
+        return bool(artifact.is_wheel and self.version.local and artifact.source != "pytorch")
+
 
 @dataclass(frozen=True)
 class BasePin:
@@ -141,6 +149,8 @@ class Lock:
     # The sources of packages that did not answer.
     unreachable: tuple[str, ...] = ()
     toolkit: Toolkit | None = None
+    # A stored lock is written as it was read, since images and attestations record its digest.
+    newest_format: int = field(default=FORMAT_VERSION, compare=False)
 
     @property
     def kept_toolkit(self) -> Toolkit | None:
@@ -189,6 +199,7 @@ def parse_lock(text: str, origin: str) -> Lock:
 
 def format_lock(lock: Lock) -> str:
     target = lock.target
+    archives = [p for p in lock.packages if p.may_be_renamed and lock.newest_format >= 2]
     document = {
         "lock-version": "1.0",
         "environments": [f"sys_platform == 'linux' and platform_machine == '{target.machine}'"],
@@ -196,7 +207,7 @@ def format_lock(lock: Lock) -> str:
         "created-by": "envsmith",
         "tool": {
             "envsmith": {
-                "format": FORMAT_VERSION,
+                "format": 2 if archives else 1,
                 "cuda": str(lock.cuda),
                 "min-driver": driver_text(lock.min_driver),
                 "degraded": lock.degraded,
@@ -217,7 +228,7 @@ def format_lock(lock: Lock) -> str:
                 "notes": [_present(note.to_dict()) for note in lock.notes],
             }
         },
-        "packages": [_package_table(package) for package in lock.packages],
+        "packages": [_package_table(p, as_archive=p in archives) for p in lock.packages],
     }
     return _HEADER + tomli_w.dumps(document)
 
@@ -327,7 +338,7 @@ def _compilation_from(table: Mapping[str, Any] | None) -> Compilation:
     )
 
 
-def _package_table(package: LockedPackage) -> dict[str, Any]:
+def _package_table(package: LockedPackage, *, as_archive: bool = False) -> dict[str, Any]:
     artifact = package.artifact
     table: dict[str, Any] = {"name": package.name}
     own: dict[str, Any] = {}
@@ -338,11 +349,15 @@ def _package_table(package: LockedPackage) -> dict[str, Any]:
         table["vcs"] = _present({**repository, "subdirectory": commit.subdirectory})
     else:
         file = _file_table(artifact)
-        table["version"] = str(package.version)
-        if artifact.is_wheel:
+        # pip discards a wheel whose metadata has another version than its entry or its name,
+        # unless it is an archive.
+        (own if as_archive else table)["version"] = str(package.version)
+        if artifact.is_wheel and not as_archive:
             table["wheels"] = [file]
-        elif artifact.source == "url":
+        elif artifact.is_wheel or artifact.source == "url":
             own["name"] = file.pop("name")
+            if as_archive and artifact.url.startswith("file:"):  # uv would try to download it.
+                file = {"path": unquote(urlsplit(artifact.url).path), **file}
             table["archive"] = file
         else:
             table["sdist"] = file
@@ -417,4 +432,5 @@ def _lock_from(packages: list[Mapping[str, Any]], tool: Mapping[str, Any]) -> Lo
         degraded=tool["degraded"],
         unreachable=tuple(tool.get("unreachable", ())),
         toolkit=_maybe(_toolkit_from, tool.get("toolkit")),
+        newest_format=tool["format"],
     )

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 
@@ -11,17 +12,18 @@ import pytest
 
 from envsmith.lockfile import format_lock, read_lock
 from envsmith.sources import github as github_client
-from envsmith.sources import http
+from envsmith.sources import http, selection
 from tests.support.commands import PYTHON, envsmith, in_process, uv
 from tests.support.libraries import ADDED, DROPPED, KEPT, NEW_STRING, OLD_STRING
 from tests.support.marks import needs_own_python
 from tests.support.servers import refusing_address
 from tests.support.sources import AstralIndex, GitHub, PyTorchIndex, sha256_of
-from tests.support.wheels import make_wheel
+from tests.support.wheels import make_sdist, make_wheel
 
 LOCK = Path("pylock.toml")
 OLD = ("--gpu", "a100", "--cuda", "11.8")
 NEW = ("--gpu", "a100", "--cuda", "12.4")
+TOOL = 'setup(name="tool", version="1.0", install_requires=[])'
 
 
 class World:
@@ -103,23 +105,61 @@ def test_cuda_118_gets_a_true_cu118_torch_with_a_prebuilt_flash_attn(world, tmp_
     assert "environment-drift" not in in_process("smoke", "--time-limit", "20").causes
 
 
-def test_plain_uv_and_pip_sync_install_a_lock_from_every_source(world, tmp_path):
+def installed_by(installer, venv, *flags):
+    uv("venv", "--python", PYTHON, venv)
+    if installer == "uv":
+        uv("pip", "install", "--no-cache", "--python", venv, "-r", LOCK)
+    else:
+        install = ("install", "--isolated", "--no-cache-dir", "--disable-pip-version-check")
+        index = ("--index-url", selection.select_sources().index_url)
+        command = [sys.executable, "-m", "pip", "--python", venv, *install, *index, *flags]
+        subprocess.run([*command, "-r", LOCK], check=True)
+    return {path.name.removesuffix(".dist-info") for path in venv.glob("lib/*/*/*.dist-info")}
+
+
+@pytest.mark.parametrize("origin", ["github", "astral", "url", "find-links"])
+def test_pip_and_uv_install_a_lock_with_a_renamed_wheel(world, tmp_path, origin):
+    shelf = {"github": None, "astral": world.astral.shelf("cu118")}.get(origin, Path.cwd())
+    wheel = world.flash_attn("2.7.3", "cu11torch2.6cxx11abiFALSE", shelf=shelf)
+    world.flash_attn("2.7.2.post1", "cu11torch2.6cxx11abiFALSE")
+    lines = {"url": wheel.as_uri(), "find-links": "-f .\nflash-attn"}
+    Path("in.txt").write_text(f"{lines.get(origin, 'flash-attn')}\ndeepspeed\ntorch<2.7\n")
+    lock(*OLD, "-r", "in.txt").ok()
+    assert artifact("flash-attn").filename == wheel.name
+    assert format_lock(read_lock(LOCK)) == LOCK.read_text()
+    assert "\nformat = 2\n" in LOCK.read_text()
+    names = installed_by("pip", tmp_path / "a")
+    assert {"torch-2.6.0+cu118", "flash_attn-2.7.3", "deepspeed-0.20.3"} <= names
+    assert installed_by("uv", tmp_path / "b") == names
+
+
+def test_pip_and_uv_install_a_lock_with_a_commit(world, tmp_path):
+    with tarfile.open(make_sdist(tmp_path, "tool", "1.0", {"setup.py": TOOL})) as archive:
+        archive.extractall(tmp_path, filter="data")
+    repository = tmp_path / "tool-1.0"
+    for step in (["init"], ["add", "."], ["commit", "-m", "First"]):
+        identity = ("-c", "user.name=A", "-c", "user.email=a@example.com")
+        subprocess.run(["git", *identity, *step], cwd=repository, check=True)
+    Path("in.txt").write_text(f"tool @ git+{repository.as_uri()}\n")
+    lock(*OLD, "-r", "in.txt").ok()
+    assert "tool-1.0" in installed_by("uv", tmp_path / "b")
+    # Otherwise pip wants a hash of every package once one has a hash, and a commit has none.
+    assert "tool-1.0" in installed_by("pip", tmp_path / "a", "--no-require-hashes")
+
+
+def test_pip_sync_installs_the_export_of_a_lock_from_every_source(world, tmp_path):
     world.flash_attn("2.7.3", "cu11torch2.6cxx11abiFALSE")
     Path("in.txt").write_text("flash-attn\n")
     lock(*OLD, "-r", "in.txt", "--without", "pip", "--with", "numpy<2").ok()
-    uv("venv", "--python", PYTHON, tmp_path / "a")
-    uv("pip", "install", "--no-cache", "--python", tmp_path / "a", "-r", LOCK)
-
     in_process("export", "requirements", "-o", "out.txt").ok()
     uv("venv", "--python", PYTHON, tmp_path / "b")
     # pip-sync wants a newer pip there than venv bundles.
     next(tmp_path.glob("b/lib/*/site-packages")).joinpath("pip").symlink_to(pip.__path__[0])
     sync = [sys.executable, "-m", "piptools", "sync", "out.txt", "-i", world.index.url]
     subprocess.run([*sync, "--python-executable", tmp_path / "b/bin/python"], check=True)
-    for venv in "ab":
-        names = {path.name for path in (tmp_path / venv).glob("lib/*/site-packages/*-info")}
-        assert {"torch-2.6.0+cu118.dist-info", "flash_attn-2.7.3.dist-info"} <= names
-        assert "einops-1.0.dist-info" in names
+    names = {path.name for path in tmp_path.glob("b/lib/*/site-packages/*-info")}
+    assert {"torch-2.6.0+cu118.dist-info", "flash_attn-2.7.3.dist-info"} <= names
+    assert "einops-1.0.dist-info" in names
 
 
 def test_a_renamed_wheel_goes_into_an_image(world, base, engine, knows_base):
@@ -269,26 +309,151 @@ def test_a_silent_source_is_given_up_on(world, monkeypatch):
         assert "github could not be reached" in lock(*NEW).ok().json["left_out"]["flash-attn"]
 
 
+def test_a_source_that_stumbles_is_asked_again(world, monkeypatch):
+    monkeypatch.setattr(http, "_LISTING_TIMEOUTS", (4, 2))
+    right = world.flash_attn("2.7.3", "cu12torch2.6cxx11abiFALSE")
+    world.github.refusals += [(None, {}), (429, {"Retry-After": "0"}), (503, {})]
+    assert not lock(*NEW).ok().json["degraded"]
+    assert artifact("flash-attn").filename == right.name
+
+
+SPENT = (403, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": int(time.time()) + 9000})
+
+
+@pytest.mark.parametrize("refusal", [SPENT, (504, {}), (401, {})])
+def test_when_the_api_refuses_the_assets_are_tried_by_name(world, refusal):
+    right = world.flash_attn("2.7.3", "cu12torch2.6cxx11abiFALSE")
+    world.github.refusals += [refusal] * 20
+    result = lock(*NEW).ok()
+    assert (artifact("flash-attn").filename, read_lock(LOCK).unreachable) == (
+        right.name,
+        ("github",),
+    )
+    assert ("GITHUB_TOKEN" in result.stdout) == (refusal is SPENT)
+    assert lock().ok().json["changes"] == {}
+    world.github.refusals.clear()
+    assert not lock().ok().json["degraded"]
+
+
 @pytest.mark.parametrize(
-    ("refusals", "status"),
+    ("source", "blocked"),
     [
-        ([(429, {"Retry-After": "0"}), (503, {})], 0),
-        ([(503, {})] * 4, 3),
-        ([(403, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": int(time.time()) + 9000})], 3),
+        ("github", {"/": 403}),
+        ("github", {"/": 429}),
+        ("github", {"/signed/": 403}),
+        ("astral", {"/": 403}),
+        ("astral", {"/": 503}),
+        ("astral", {"/artifacts/": 403}),
     ],
 )
-def test_a_busy_source_is_waited_for_but_never_gone_without(world, refusals, status):
-    world.flash_attn("2.7.3", "cu12torch2.6cxx11abiFALSE")
-    world.github.refusals += refusals
-    result = lock(*NEW)
-    assert (result.status, LOCK.exists()) == (status, status == 0)
-    assert ("GITHUB_TOKEN" in result.stdout) == (refusals[0][0] == 403)
+def test_a_source_of_wheels_that_refuses_gives_way_to_the_other(world, source, blocked):
+    versions = {"github": "2.7.3", "astral": "2.7.3"} | {source: "2.7.4.post1"}
+    world.flash_attn(versions["github"], "cu12torch2.6cxx11abiFALSE")
+    world.flash_attn(versions["astral"], "cu.12.4.torch.2.6", shelf=world.astral.shelf("cu124"))
+    getattr(world, source).blocked = blocked
+    result = lock(*NEW).ok()
+    assert (result.json["degraded"], read_lock(LOCK).unreachable) == (True, (source,))
+    assert f"answered {next(iter(blocked.values()))}" in result.first["message"]
+    assert {artifact("flash-attn").source, source} == {"github", "astral"}
+    getattr(world, source).blocked = {}
+    assert not lock().ok().json["degraded"]
+
+
+@pytest.mark.parametrize("blocked", [{"/": 403}, {".whl": 403}, {"/": 502}])
+def test_a_pytorch_index_that_refuses_is_not_taken_for_an_empty_one(world, blocked):
+    world.pytorch.blocked = blocked
+    result = lock(*OLD).ok().json
+    assert (result["cuda"], read_lock(LOCK).unreachable) == ("11.7", ("pytorch",))
+    assert sum(".whl" in path for path, _ in world.pytorch.requests) <= 1
+    world.pytorch.blocked = {}
+    assert lock().ok().json["cuda"] == "11.8"
+
+
+def test_a_bucket_with_no_front_page_may_lack_a_project(world, monkeypatch):
+    make_wheel(world.index.folder, "xformers", "0.0.30")
+    answer = world.pytorch.answer
+
+    def with_no_front_page(request, parts, query):
+        return request.send(403) if parts == ["whl"] else answer(request, parts, query)
+
+    monkeypatch.setattr(world.pytorch, "answer", with_no_front_page)
+    result = lock(*OLD, "--with", "xformers").ok().json
+    assert (result["degraded"], result["cuda"]) == (False, "11.8")
+
+
+def test_the_index_of_a_cuda_that_is_not_chosen_may_fail(world):
+    right = world.flash_attn("2.8.3", "cu.12.6.torch.2.7", shelf=world.astral.shelf("cu126"))
+    world.astral.blocked = {"/cu124/": 503}
+    assert not lock("--gpu", "a100").ok().json["degraded"]
+    assert artifact("flash-attn").filename == right.name
+    assert any("/cu124/" in path for path, _ in world.astral.requests)
+
+
+@pytest.mark.parametrize("blocked", [{"/": 429}, {"/signed/": 403}])
+def test_check_goes_on_without_github_and_says_so(world, blocked):
+    world.flash_attn("2.8.3", "cu12torch2.7cxx11abiTRUE")
+    Path("in.txt").write_text("torch==2.7.1\nflash-attn==2.8.3\n")
+    world.github.blocked = blocked
+    result = in_process("check", "-r", "in.txt", "--gpu", "a100").ok()
+    assert result.json["unchecked"][0].startswith("wheels on github: cannot download")
+
+
+@pytest.mark.parametrize(("source", "name"), [("pytorch", "torch"), ("astral", "flash-attn")])
+def test_a_mirror_that_passes_pages_on_unchanged_serves_the_files(world, monkeypatch, source, name):
+    world.flash_attn("2.7.3", "cu.11.8.torch.2.6", shelf=world.astral.shelf("cu118"))
+    monkeypatch.setitem(selection._DOMAINS, source, "localhost")  # Where the pages link to.
+    address = getattr(world, source).address
+    world.connect(**{source: f"http://user:secret@{address}"})
+    assert not lock(*OLD).ok().json["degraded"]
+    assert artifact(name).url.startswith(f"http://{address}/")
+
+
+@pytest.mark.parametrize(
+    ("index", "folder"),
+    [
+        ("https://mirror.example/torch-wheels/cu118", "https://mirror.example/torch-wheels"),
+        ("https://download.pytorch.org/whl/cu118", "https://download-r2.pytorch.org/whl"),
+    ],
+)
+def test_only_a_mirror_replaces_the_file_host_of_the_pytorch_index(index, folder):
+    link = "https://download-r2.pytorch.org/whl/cu118/a%2Bb.whl"
+    assert selection.Sources({}).mirrored("pytorch", link, index) == f"{folder}/cu118/a%2Bb.whl"
+
+
+def test_a_wheel_that_its_source_has_deleted_is_replaced_as_the_error_says(world, monkeypatch):
+    shelf = world.astral.shelf("cu124")
+    older = world.flash_attn("2.7.3", "cu.12.4.torch.2.6", shelf=shelf)
+    newer = world.flash_attn("2.8.3", "cu.12.4.torch.2.6", shelf=shelf)
+    lock(*NEW).ok()
+    newer.unlink()
+    monkeypatch.setenv("ENVSMITH_CACHE", "other")
+    for failed in (in_process("build", "--into", "venv"), lock()):
+        assert failed.status == 3
+        assert "`envsmith lock --upgrade-package flash-attn`" in failed.first["fix"]
+    assert list(lock("--upgrade-package", "flash-attn").ok().json["changes"]) == ["flash-attn"]
+    assert artifact("flash-attn").filename == older.name
 
 
 def test_the_token_goes_to_github_alone(monkeypatch):
+    def token_for(host):
+        return github_client.api_headers(f"https://{host}/repos/a/b").get("Authorization")
+
+    monkeypatch.delenv("GH_TOKEN", raising=False)
     monkeypatch.setenv("GITHUB_TOKEN", "secret")
-    assert "Authorization" in github_client.api_headers("https://api.github.com/repos/a/b")
-    assert "Authorization" not in github_client.api_headers("https://mirror.example/repos/a/b")
+    monkeypatch.setenv("GITHUB_SERVER_URL", "https://github.com")
+    assert (token_for("api.github.com"), token_for("mirror.example")) == ("Bearer secret", None)
+    monkeypatch.setenv("GITHUB_SERVER_URL", "https://git.example")
+    assert token_for("api.github.com") is None
+    monkeypatch.setenv("GH_TOKEN", "public")
+    assert token_for("api.github.com") == "Bearer public"
+
+
+def test_a_stale_token_is_done_without(world, monkeypatch):
+    monkeypatch.setattr(github_client, "_API", world.github.url)
+    monkeypatch.setenv("GH_TOKEN", "stale")
+    right = world.flash_attn("2.7.3", "cu12torch2.6cxx11abiFALSE")
+    assert not lock(*NEW).ok().json["degraded"]
+    assert artifact("flash-attn").filename == right.name
 
 
 def test_upgrading_flash_attn_takes_a_late_asset_and_moves_nothing_else(world):
