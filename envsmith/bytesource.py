@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -54,12 +56,16 @@ class FileBytes:
     """An open file. It is not mapped, so a large one costs no memory."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+        # The descriptor stays its owner's to close.
+        self._file = io.FileIO(descriptor, closefd=False)
+        self._guard = threading.Lock()
         self.size = os.fstat(descriptor).st_size
 
     def read(self, offset: int, length: int) -> bytes:
         require_within(self, offset, length)
-        data = os.pread(self._descriptor, length, offset)
+        with self._guard:  # Windows has no pread.
+            self._file.seek(offset)
+            data = self._file.read(length)
         if len(data) != length:
             raise DamagedError("it shrank while it was being read")
         return data

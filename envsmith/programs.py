@@ -7,7 +7,9 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from envsmith.errors import UnfinishedError
 from envsmith.urls import redact_secrets
@@ -63,5 +65,6 @@ def last_words(done: subprocess.CompletedProcess[str]) -> list[str]:
 
 def ending_with_parent(number: int) -> Callable[[], object] | None:
     """For `preexec_fn`: the child gets this signal if the thread that started it is killed."""
-    prctl = getattr(ctypes.CDLL(None), "prctl", None)
-    return prctl and (lambda: prctl(_PR_SET_PDEATHSIG, number))
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, number)

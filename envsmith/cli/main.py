@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -50,6 +51,9 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A check makes a million small objects, and looking them over for cycles takes as long again.
     gc.set_threshold(1_000_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A log may hold any character, and Windows gives a pipe its legacy code page.
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = invoke(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

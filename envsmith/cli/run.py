@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from envsmith.build.records import Built
     from envsmith.diagnose.scanner import Scanner
 
-_ASKED_TO_STOP = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
-
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @click.option("--lock", "lock_path", type=options.PATH, help="By default the last one built here.")
@@ -56,7 +54,8 @@ def command(
             return 127 if error.errno == errno.ENOENT else 126
     else:
         status = _in_container(output, built, arguments, scanner)
-    if scanner and status and (-status if status < 0 else status - 128) not in _ASKED_TO_STOP:
+    asked_to_stop = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
+    if scanner and status and (-status if status < 0 else status - 128) not in asked_to_stop:
         _explain(output, scanner, status, built)
     return relay.die_of(-status) if status < 0 else status
 

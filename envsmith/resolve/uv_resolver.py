@@ -39,13 +39,15 @@ def resolve_with_uv(problem: Problem, remote: Remote) -> Picked | Unsolvable:
     described = [f"{sdist.name}{sdist.described}" for sdist in problem.sdists]
     glibc = max(minor for minor in _UV_GLIBC_MINORS if minor <= max(target.glibc.minor, 17))
     with remote.cache.scratch() as folder:
-        (folder / "requirements.in").write_text("\n".join(map(str, problem.requirements)))
-        constraints = [*map(str, problem.constraints), *described]
-        (folder / "constraints.txt").write_text("\n".join(constraints))
-        (folder / "uv.toml").write_text(tomli_w.dumps(_configuration(problem, folder)))
         output = folder / "pylock.toml"
-        if problem.preferred:
-            output.write_text(_as_preferences(problem.preferred))
+        inputs = {
+            "requirements.in": "\n".join(map(str, problem.requirements)),
+            "constraints.txt": "\n".join([*map(str, problem.constraints), *described]),
+            "uv.toml": tomli_w.dumps(_configuration(problem, folder)),
+            **({output.name: _as_preferences(problem.preferred)} if problem.preferred else {}),
+        }
+        for name, text in inputs.items():
+            (folder / name).write_text(text, encoding="utf-8")
         result = run_uv(
             *("pip", "compile", "requirements.in", "--constraints", "constraints.txt"),
             *("--config-file", "uv.toml", "--cache-dir", remote.cache.entry("uv", "")),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +22,12 @@ _IDS = re.compile(
     r"(\w+_)?input_ids(_\w+)?|token_ids|tokens|ids|(prompt|completion|chosen|rejected)_ids"
 )
 _LABELS = re.compile(r"(\w+_)?labels|label(_ids)?")
+
+
+def release(pages: mmap.mmap) -> None:
+    """What has been read of a mapped file need not stay in memory. Windows has no such hint."""
+    if hasattr(mmap, "MADV_DONTNEED"):
+        pages.madvise(mmap.MADV_DONTNEED)
 
 
 class UnreadableError(Exception):

@@ -19,6 +19,7 @@ from envsmith.preflight.data.batch import (
     Integers,
     is_wanted,
     no_ids,
+    release,
 )
 
 _PARQUET_BUFFER = 4 << 20
@@ -43,7 +44,7 @@ def arrow_batches(path: Path, advance: Advance) -> Iterator[Batch]:
             part = record.slice(start, step)
             yield _batch(part)
             advance(size * part.num_rows // record.num_rows)
-            pages.madvise(mmap.MADV_DONTNEED)
+            release(pages)
 
 
 def parquet_batches(path: Path, advance: Advance) -> Iterator[Batch]:

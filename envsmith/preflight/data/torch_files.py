@@ -26,6 +26,7 @@ from envsmith.preflight.data.batch import (
     batches_of,
     is_wanted,
     no_ids,
+    release,
 )
 
 _LARGEST_PICKLE = 256 << 20
@@ -128,7 +129,7 @@ def torch_batches(path: Path, advance: Advance) -> Iterator[Batch]:
     for batch in _batches(archive, archive.plain(archive.root), "input_ids"):
         yield batch
         advance(sum(column.values.nbytes for column in batch.columns))
-        archive.pages.madvise(mmap.MADV_DONTNEED)
+        release(archive.pages)
 
 
 def _batches(archive: _Archive, value: Any, name: str) -> Iterator[Batch]:
