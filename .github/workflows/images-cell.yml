@@ -15,6 +15,8 @@ on:
     secrets:
       registry-user: {required: false}
       registry-password: {required: false}
+      dockerhub-user: {required: false}
+      dockerhub-token: {required: false}
       cosign-key: {required: false}
       cosign-password: {required: false}
 
@@ -25,13 +27,22 @@ env:
   ENVSMITH_REQUIREMENT: ${{ inputs.envsmith }}
   REPOSITORY: ${{ inputs.repository }}
   ALLOW_CPU: ${{ inputs.allow-cpu || '' }}
-  # The login and envsmith go into the job's own folder, which a runner that lasts empties afterwards.
+  # A hosted runner is sure of only 14 GB, and these toolchains hold about as much again.
+  MAKE_ROOM: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
+  # uv brings a Python for any Linux; setup-python has builds for Ubuntu alone.
+  # On a runner that lasts, the login goes into the job's own folder, which is emptied afterwards.
+  # A hosted one keeps its own settings, whose login frees it from Docker Hub's limit.
   SET_UP: |
-    python -m venv "$RUNNER_TEMP/envsmith"
-    "$RUNNER_TEMP/envsmith/bin/pip" install --quiet -- "$ENVSMITH_REQUIREMENT"
+    uv venv --quiet --no-config --no-project --python 3.12 "$RUNNER_TEMP/envsmith"
+    uv pip install --quiet --no-config --python "$RUNNER_TEMP/envsmith" -- "$ENVSMITH_REQUIREMENT"
     echo "$RUNNER_TEMP/envsmith/bin" >>"$GITHUB_PATH"
-    export DOCKER_CONFIG="$RUNNER_TEMP/docker"
-    echo "DOCKER_CONFIG=$DOCKER_CONFIG" >>"$GITHUB_ENV"
+    if [ "$RUNNER_ENVIRONMENT" != github-hosted ]; then
+      export DOCKER_CONFIG="$RUNNER_TEMP/docker"
+      echo "DOCKER_CONFIG=$DOCKER_CONFIG" >>"$GITHUB_ENV"
+    fi
+    if [ -n "${HUB_TOKEN:-}" ]; then
+      docker login --username "$HUB_USER" --password-stdin <<<"$HUB_TOKEN"
+    fi
     docker login --username "$LOGIN" --password-stdin -- "${REPOSITORY%%/*}" <<<"$PASSWORD"
 
 jobs:
@@ -42,16 +53,21 @@ jobs:
       contents: read
       packages: write
     steps:
+      - name: Make room
+        if: ${{ runner.environment == 'github-hosted' }}
+        run: bash -euc "$MAKE_ROOM"
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: astral-sh/setup-uv@v7
         with:
-          python-version: "3.12"
+          enable-cache: false
       - name: Install envsmith and log in
         env:
           LOGIN: ${{ secrets.registry-user || github.actor }}
           PASSWORD: ${{ secrets.registry-password || github.token }}
+          HUB_USER: ${{ secrets.dockerhub-user }}
+          HUB_TOKEN: ${{ secrets.dockerhub-token }}
         run: bash -euc "$SET_UP"
       - uses: actions/download-artifact@v4
         with:
@@ -78,12 +94,15 @@ jobs:
       contents: read
       packages: read
     steps:
+      - name: Make room
+        if: ${{ runner.environment == 'github-hosted' }}
+        run: bash -euc "$MAKE_ROOM"
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: astral-sh/setup-uv@v7
         with:
-          python-version: "3.12"
+          enable-cache: false
       - name: Install envsmith and log in
         env:
           LOGIN: ${{ secrets.registry-user || github.actor }}
@@ -121,9 +140,9 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: astral-sh/setup-uv@v7
         with:
-          python-version: "3.12"
+          enable-cache: false
       - name: Install envsmith and log in
         env:
           LOGIN: ${{ secrets.registry-user || github.actor }}

@@ -22,7 +22,7 @@ on:
         type: string
         required: true
       build-runner:
-        description: The label of the runners that build. They need Docker and 25 GB of disk.
+        description: The label of the runners that build. They need Docker and 25 GB of disk. Hosted ones are cleared first.
         type: string
         default: ubuntu-latest
       allow-cpu:
@@ -38,6 +38,10 @@ on:
         description: By default the actor, for GitHub's registry.
       registry-password:
         description: By default the job's token. One line, or GitHub masks parts of the plan.
+      dockerhub-user:
+        description: For self-hosted build runners, which share Docker Hub's limit on pulls of the base.
+      dockerhub-token:
+        description: That user's access token.
       cosign-key:
         description: A private key from `cosign generate-key-pair`.
       cosign-password:
@@ -114,6 +118,8 @@ jobs:
     secrets:
       registry-user: ${{ secrets.registry-user }}
       registry-password: ${{ secrets.registry-password }}
+      dockerhub-user: ${{ secrets.dockerhub-user }}
+      dockerhub-token: ${{ secrets.dockerhub-token }}
       cosign-key: ${{ secrets.cosign-key }}
       cosign-password: ${{ secrets.cosign-password }}
 

@@ -1,4 +1,5 @@
 # Measures new releases each week, and opens a pull request with their rows.
+# The repository must have "Allow GitHub Actions to create and approve pull requests" switched on.
 name: Refresh the matrix
 
 on:
