@@ -70,7 +70,7 @@ def _rejected(message: str, fault: Finding) -> Finding:
 def notes_on(choice: Choice, request: Request, suppliers: Suppliers) -> Iterator[Finding]:
     stack, matrix = choice.solution.stack, suppliers.matrix
     for source, failure in sorted(suppliers.down.items()):
-        message = f"the lock was made without {source}; each later `envsmith lock` tries again"
+        message = f"the lock was made while {source} failed; each later `envsmith lock` tries again"
         yield replace(failure, severity="warning", message=f"{message} ({failure.message})")
     asked = request.cuda or (request.listing and request.listing.cuda)
     if asked and stack.cuda and asked != stack.cuda:
