@@ -4,6 +4,7 @@
 
 Each environment is removed once it has been smoked. The cache keeps the downloads. Every lock
 takes the newest releases that fit, and `--record matrices/proved.yaml` adds those that train.
+`--again` takes the very pins of each stack that the matrix records, or of those that are numbered.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from pathlib import Path
 from typing import Any
 
 from envsmith.lockfile import Lock, read_lock
+from envsmith.matrix.load import load_matrix
+from envsmith.matrix.proved import Proved
 from envsmith.oci.engine import Engine
 
 SHOWN = ("torch", "triton", "deepspeed", "bitsandbytes", "transformers")
@@ -34,13 +37,14 @@ def envsmith(folder: str, *arguments: str) -> tuple[dict[str, Any], float]:
     return result, time.monotonic() - started
 
 
-def record(path: Path, lock: Lock, level: str) -> None:
+def record(path: Path, lock: Lock, smoke: dict[str, Any]) -> None:
     pins = " ".join(f"{name}=={version}" for name, version in lock.versions.items())
     facts = {
         "python": lock.target.python,
         "machine": lock.target.machine,
         "cuda": lock.cuda,
-        "level": level,
+        "level": smoke["level"],
+        "simulated": f"[{', '.join(gpu['name'] for gpu in smoke['simulated'])}]",
         "date": datetime.date.today(),
         "pins": ">-\n" + textwrap.indent(textwrap.fill(pins, 94, break_on_hyphens=False), " " * 6),
     }
@@ -48,8 +52,14 @@ def record(path: Path, lock: Lock, level: str) -> None:
         file.write("  - " + "\n    ".join(f"{key}: {value}" for key, value in facts.items()) + "\n")
 
 
-def measure(target: str, into: str, proved: Path | None) -> list[str]:
+def target_of(stack: Proved) -> str:
+    gpus = " ".join(f"--gpu {shlex.quote(name)}" for name in stack.simulated or ["A100"])
+    return f"{gpus} --cuda {stack.cuda} --python {stack.python} -r pins.txt"
+
+
+def measure(target: str, pins: str, into: str, proved: Path | None) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pins.txt").write_text("\n".join(pins.split()))
         lock, lock_seconds = envsmith(folder, "lock", "--upgrade", *shlex.split(target))
         built, build_seconds = envsmith(folder, "build", "--into", into)
         try:
@@ -58,10 +68,14 @@ def measure(target: str, into: str, proved: Path | None) -> list[str]:
             if into == "image":
                 Engine.connect().api.remove_image(built["image"])
         locked = read_lock(Path(folder, "pylock.toml"))
-    if not any(c["name"] == "finetune" and c["status"] == "passed" for c in smoke["checks"]):
-        raise RuntimeError("it did not train")
+    trainings = [check for check in smoke["checks"] if check["name"].startswith("finetune")]
+    if any(check["status"] != "passed" for check in trainings):
+        raise RuntimeError(f"it did not train: {json.dumps(smoke['findings'], indent=2)}")
+    for found in smoke["findings"]:
+        if found["cause"] not in ("gpu-unverified", "ops-missing"):
+            print(f"{target}: {json.dumps(found, indent=2)}", file=sys.stderr)
     if proved:
-        record(proved, locked, smoke["level"])
+        record(proved, locked, smoke)
     versions = [lock["packages"].get(name, "none") for name in SHOWN]
     seconds = [f"{value:.0f}" for value in (lock_seconds, build_seconds, smoke_seconds)]
     return [f"`{target}`", lock["cuda"], *versions, smoke["level"], *seconds]
@@ -71,13 +85,24 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--into", choices=["image", "venv"], default="venv")
     parser.add_argument("--record", type=Path)
-    options, targets = parser.parse_known_args()
+    parser.add_argument("--again", type=int, nargs="*", metavar="NUMBER")
+    options, named = parser.parse_known_args()
+    targets = [(target, "") for target in named]
+    if options.again is not None:
+        stacks = load_matrix().proved
+        chosen = [stacks[number - 1] for number in options.again] or stacks
+        targets += [(target_of(stack), stack.pins) for stack in chosen]
     columns = ["target", "CUDA", *SHOWN, "level", "lock s", "build s", "smoke s"]
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     failures = 0
-    for target in targets:
+    for target, pins in targets:
         try:
-            print("|", " | ".join(measure(target, options.into, options.record)), "|", flush=True)
+            print(
+                "|",
+                " | ".join(measure(target, pins, options.into, options.record)),
+                "|",
+                flush=True,
+            )
         except RuntimeError as error:
             print(f"{target} failed: {error}", file=sys.stderr, flush=True)
             failures += 1

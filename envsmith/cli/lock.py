@@ -64,7 +64,7 @@ def lock_stage(output: Output, workspace: Workspace, flags: dict[str, Any]) -> N
         "left_out": dict(lock.left_out),
         "degraded": lock.degraded,
         "python": str(lock.target.python),
-        "proved": {"level": proof.level, "date": proof.date}
+        "proved": {"level": proof.level, "date": proof.date, "simulated": list(proof.simulated)}
         if proof and not result.unproved
         else None,
         "toolkit": lock.toolkit
@@ -108,10 +108,11 @@ def _proof(result: LockResult) -> tuple[str, str, str]:
     if names:
         listed = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")
         return "proved", "no", f"the nearest proved stack differs in {listed}"
+    places = [f"a {proof.level.upper()}", *(f"a simulated {name}" for name in proof.simulated)]
     return (
         "proved",
         proof.level,
-        f"these very pins trained on a {proof.level.upper()} on {proof.date}",
+        f"these very pins trained on {' and '.join(places)} on {proof.date}",
     )
 
 

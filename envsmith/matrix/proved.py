@@ -22,17 +22,20 @@ class Proved:
     date: str
     # Kept as text, since a command needs the versions of one stack at most.
     pins: str
+    # The GPUs that its smoke simulated.
+    simulated: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, node: Node) -> Proved:
-        fields = node.fields(["python", "machine", "cuda", "level", "date", "pins"])
+        fields = node.fields(["python", "machine", "cuda", "level", "date", "pins"], ["simulated"])
         machine, level, date, pins = (
             fields[key].text() for key in ("machine", "level", "date", "pins")
         )
         if level not in _LEVELS:
             raise fields["level"].error(f"{level!r} is not a level", "Use cpu or gpu.")
         python, cuda = (fields[key].parse(Release.parse) for key in ("python", "cuda"))
-        return cls(python, machine, cuda, level, date, pins)
+        simulated = fields["simulated"].texts() if "simulated" in fields else ()
+        return cls(python, machine, cuda, level, date, pins, tuple(simulated))
 
     @property
     def rank(self) -> int:

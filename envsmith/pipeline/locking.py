@@ -22,7 +22,7 @@ from envsmith.pipeline.sharing import with_shared_wheels
 from envsmith.pipeline.targets import likely_driver, request_for_this_machine
 from envsmith.pipeline.workspace import Workspace
 from envsmith.request import Request, name_of
-from envsmith.resolve.compiling_notes import notes_on_compiling
+from envsmith.resolve.compiling_notes import note_on_deepspeed, notes_on_compiling
 from envsmith.resolve.drivers import LikelyDriver
 from envsmith.resolve.locker import Locker
 from envsmith.resolve.previous import Previous
@@ -89,6 +89,7 @@ def make_lock(options: LockOptions, workspace: Workspace) -> LockResult:
     stack = Stack(lock.target, lock.cuda, lock.versions)
     if driver and (need := driver.unmet_need(stack, matrix, lock.min_driver)):
         remarks.append(driver.warning("the stack", need))
+    remarks += note_on_deepspeed(lock)
     if user:
         from envsmith.pipeline.locking_files import held_to_files
 

@@ -73,12 +73,13 @@ def memory_sizes(gpu: Gpu, spelling: str) -> tuple[int, ...]:
     """In gigabytes: every size that a GPU of this name may have. None is known for sm_80."""
     known = _document()["memory"].get(gpu.name, [])
     sizes = tuple(known) if isinstance(known, list) else (known,)
-    named = re.search(r"(?i)(?<![a-z\d])(\d+) ?gb?\b", spelling)
-    # A GH200's name gives its host's memory.
-    if named and (not sizes or int(named[1]) <= max(sizes)):
-        return (int(named[1]),)
     instance = spelling.strip().lower().removeprefix("ml.")
     for size, patterns in _document()["instance-memory"].items():
         if any(fnmatchcase(instance, pattern.lower()) for pattern in patterns):
             return (size,)
+    # In a slice's name, such as 3g.20gb, the first number counts compute units. So does 1g on GCP.
+    named = re.findall(r"(?i)(?<![a-z\d])(?<!gpu-)(\d+) ?(?:gb?|[cq])(?![a-z\d])", spelling)
+    # A GH200's name gives its host's memory.
+    if named and (not sizes or int(named[-1]) <= max(sizes)):
+        return (int(named[-1]),)
     return sizes

@@ -25,6 +25,16 @@ def notes_on_compiling(lock: Lock) -> Iterator[Finding]:
         yield from _about_toolkit(lock.toolkit, lock)
 
 
+def note_on_deepspeed(lock: Lock) -> Iterator[Finding]:
+    """Prebuilding is no default, since it takes minutes and an nvcc, and is not reproducible."""
+    if "deepspeed" in lock.versions and not (lock.request.deepspeed_ops or lock.kept_toolkit):
+        message = (
+            'a DeepSpeed config with an "optimizer" block or offload compiles operators as it '
+            "starts, and this lock brings no nvcc for that"
+        )
+        yield finding("ops-missing", message, severity="note", packages=["deepspeed"])
+
+
 def _estimate(work: Compilation) -> str:
     names = " and ".join(f"sm_{a.major}{a.minor}" for a in work.architectures)
     return (

@@ -15,8 +15,8 @@ from torch.utils import cpp_extension
 from .collectives import join_group
 from .compare import require_close
 from .failures import gap_or_problem
-from .installed import numbers
-from .outcome import CheckFailedError, Outcome, Problem, failed, passed, skipped
+from .installed import installed_packages, numbers
+from .outcome import Outcome, Problem, failed, passed, skipped
 from .plan import Plan
 
 _LEARNING_RATE = 0.1
@@ -49,38 +49,47 @@ def check(plan: Plan) -> Outcome:
 
 
 def check_adamw(plan: Plan) -> Outcome:
-    return _with_own_optimizer(plan, 'an "optimizer" block', {})
+    return _with_own_optimizer(plan, 'an "optimizer" block', "fused_adam_op", {})
 
 
 def check_offload(plan: Plan) -> Outcome:
     offload = {"offload_optimizer": {"device": "cpu", "pin_memory": True}}
-    return _with_own_optimizer(plan, '"offload_optimizer"', offload)
+    return _with_own_optimizer(plan, "offload", "cpu_adam_op", offload)
 
 
-def _with_own_optimizer(plan: Plan, feature: str, settings: dict[str, Any]) -> Outcome:
+def _with_own_optimizer(plan: Plan, feature: str, operator: str, zero: dict[str, Any]) -> Outcome:
     """DeepSpeed's optimizers are compiled at their first use, unless they were prebuilt."""
+    is_prebuilt = any(operator in file.name for file in installed_packages()["deepspeed"].libraries)
+    if not is_prebuilt and not _has_fitting_nvcc():
+        message = (
+            "DeepSpeed compiles its optimizers when a job starts, and there is no nvcc for CUDA "
+            f'{torch.version.cuda}: a config with an "optimizer" block fails, and one with offload may'
+        )
+        return _without_operator(plan, Problem(message))
     deepspeed, precision = _import_deepspeed(), _half_precision(plan)
     join_group(plan.device, 0, 1, "zero")
-    if not _has_fitting_nvcc():  # It would otherwise compile for minutes before it found that out.
-        cpp_extension.load = _refuse_to_compile
     try:
         for stage in (2, 3):
-            zero = {"stage": stage, **settings}
-            _compare_step(deepspeed, zero, precision, plan.device, is_adamw=True)
+            _compare_step(
+                deepspeed, {"stage": stage, **zero}, precision, plan.device, is_adamw=True
+            )
     except Exception as error:
         problem = gap_or_problem(error, plan)
         if problem.severity != "error" or not _was_building(error):
             raise
         message = (
-            f"a DeepSpeed config with {feature} compiles an operator as it starts: "
-            f"{problem.message}"
+            f"a DeepSpeed config with {feature} cannot compile its operator: {problem.message}"
         )
-        problem = replace(problem, message=message, cause="ops-missing", packages=["deepspeed"])
-        if plan.expects_deepspeed_ops:
-            return failed(problem)
-        why = "its operator is not prebuilt, and was not compiled"
-        return skipped(why, replace(problem, severity="warning"))
+        return _without_operator(plan, replace(problem, message=message))
     return passed(f"with {feature}, AdamW in {precision} matches torch's under ZeRO-2 and ZeRO-3")
+
+
+def _without_operator(plan: Plan, problem: Problem) -> Outcome:
+    problem = replace(problem, cause="ops-missing", packages=["deepspeed"])
+    if plan.expects_deepspeed_ops:
+        return failed(problem)
+    why = "its operator is not prebuilt, and was not compiled"
+    return skipped(why, replace(problem, severity="warning"))
 
 
 def _has_fitting_nvcc() -> bool:
@@ -90,10 +99,6 @@ def _has_fitting_nvcc() -> bool:
     except OSError:
         return False
     return f"release {numbers(torch.version.cuda)[0]}." in banner
-
-
-def _refuse_to_compile(*_: Any, **__: Any) -> None:
-    raise CheckFailedError(Problem(f"there is no nvcc for CUDA {torch.version.cuda} here"))
 
 
 def _was_building(error: BaseException) -> bool:
