@@ -30,7 +30,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **handle) { return status
 """
 _CHECK_DRIVER = """
 from envsmith.smoke.probe import driver, plan
-print(driver.check(plan.Plan([], None, {}, 60)).to_json())
+print(driver.check(plan.Plan()).to_json())
 """
 
 

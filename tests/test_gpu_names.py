@@ -4,6 +4,7 @@ import pytest
 
 from envsmith.errors import UsageError
 from envsmith.matrix.load import load_matrix
+from envsmith.preflight.facts import memory_sizes
 from envsmith.smoke.slurm import resources
 
 GPUS = load_matrix().gpus
@@ -56,3 +57,16 @@ def test_a_name_that_could_be_another_chip_is_refused(printed):
 def test_a_slurm_job_asks_for_a_whole_gpu_before_a_slice_of_one():
     nodes = "gpu* 1 gpu:a100_1g.5gb:7,gpu:titanrtx:2,gpu:a100_80:4\n"
     assert resources(nodes, ["sm_80"], []) == ["--gres=gpu:a100_80:1", "--partition=gpu"]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "sizes"),
+    [
+        ("a100_3g.20gb", (20,)),
+        ("a2-highgpu-1g", (40,)),
+        ("GRID A100-10C", (10,)),
+        ("a100", (40, 80)),
+    ],
+)
+def test_the_memory_in_a_name_is_not_its_count_of_slices_or_cards(spelling, sizes):
+    assert memory_sizes(load_matrix().gpus.find(spelling), spelling) == sizes

@@ -307,3 +307,10 @@ def test_an_index_that_does_not_answer_is_not_called_a_conflict():
     with refusing_address() as address:
         result = lock(*OLD, "--source", f"pypi=http://{address}/", env={"UV_HTTP_RETRIES": "0"})
     assert (result.status, result.causes) == (3, ["source-unreachable"])
+
+
+@pytest.mark.parametrize(("flags", "is_said"), [([], True), (["--without", "deepspeed"], False)])
+def test_a_deepspeed_with_no_compiler_is_said_to_lack_its_optimizers(index, flags, is_said):
+    findings = envsmith("lock", "--gpu", "a100", "--json", *flags).ok().json["findings"]
+    fixes = [found["fix"] for found in findings if found["cause"] == "ops-missing"]
+    assert ["--deepspeed-ops" in fix for fix in fixes] == [True] * is_said

@@ -3,14 +3,22 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from envsmith.lockfile import read_lock
+from envsmith.matrix.load import load_matrix
+from envsmith.smoke.planning import plan_for
 from envsmith.smoke.probe import hardware
 from envsmith.smoke.probe.outcome import Outcome, Problem
+from envsmith.smoke.probe.plan import Plan
+from envsmith.smoke.runners import probe_bundle
 from envsmith.smoke.verdict import Observed, judge
+from envsmith.target import Release
 from tests.support.commands import PYTHON, envsmith, unavailable, uv
+from tests.support.probe import run_check
 from tests.support.wheels import make_wheel
 
 # Just enough for the torch check to go on to the others.
@@ -207,19 +215,73 @@ def test_the_driver_check(smoke, stand_ins, no_gpu, answers, status, causes):
 def test_the_driver_and_gpu_are_held_against_the_lock(index, stand_ins):
     envsmith("lock", "--gpu", "b200", "--python", PYTHON).ok()
     envsmith("build", "--into", "venv").ok()
-    result = envsmith("smoke", "--json", env={"LD_LIBRARY_PATH": str(stand_ins)})
+    env = {"LD_LIBRARY_PATH": str(stand_ins)}
+    result = envsmith("smoke", "--json", env=env | {"STAND_IN_CAPABILITY": "100"})
     assert result.first["cause"] == "driver-too-old"
     assert "535.104.05" in result.first["message"]
     assert "570.26" in result.first["message"]
-    assert "gpu-off-target" in result.causes
+    # Another GPU does not need the driver that came with the target.
+    result = envsmith("smoke", "--json", env=env)
+    assert {"gpu-off-target", "driver-too-old"} & set(result.causes) == {"gpu-off-target"}
     assert result.json["gpus"] == [
         {"name": "Stand-in", "capability": "8.0", "driver": "535.104.05"}
     ]
 
 
+def test_a_mixed_fleet_holds_each_gpu_to_its_own_driver(index, stand_ins):
+    lock = envsmith("lock", "--gpu", "a100", "--gpu", "b200", "--python", PYTHON, "--json").ok()
+    assert lock.json["min_driver"] == "570.26"
+    envsmith("build", "--into", "venv").ok()
+    result = envsmith("smoke", "--json", env={"LD_LIBRARY_PATH": str(stand_ins)})
+    assert result.checks["driver"]["status"] == "passed"
+
+
+@pytest.mark.parametrize(("cuda", "runs_torch"), [(11080, True), (10020, False)])
+def test_a_driver_too_old_only_for_triton_says_so_and_the_gpu_is_still_used(
+    index, smoke, stand_ins, cuda, runs_torch
+):
+    envsmith("lock", "--gpu", "a100", "--cuda", "12.4", "--python", PYTHON).ok()
+    lock = replace(read_lock(Path("pylock.toml")), cuda=Release(11, 8))
+    smoke()
+    next(Path("env").rglob("torch/version.py")).write_text("cuda = '11.8'")
+    env = {"LD_LIBRARY_PATH": str(stand_ins), "STAND_IN_DRIVER": "520.61.05"}
+    plan = plan_for(lock, load_matrix(), 60)
+    outcome = run_check("env", "driver", plan, env | {"STAND_IN_CUDA": str(cuda)})
+    assert (outcome["status"], outcome["facts"]["runs_torch"]) == ("failed", runs_torch)
+    assert ("525.60.13 or newer (Triton's" in outcome["reason"]) == runs_torch
+
+
+def test_flash_attn_4_is_not_taken_for_flash_attn(smoke, tmp_path):
+    wheel = make_wheel(tmp_path, "flash-attn-4", "4.0", files={"flash_attn/cute/__init__.py": ""})
+    check = smoke(torch=_IMPORTABLE_TORCH, wheels=[wheel]).checks["flash-attn"]
+    assert (check["status"], check["reason"]) == ("skipped", "flash_attn is not installed")
+
+
+@pytest.mark.parametrize(("env", "is_said"), [({}, True), ({"USE_HUB_KERNELS": "NO"}, False)])
+def test_a_foreign_environment_is_told_that_hub_kernels_were_not_tested(
+    smoke, tmp_path, env, is_said
+):
+    wheels = [make_wheel(tmp_path, "transformers", "5.27.1"), make_wheel(tmp_path, "kernels", "1")]
+    assert ("unlocked-download" in smoke(wheels=wheels, env=env).causes) == is_said
+
+
+def test_a_torch_that_the_simulation_cannot_take_over_is_skipped_and_not_blamed(smoke):
+    smoke(torch=_IMPORTABLE_TORCH)
+    outcome = run_check("env", "imports", Plan(gpu_capabilities=[80], simulated="A100"))
+    [problem] = outcome["problems"]
+    assert (outcome["status"], problem["cause"], problem["packages"]) == (
+        "skipped",
+        "not-simulated",
+        [],
+    )
+
+
+def test_the_probe_fits_in_one_argument():
+    assert len(probe_bundle()) < 128 << 10
+
+
 def test_a_gpu_on_the_bus_with_no_driver_is_a_failure(smoke, tmp_path, no_gpu, monkeypatch):
     from envsmith.smoke.probe import driver
-    from envsmith.smoke.probe.plan import Plan
 
     for address, vendor, kind in [("00:1e", "0x10de", "0x030200"), ("00:1f", "0x10de", "0x040300")]:
         device = tmp_path / "sys/bus/pci/devices" / address

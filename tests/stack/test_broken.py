@@ -42,6 +42,19 @@ def test_an_xformers_built_for_another_torch(spare_venv):
     assert "links against torch 2.1.0" in foreseen["message"]
 
 
+def test_a_bitsandbytes_that_imports_only_where_there_is_no_gpu(spare_venv):
+    install(spare_venv, "bitsandbytes==0.45.5")
+    result = failure(spare_venv)
+    assert result.checks["finetune"]["status"] == "passed"
+    assert result.checks["finetune (simulated A100)"]["status"] == "failed"
+    [found] = result.errors
+    assert (found["cause"], found["packages"]) == (
+        "package-api-mismatch",
+        ["bitsandbytes", "triton"],
+    )
+    assert found["message"].startswith("on a simulated A100, ImportError")
+
+
 def test_numpy_2(spare_venv):
     install(spare_venv, "numpy>=2")
     result = failure(spare_venv)

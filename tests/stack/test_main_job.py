@@ -1,3 +1,6 @@
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from tests.support.commands import envsmith
@@ -5,6 +8,13 @@ from tests.support.commands import envsmith
 pytestmark = [pytest.mark.stack, pytest.mark.usefixtures("no_gpu")]
 PROVED_ON_A_CPU = {
     *("packages", "torch", "numpy", "extensions", "triton-compile", "triton-launcher", "finetune")
+}
+SIMULATED = {
+    f"{name} (simulated A100)"
+    for name in (
+        *("imports", "bitsandbytes", "bitsandbytes-int8", "bitsandbytes-adam"),
+        *("deepspeed", "finetune"),
+    )
 }
 
 
@@ -41,15 +51,28 @@ def test_the_image_trains(real, base, engine):
         result = real("smoke", "--json").ok()
     finally:
         engine.api.remove_image(image, force=True)
-    assert (result.json["level"], result.causes) == ("cpu", ["gpu-unverified"])
-    assert passed(result) == PROVED_ON_A_CPU
+    assert (result.json["level"], result.causes) == ("cpu", ["ops-missing", "gpu-unverified"])
+    assert "--deepspeed-ops" in result.first["fix"]
+    assert passed(result) == PROVED_ON_A_CPU | SIMULATED
+    assert result.json["simulated"] == [{"name": "A100", "capability": "8.0"}]
+    assert "4-bit weights" in result.checks["finetune (simulated A100)"]["reason"]
     assert "libbitsandbytes_cuda117.so" in result.checks["extensions"]["reason"]
 
 
-def test_the_venv_trains_and_a_required_gpu_is_missed(venv):
-    result = envsmith("smoke", "--env", venv, "--require-gpu", "--report", "report.json")
+def test_the_venv_trains_under_the_exported_probe_and_a_required_gpu_is_missed(real, venv):
+    lock = real.folder / "pylock.toml"
+    envsmith("export", "probe", lock, "-o", "probe.py").ok()
+    ran = subprocess.run([venv / "bin/python", "probe.py"], capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout
+    assert ran.stdout.splitlines()[-1].startswith("Passed on the CPU and on a simulated A100")
+    Path("probe.log").write_text(ran.stdout)
+    verdict = envsmith("smoke", lock, "--from-log", "probe.log").ok().stdout.splitlines()[-1]
+    assert verdict == ran.stdout.splitlines()[-1]
+
+    result = envsmith(
+        "smoke", lock, "--from-log", "probe.log", "--require-gpu", "--report", "r.json"
+    )
     assert result.status == 1
     assert result.stdout.splitlines()[-1] == "FAILED (gpu-not-visible). The GPU is unverified."
-    with open("report.json") as report:
-        result.stdout = report.read()
-    assert passed(result) == PROVED_ON_A_CPU
+    result.stdout = Path("r.json").read_text()
+    assert passed(result) == PROVED_ON_A_CPU | SIMULATED

@@ -1,9 +1,14 @@
-"""A stand-in for the probe, for environments whose torch is a stand-in.
+"""Ways to run less than the whole probe: one real check, or a stand-in for them all.
 
-It runs where the real one would. It fails if `broken` is installed, and waits if `stuck` is.
+The stand-in is for environments whose torch is one too. It runs where the real one would.
+It fails if `broken` is installed, and waits if `stuck` is.
 """
 
 import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
 
 from envsmith.smoke import runners
 from envsmith.smoke.probe.plan import CHECKS, LINE_PREFIX
@@ -28,8 +33,34 @@ say(finished=True)
 """
 
 
+_ONE_CHECK = """
+import sys
+from probe import plan, surroundings, worker
+surroundings.prepare_surroundings()
+[check] = [check for check in plan.CHECKS if check.name == sys.argv[1]]
+print(worker.run_isolated(check, plan.Plan.from_json(sys.argv[2])).to_json())
+"""
+
+
+def beside_the_probe(venv, code, *arguments, env=None):
+    """What the code prints, run by that environment's Python where it can import `probe`."""
+    shutil.copytree(Path(runners.__file__).with_name("probe"), "probe", dirs_exist_ok=True)
+    command = [Path(venv).absolute() / "bin/python", "-c", code, *arguments]
+    done = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run_check(venv, name, plan, env=None):
+    return json.loads(beside_the_probe(venv, _ONE_CHECK, name, plan.to_json(), env=env))
+
+
 def arguments(plan):
-    return ["-c", _PROGRAM, json.dumps([LINE_PREFIX, [check.name for check in CHECKS]])]
+    return [
+        "-c",
+        _PROGRAM,
+        json.dumps([LINE_PREFIX, [check.name for check in CHECKS if not check.is_extra]]),
+    ]
 
 
 if __name__ == "__main__":

@@ -63,7 +63,8 @@ def _with_own_optimizer(plan: Plan, feature: str, operator: str, zero: dict[str,
     if not is_prebuilt and not _has_fitting_nvcc():
         message = (
             "DeepSpeed compiles its optimizers when a job starts, and there is no nvcc for CUDA "
-            f'{torch.version.cuda}: a config with an "optimizer" block fails, and one with offload may'
+            f'{torch.version.cuda}: a config with an "optimizer" block fails, and one with '
+            "offload may"
         )
         return _without_operator(plan, Problem(message))
     deepspeed, precision = _import_deepspeed(), _half_precision(plan)

@@ -54,7 +54,7 @@ class _Attention:
         if self.starts is None:
             return ((row, row) for row in range(len(queries)))
         spans = ([slice(*ends) for ends in zip(starts, starts[1:])] for starts in self.starts)
-        return zip(*spans)  # type: ignore[return-value]
+        return zip(*spans)
 
     def weights(self, query: Any, key: Any) -> tuple[Any, Any]:
         """Also the slope of the soft cap, for the gradient."""

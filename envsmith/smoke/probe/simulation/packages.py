@@ -36,7 +36,7 @@ def _missing(what: str) -> Callable[..., Any]:
 
 
 def _replace_kernels(module: ModuleType) -> None:
-    stand_ins = _KERNELS.get(module.__name__.rpartition(".")[2])
+    stand_ins = _KERNELS.get(module.__name__.rpartition(".")[2], {})
     for name, value in list(vars(module).items()) if stand_ins else ():
         if callable(value) and not name.startswith("__"):
             setattr(module, name, stand_ins.get(name) or _missing(f"{module.__name__}.{name}"))
@@ -79,7 +79,7 @@ def _replace_c_functions() -> None:
             return real
         return quantization_kernels.stand_in(name) or _missing(f"bitsandbytes' {name}")
 
-    ctypes.CDLL.__getitem__ = function_of  # type: ignore[assignment, method-assign]
+    ctypes.CDLL.__getitem__ = function_of  # type: ignore[method-assign]
 
 
 def install() -> None:

@@ -179,7 +179,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "cpu": lambda _, tensor, *__, **___: _moved(tensor, tensor, to_gpu=False),
     "numpy": _numpy,
     "__array__": _numpy,
-    "get_device": lambda _, tensor: 0 if memory.is_on_gpu(tensor) else -1,
+    "get_device": lambda _, tensor, *__: 0 if memory.is_on_gpu(tensor) else -1,
     "pin_memory": lambda _, tensor, *__, **___: tensor,
     "is_pinned": lambda _, tensor, *__, **___: not memory.is_on_gpu(tensor),
 }
