@@ -94,8 +94,9 @@ def test_it_replaces_only_an_export():
         "".join(f"\x1b[32m{line}\x1b[0m\n" for line in LOG.splitlines()),
         f"$ python probe.py | tee log\n{LOG}$ cat log\n{LOG}$ ",
         "\n".join(log_lines.encode({"an": "earlier run"})) + LOG,
+        LOG.replace(LOG.splitlines()[3][20:26], "AAAAAA") + LOG,
     ],
-    ids=["padded", "prefixed", "wrapped", "joined", "coloured", "twice", "after-another"],
+    ids=["padded", "prefixed", "wrapped", "joined", "coloured", "twice", "second", "nearly-twice"],
 )
 def test_a_log_survives_being_copied(copied):
     assert log_lines.decode(copied) == RESULTS

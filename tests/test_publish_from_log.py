@@ -39,7 +39,9 @@ def report_from(engine):
                 "seconds": 1,
                 "outcome": {
                     "status": "skipped" if check.name == "driver" else "passed",
-                    "reason": "", "problems": [], "facts": {},
+                    "reason": "",
+                    "problems": [],
+                    "facts": {},
                 },
             }
             for check in CHECKS
@@ -72,10 +74,16 @@ def test_the_log_of_that_image_is_taken_and_the_evidence_says_so(repository, rep
 
 
 @pytest.mark.parametrize(
-    "change",
-    ["touch peft-*/WHEEL", "rm peft-*/WHEEL", "touch peft-added.py"],
+    ("change", "said"),
+    [
+        ("touch peft-*/WHEEL", "WHEEL was added or changed"),
+        ("rm peft-*/WHEEL", "WHEEL was removed"),
+        ("touch more.py", "more.py was added or changed"),
+        ("echo >> /var/lib/dpkg/status", "system packages were installed or removed"),
+        ("export PYTHONPATH=/src", "PYTHONPATH is not as the image sets it"),
+    ],
 )
-def test_the_log_of_a_changed_container_is_refused(repository, report_from, change):
+def test_the_log_of_a_changed_container_is_refused(repository, report_from, change, said):
     drift = report_from(change).first
-    assert (drift["cause"], "peft-" in drift["evidence"][0]) == ("environment-drift", True)
+    assert (drift["cause"], drift["message"].endswith(said)) == ("environment-drift", True)
     assert publish(repository).status == 1

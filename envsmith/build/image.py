@@ -15,7 +15,7 @@ from envsmith.build.layer_plan import Group, plan_layers
 from envsmith.build.placement import PREFIX, place_wheel
 from envsmith.build.skeleton import deletions, skeleton
 from envsmith.build.splice import File, Files, SplicedLayer
-from envsmith.build.stamp import STAMP_IN_IMAGE, stamp_of
+from envsmith.build.stamp import STAMP_IN_IMAGE, stamp_file
 from envsmith.build.wheels import Wheels
 from envsmith.lockfile import Lock, LockedPackage
 from envsmith.oci.engine import Engine
@@ -72,8 +72,9 @@ def _assemble(
     names = [*steps, "the environment and its lock"]
 
     def stamped_skeleton(earlier: list[str]) -> SplicedLayer:
-        stamp = stamp_of(configuration(lock, base, earlier, names, annotations)["config"], earlier)
-        return SplicedLayer.of({**skeleton(lock, base), STAMP_IN_IMAGE: File(stamp.encode())})
+        settings = configuration(lock, base, earlier, names, annotations)["config"]
+        stamp = File(stamp_file(settings, earlier, base))
+        return SplicedLayer.of({**skeleton(lock, base), STAMP_IN_IMAGE: stamp})
 
     layers = delivery.begin(base.image, list(steps.values()), stamped_skeleton)
     diff_ids = [digests.diff_id for _, digests in layers]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import posixpath
 import re
 import tarfile
@@ -22,6 +23,7 @@ _DRIVER = re.compile(
     r"(/usr(/local)?(/nvidia)?)?/lib(64)?(/\w+64-linux-gnu)?"
     r"/lib(cuda|cudadebugger|nvidia-(ml|nvvm|ptxjitcompiler|fatbinaryloader|gpucomp))\.so[.\d]*"
 )
+_DPKG_STATUS = "/var/lib/dpkg/status"
 _LIBC = re.compile(r"/(usr/)?lib(64)?/(\w+64-linux-gnu/)?libc(\.so\.6|-2\.\d+\.so)")
 
 
@@ -38,12 +40,16 @@ class BaseFacts:
     # Libraries of NVIDIA's driver, which must be the host's own.
     driver_libraries: tuple[str, ...]
     venvs: frozenset[str]
+    # The sha256 of dpkg's list of installed packages, if it has one.
+    dpkg_status: str | None = None
 
 
 def inspect_base(base: BaseImage, cache: Cache) -> BaseFacts:
-    key = cache_key(_NOTABLE.pattern, _DRIVER.pattern, [layer.key for layer in base.layers])
+    key = cache_key(
+        _NOTABLE.pattern, _DRIVER.pattern, _DPKG_STATUS, [layer.key for layer in base.layers]
+    )
     try:
-        paths, glibc = cache.remembered("layers", key, lambda: _flatten(base))
+        paths, glibc, dpkg_status = cache.remembered("layers", key, lambda: _flatten(base))
     except (tarfile.TarError, *DAMAGED_STREAM) as error:
         raise damaged_base(str(error)) from error
     venvs = {posixpath.dirname(path) for path in paths if path.endswith("/pyvenv.cfg")}
@@ -65,6 +71,7 @@ def inspect_base(base: BaseImage, cache: Cache) -> BaseFacts:
         has_nvcc=any(path.endswith("/bin/nvcc") for path in paths),
         driver_libraries=tuple(filter(_DRIVER.fullmatch, paths)),
         venvs=frozenset(venvs),
+        dpkg_status=dpkg_status,
     )
 
 
@@ -88,10 +95,10 @@ def whited_out(path: str, below: Iterable[str]) -> list[str]:
     return [entry for entry in below if entry == gone or entry.startswith(f"{gone}/")]
 
 
-def _flatten(base: BaseImage) -> tuple[list[str], str | None]:
-    """The notable paths that are left once every layer is applied, and glibc's version."""
+def _flatten(base: BaseImage) -> tuple[list[str], str | None, str | None]:
+    """The notable paths that are left once every layer is applied; glibc's version; dpkg's list."""
     files: set[str] = set()
-    glibc = None
+    glibc = dpkg_status = None
     for layer in base.layers:
         added = set()
         with layer.open_tar() as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
@@ -109,5 +116,11 @@ def _flatten(base: BaseImage) -> tuple[list[str], str | None]:
                 ):
                     banner = re.search(rb"release version (2\.\d+)", libc.read())
                     glibc = banner[1].decode() if banner else glibc
+                if (
+                    path == _DPKG_STATUS
+                    and member.isfile()
+                    and (text := archive.extractfile(member))
+                ):
+                    dpkg_status = hashlib.sha256(text.read()).hexdigest()
         files |= added
-    return sorted(files), glibc
+    return sorted(files), glibc, dpkg_status

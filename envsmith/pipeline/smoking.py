@@ -59,11 +59,11 @@ def smoke_from_log(
     if error := full_disk_behind(report.findings):
         raise error
     findings, stamp = report.findings, log.image_stamp
-    if log.changed_files:
-        message = "the image's environment was changed before the probe ran, so no image is proved"
+    if log.changes:
+        message = f"the container differs from its image, so no image is proved: {log.changes[0]}"
         fix = "For a report that `publish` takes, run the probe in a fresh container of the image."
         changed = finding(
-            "environment-drift", message, severity="warning", fix=fix, evidence=log.changed_files
+            "environment-drift", message, severity="warning", fix=fix, evidence=log.changes
         )
         findings, stamp = tuple(by_importance([*findings, changed])), None
     report = replace(report, findings=findings, from_log=True)

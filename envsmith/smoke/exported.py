@@ -82,9 +82,9 @@ class ProbeLog:
     observed: list[Observed]
     # Of the lock that the probe was exported for.
     lock_digest: str | None
-    # Of the image that it ran in, and some of the files that differed from that image's.
+    # Of the image that it ran in, and some of the ways in which the container differed from it.
     image_stamp: str | None
-    changed_files: tuple[str, ...]
+    changes: tuple[str, ...]
 
 
 def read_log(path: Path) -> ProbeLog:
@@ -98,7 +98,7 @@ def read_log(path: Path) -> ProbeLog:
             list(map(Observed.from_event, results["events"])),
             results["lock_digest"],
             results["image_stamp"],
-            tuple(results["changed_files"]),
+            tuple(results["changes"]),
         )
     except MALFORMED as error:
         message = f"{path} is not the whole log of a probe: {error}"

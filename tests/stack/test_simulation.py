@@ -13,9 +13,14 @@ from envsmith.smoke.probe.plan import Plan
 from tests.stack.test_broken import install
 from tests.support.commands import uv
 from tests.support.probe import beside_the_probe, run_check
+from tests.support.wheels import make_wheel
 
 pytestmark = [pytest.mark.stack, pytest.mark.usefixtures("no_gpu")]
-A100 = Plan(gpu_capabilities=[80], simulated="A100", stack=["deepspeed"])
+A100 = Plan(
+    gpu_capabilities=[80],
+    simulated="A100",
+    stack=["deepspeed", "peft", "accelerate", "bitsandbytes", "transformers", "triton", "torch"],
+)
 
 _TENSORS = """
 import io, threading, torch
@@ -93,6 +98,25 @@ def test_a_deepspeed_that_needs_nvcc_only_beside_a_gpu(spare_venv, tmp_path):
     problem, *_ = run_check(spare_venv, "imports", A100, env)["problems"]
     assert (problem["severity"], problem["packages"][0]) == ("error", "deepspeed")
     assert cause_in(problem["message"]) == "build-tool-missing"
+
+
+def test_a_gap_excuses_no_other_package_and_one_that_nobody_named_only_warns(spare_venv, tmp_path):
+    caught_gap = "from probe.simulation.gaps import not_simulated; not_simulated('a kernel')"
+    codes = {"a": caught_gap, "b": "raise TypeError('b')", "c": "import os; os.abort()"}
+    for name, code in codes.items():
+        wheel = make_wheel(tmp_path, name, "1", ["torch"], {f"{name}/__init__.py": code})
+        install(spare_venv, wheel)
+    plan = Plan(gpu_capabilities=[80], simulated="A100", stack=["a", "b", *A100.stack])
+    problems = run_check(spare_venv, "imports", plan)["problems"]
+    assert [(p["packages"], p["severity"]) for p in problems] == [
+        (["b"], "error"),
+        (["c"], "warning"),
+    ]
+
+
+def test_deepspeed_steps_on_a_gpu_that_has_no_half_precision(venv):
+    outcome = run_check(venv, "deepspeed", Plan(gpu_capabilities=[60], simulated="P100"))
+    assert (outcome["status"], outcome["reason"].endswith("in fp32")) == ("passed", True)
 
 
 def test_deepspeeds_optimizers_must_start_if_the_lock_asked_for_them(venv, tmp_path):

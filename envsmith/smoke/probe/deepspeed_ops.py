@@ -8,15 +8,16 @@ from .compare import compare_adamw
 from .installed import installed_packages, owner_of
 from .outcome import CheckFailedError, Outcome, Problem, passed, skipped
 from .plan import Plan
+from .zero import import_deepspeed
 
 # Odd, so that both the vector loop and its remainder run.
 _SIZE = 4099
 
 
 def check(plan: Plan) -> Outcome:
-    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_SIZE="1")
     if not plan.on_gpu:
         os.environ["DS_ACCELERATOR"] = "cuda"  # As it would choose on the target.
+    import_deepspeed()
     from deepspeed import git_version_info
     from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
 

@@ -8,19 +8,17 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-import json
 import mmap
 import os
 import re
-import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES
-from typing import Callable, Iterable
+from typing import Iterable
 
 import torch
 
-from .failures import describe_exit, exit_status, problem_from_exception
+from .failures import in_fork
 from .installed import Package, RecordedFile, installed_packages, numbers
 from .outcome import Outcome, Problem, passed
 from .plan import Plan
@@ -45,7 +43,7 @@ def check(plan: Plan) -> Outcome:
         else:
             extensions, found = [file for file in libraries if _links_torch(file)], []
         for file in extensions:
-            failures = _in_fork(partial(_load_extension, package, file), package, file)
+            failures = in_fork(partial(_load_extension, package, file), package, file)
             if any(_is_host_condition(failure, plan) for failure in failures):
                 left += 1
             elif failures:
@@ -54,7 +52,7 @@ def check(plan: Plan) -> Outcome:
                 loaded.append(file.name)
         plain = [file for file in libraries if file not in extensions and _is_module(file)]
         if plain and not found:
-            failures = _in_fork(partial(_load_modules, package, plain), package, None)
+            failures = in_fork(partial(_load_modules, package, plain), package, None)
             found += [failure for failure in failures if not _is_host_condition(failure, plan)]
             modules += len(plain)
         problems += found
@@ -163,30 +161,3 @@ def _load_modules(package: Package, files: list[RecordedFile]) -> list[Problem]:
             # The package imported, so this is one of its optional parts.
             problems.append(Problem(str(error), file=file.name, severity="warning"))
     return problems
-
-
-def _in_fork(
-    load: Callable[[], list[Problem]], package: Package, file: RecordedFile | None
-) -> list[Problem]:
-    """Load in a copy of this process, so that a crash is named and spoils no other library."""
-    subject = file.name if file else package.name
-    sys.stderr.write(f"loading {subject}\n")
-    reader, writer = os.pipe()
-    child = os.fork()
-    if child == 0:
-        try:
-            problems = load()
-        except (Exception, SystemExit) as error:
-            problems = [problem_from_exception(error)]
-        with os.fdopen(writer, "w") as pipe:
-            json.dump([asdict(problem) for problem in problems], pipe)
-        os._exit(0)
-    os.close(writer)
-    with os.fdopen(reader) as pipe:
-        answer = pipe.read()
-    _, status = os.waitpid(child, 0)
-    if not answer:
-        message = f"the process loading {subject} {describe_exit(exit_status(status))}"
-        return [Problem(message, None, [package.name], file.name if file else None)]
-    problems = [Problem(**fields) for fields in json.loads(answer)]
-    return [replace(problem, packages=problem.packages or [package.name]) for problem in problems]

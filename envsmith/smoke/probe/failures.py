@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import signal
 import sys
 import traceback
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Callable
 
 from . import simulation
-from .installed import owner_of, site_relative
+from .installed import Package, RecordedFile, owner_of, site_relative
 from .outcome import CheckFailedError, Problem
 from .plan import Plan
 
@@ -80,3 +82,30 @@ def describe_exit(status: int) -> str:
         return f"was killed by {signal.Signals(-status).name}"
     except ValueError:
         return f"was killed by signal {-status}"
+
+
+def in_fork(
+    load: Callable[[], list[Problem]], package: Package, file: RecordedFile | None
+) -> list[Problem]:
+    """Load in a copy of this process, so that a crash is named and spoils no other library."""
+    subject = file.name if file else package.name
+    sys.stderr.write(f"loading {subject}\n")
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            problems = load()
+        except (Exception, SystemExit) as error:
+            problems = [problem_from_exception(error)]
+        with os.fdopen(writer, "w") as pipe:
+            json.dump([asdict(problem) for problem in problems], pipe)
+        os._exit(0)
+    os.close(writer)
+    with os.fdopen(reader) as pipe:
+        answer = pipe.read()
+    _, status = os.waitpid(child, 0)
+    if not answer:
+        message = f"the process loading {subject} {describe_exit(exit_status(status))}"
+        return [Problem(message, None, [package.name], file.name if file else None)]
+    problems = [Problem(**fields) for fields in json.loads(answer)]
+    return [replace(problem, packages=problem.packages or [package.name]) for problem in problems]

@@ -10,7 +10,7 @@ import transformers
 
 from .compare import relative_error, require_close, wrong_result
 from .installed import installed_packages, numbers
-from .outcome import Outcome, Problem, passed
+from .outcome import CheckFailedError, Outcome, Problem, passed
 from .plan import Plan
 from .quantization import why_no_4bit
 
@@ -82,6 +82,7 @@ def _try_packing(model: Any, tokens: Any, expected: Any, plan: Plan) -> list[Pro
     if relative_error(_evaluate(model, packed, plan).logits.view_as(expected), expected) < 0.02:
         return []
     message = "in a packed batch, rows attend to each other although flash-attn is in use"
+    message += ", at least with its stand-in kernels" if plan.simulated else ""
     return [Problem(message, "wrong-result", ["transformers", "flash-attn"], severity="warning")]
 
 
@@ -166,13 +167,17 @@ def _load_base(options: dict[str, Any]) -> Any:
     model = transformers.AutoModelForCausalLM.from_pretrained(_BASE, **options)
     layers = {type(module).__name__ for module in model.modules()}
     if "quantization_config" in options and "Linear4bit" not in layers:
-        raise wrong_result("a model loaded in 4 bits has no 4-bit layer", "bitsandbytes")
+        raise _dropped("a model loaded in 4 bits has no 4-bit layer", "bitsandbytes")
     wanted = options.get("attn_implementation")
     if wanted and model.config._attn_implementation != wanted:
         message = f"a model loaded with {wanted} uses {model.config._attn_implementation}"
-        raise wrong_result(message, "flash-attn")
+        raise _dropped(message, "flash-attn")
     # Training mode keeps bitsandbytes' CPU code from repacking the weights for inference.
     return model.train()
+
+
+def _dropped(message: str, package: str) -> CheckFailedError:
+    return CheckFailedError(Problem(message, "package-api-mismatch", ["transformers", package]))
 
 
 def _train(model: Any, batch: dict[str, Any], plan: Plan) -> None:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import signal
 from dataclasses import replace
+from functools import partial
 
-from .failures import gap_or_problem
+from . import simulation
+from .failures import gap_or_problem, in_fork
 from .installed import Package, installed_packages
-from .outcome import Outcome, passed, skipped
+from .outcome import Outcome, Problem, passed, skipped
 from .plan import Plan
 
 # These packages put off their real imports until a job asks for such a name.
@@ -20,24 +23,43 @@ _FOUNDATIONS = {"torch", "triton", "transformers"}
 
 
 def check(plan: Plan) -> Outcome:
-    imported, problems = [], []
-    for package in installed_packages().values():
-        is_built_on_it = not _FOUNDATIONS.isdisjoint({package.name, *package.required_names})
-        is_wanted = package.name in plan.stack
-        modules = _modules_of(package) if is_built_on_it or package.name in _WHAT_JOBS_USE else []
-        try:
-            for module in modules:
-                importlib.import_module(module)
-        except (Exception, SystemExit) as error:
-            problem = gap_or_problem(error, plan)
-            # Nobody asked for it, so no job may ever import it.
-            is_spare = problem.severity == "error" and not is_wanted
-            problems.append(replace(problem, severity="warning") if is_spare else problem)
-        else:
-            imported += [package.name] if modules else []
-    outcome = passed(f"{', '.join(sorted(imported))} import with a GPU in sight", *problems)
-    gaps = [problem for problem in problems if problem.cause == "not-simulated"]
-    return skipped(gaps[0].message, *problems) if gaps and outcome.status == "passed" else outcome
+    packages = [
+        p for p in installed_packages().values() if _is_built_on_torch(p) and _modules_of(p)
+    ]
+    wanted = [package for package in packages if package.name in plan.stack]
+    # No job may ever import the others, so they only warn, even if they crash or hang. They go
+    # first, since a process that has started CUDA cannot be forked.
+    problems = [
+        replace(problem, severity="warning") if problem.severity == "error" else problem
+        for package in packages
+        if package not in wanted
+        for problem in in_fork(partial(_import_in_time, package, plan), package, None)
+    ]
+    own = [problem for package in wanted for problem in _import(package, plan)]
+    names = ", ".join(sorted(package.name for package in wanted))
+    outcome = passed(f"{names} import with a GPU in sight", *own, *problems)
+    return (
+        skipped(own[0].message, *own, *problems) if own and outcome.status == "passed" else outcome
+    )
+
+
+def _is_built_on_torch(package: Package) -> bool:
+    return not _FOUNDATIONS.isdisjoint({package.name, *package.required_names})
+
+
+def _import_in_time(package: Package, plan: Plan) -> list[Problem]:
+    signal.alarm(1 + int(plan.time_limit / 4))
+    return _import(package, plan)
+
+
+def _import(package: Package, plan: Plan) -> list[Problem]:
+    simulation.forget_gaps()
+    try:
+        for module in _modules_of(package):
+            importlib.import_module(module)
+    except (Exception, SystemExit) as error:
+        return [gap_or_problem(error, plan)]
+    return []
 
 
 def _modules_of(package: Package) -> list[str]:

@@ -30,7 +30,8 @@ def decode(log: str) -> Any:
     pieces: dict[int, str] = {}
     total = 0
     for number, count, piece in _PIECE.findall(_COLOURS_AND_SPACES.sub("", log)):
-        if int(count) != total or pieces.get(int(number), piece) != piece:  # Another run begins.
+        is_another_run = int(count) != total or pieces.get(int(number), piece) != piece
+        if is_another_run or int(number) == 1:
             pieces, total = {}, int(count)
         pieces[int(number)] = piece
     if not pieces:

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from pathlib import Path
 from typing import Any, Iterable
 
 from . import log_lines
+from .image import image_here
 from .installed import installed_packages
 from .outcome import Outcome
 from .summary import gap_in_gpu_proof, name_on, passed_on_cpu
 
 LOG_FORMAT = 1
-# In the environment of an image that envsmith built.
-STAMP_FILE = "image-stamp"
 _EVIDENCE_LINES = 8
-_MOST_CHANGES = 5
 
 
 def narrate(events: Iterable[dict[str, Any]], lock: dict[str, Any] | None) -> int:
     """Returns the exit status. `lock` has the digest and versions of the lock, if there is one."""
-    image = _image_here()
+    image = image_here()
     finished, outcomes = [], {}
     for event in events:
         if "check" in event:
@@ -62,23 +58,3 @@ def _say(*lines: str) -> None:
     for line in lines:  # Text from packages must not be able to drive the terminal.
         sys.stdout.write("".join(c if c.isprintable() else " " for c in line) + "\n")
     sys.stdout.flush()
-
-
-def _image_here() -> dict[str, Any]:
-    """Its stamp, and the files that were added, changed or removed since it was built."""
-    stamp = Path(sys.prefix, STAMP_FILE)
-    if not stamp.is_file():
-        return {"image_stamp": None, "changed_files": []}
-    built = stamp.stat().st_mtime  # Every file of an image has the same time.
-    present = (
-        os.path.join(folder, name) for folder, _, names in os.walk(sys.prefix) for name in names
-    )
-    recorded = (file.path for package in installed_packages().values() for file in package.files)
-    changed = [
-        path
-        for path in sorted({*present, *recorded})
-        if "__pycache__" not in path
-        and not os.path.islink(path)
-        and not (os.path.exists(path) and os.stat(path).st_mtime == built)
-    ]
-    return {"image_stamp": stamp.read_text().strip(), "changed_files": changed[:_MOST_CHANGES]}

@@ -25,7 +25,7 @@ _ADAMW = {"lr": 0.01, "eps": 1e-3, "weight_decay": 0.01}
 
 
 def check(plan: Plan) -> Outcome:
-    deepspeed = _import_deepspeed()
+    deepspeed = import_deepspeed()
     accelerator = deepspeed.accelerator.get_accelerator().device_name()
     if accelerator != plan.device and not plan.on_gpu:
         return skipped(f"DeepSpeed {deepspeed.__version__} imports, but can step only on a GPU")
@@ -38,7 +38,7 @@ def check(plan: Plan) -> Outcome:
 
     # gloo lacks the collective that stage 3 needs in older versions of torch.
     stages = [2, 3] if plan.on_gpu or numbers(torch.__version__) >= (2, 3) else [2]
-    precisions = ["fp32", _half_precision(plan)] if plan.on_gpu else ["fp32"]
+    precisions = list(dict.fromkeys(["fp32", _usual_precision(plan)]))
     for stage in stages:
         for precision in precisions:
             _compare_step(deepspeed, {"stage": stage}, precision, plan.device, is_adamw=False)
@@ -67,7 +67,7 @@ def _with_own_optimizer(plan: Plan, feature: str, operator: str, zero: dict[str,
             "offload may"
         )
         return _without_operator(plan, Problem(message))
-    deepspeed, precision = _import_deepspeed(), _half_precision(plan)
+    deepspeed, precision = import_deepspeed(), _usual_precision(plan)
     join_group(plan.device, 0, 1, "zero")
     try:
         for stage in (2, 3):
@@ -107,15 +107,18 @@ def _was_building(error: BaseException) -> bool:
     return any("op_builder" in line and "in jit_load" in line for line in lines)
 
 
-def _import_deepspeed() -> Any:
+def import_deepspeed() -> Any:
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_SIZE="1")
     import deepspeed
 
     return deepspeed
 
 
-def _half_precision(plan: Plan) -> str:
-    return "bf16" if plan.has_bfloat16 else "fp16"
+def _usual_precision(plan: Plan) -> str:
+    """DeepSpeed refuses fp16 before sm_70."""
+    if plan.has_bfloat16:
+        return "bf16"
+    return "fp16" if plan.on_gpu and plan.gpu_capabilities[0] >= 70 else "fp32"
 
 
 def _compare_step(

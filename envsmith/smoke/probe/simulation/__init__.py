@@ -8,9 +8,9 @@ imports nothing outside itself but that environment's torch.
 
 from __future__ import annotations
 
-from .gaps import gap_behind, has_replaced_kernels, replacements
+from .gaps import forget_gaps, gap_behind, has_replaced_kernels, replacements
 
-__all__ = ["gap_behind", "has_replaced_kernels", "replacements", "simulate"]
+__all__ = ["forget_gaps", "gap_behind", "has_replaced_kernels", "replacements", "simulate"]
 
 
 def simulate(name: str, capability: int) -> None:

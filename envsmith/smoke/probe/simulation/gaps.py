@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator
 
 # What code says when it gets past the simulation, to the driver or to a kernel.
 _NEEDS_HARDWARE = re.compile(
-    r"no NVIDIA driver|CUDA (driver )?error|CUDA driver version is insufficient|NVML"
+    r"no NVIDIA driver|CUDA (driver )?error|CUDA driver version is insufficient|\bNVML"
     r"|no CUDA-capable device|No CUDA GPUs are available|lib(cuda|nvidia-ml)\.so|cannot find -lcuda"
     r"|with arguments from the '\w*CPU' backend|device type for generator"
     r"|must be (on|a) (CUDA|GPU)|is_cuda\(\)|unknown parameter type",
@@ -64,7 +64,13 @@ def gap_behind(error: BaseException) -> str | None:
             return f"it goes past the simulation to the driver or a kernel ({summary})"
         if isinstance(link, RecursionError) or _was_raised_here(link):
             return f"the simulation broke ({summary})"
-    return _gaps[0] if _gaps else None
+    # No gap takes a module away.
+    return _gaps[0] if _gaps and not isinstance(error, ModuleNotFoundError) else None
+
+
+def forget_gaps() -> None:
+    """Before work that does not depend on what came earlier."""
+    _gaps.clear()
 
 
 def remember_gap_behind(error: BaseException) -> None:

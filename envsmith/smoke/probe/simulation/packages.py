@@ -82,9 +82,22 @@ def _replace_c_functions() -> None:
     ctypes.CDLL.__getitem__ = function_of  # type: ignore[method-assign]
 
 
+def _watch_for_the_driver() -> None:
+    """Old releases of bitsandbytes ask libcuda themselves, and without it go on as on a CPU."""
+    load = ctypes.CDLL.__init__
+
+    def load_library(library: ctypes.CDLL, name: Any, *arguments: Any, **options: Any) -> None:
+        if str(name) == "libcuda.so":
+            not_simulated("asking the driver's library")
+        pass_on(load, library, name, *arguments, **options)
+
+    ctypes.CDLL.__init__ = load_library  # type: ignore[assignment, method-assign]
+
+
 def install() -> None:
     _after_loading(ExtensionFileLoader, _replace_kernels)
     _after_loading(SourceFileLoader, _detach_triton)
     for name in [name for name in sys.modules if name.startswith("triton.")]:
         _detach_triton(sys.modules[name])
     _replace_c_functions()
+    _watch_for_the_driver()
