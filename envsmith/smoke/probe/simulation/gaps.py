@@ -11,10 +11,11 @@ from typing import Any, Callable, Iterator
 _NEEDS_HARDWARE = re.compile(
     r"no NVIDIA driver|CUDA (driver )?error|CUDA driver version is insufficient|\bNVML"
     r"|no CUDA-capable device|No CUDA GPUs are available|lib(cuda|nvidia-ml)\.so|cannot find -lcuda"
-    r"|with arguments from the '\w*CPU' backend|device type for generator"
+    r"|device type for generator"
     r"|must be (on|a) (CUDA|GPU)|is_cuda\(\)|unknown parameter type",
     re.IGNORECASE,
 )
+_NO_CPU_KERNEL = re.compile(r"Could not run '(\S+)' with arguments from the '\w*CPU' backend")
 _replacements: dict[str, None] = {}
 _gaps: list[str] = []
 
@@ -60,6 +61,8 @@ def gap_behind(error: BaseException) -> str | None:
             return str(link)
         if isinstance(link, KernelError):
             return None
+        if operator := _NO_CPU_KERNEL.search(str(link)):
+            return f"the kernel {operator[1]} is not simulated"
         if _NEEDS_HARDWARE.search(str(link)):
             return f"it goes past the simulation to the driver or a kernel ({summary})"
         if isinstance(link, RecursionError) or _was_raised_here(link):
