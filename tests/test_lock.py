@@ -245,7 +245,7 @@ def test_with_no_target_the_gpu_of_this_machine_is_used(tmp_path):
     assert lock(env={"PATH": str(tmp_path)}).status == 2
     tool = tmp_path / "nvidia-smi"
     tool.write_text(
-        "#!/bin/sh\necho 'Tesla T4, 7.5, 470.82.01'\necho 'NVIDIA T1200, 7.5, 470.82.01'"
+        "#!/bin/sh\necho 'Tesla T4, 7.5, 470.82.01'\necho 'NVIDIA Unlisted, 7.5, 470.82.01'"
     )
     tool.chmod(0o755)
     assert lock(env={"PATH": str(tmp_path)}).ok().json["cuda"] == "11.7"

@@ -65,7 +65,7 @@ def smoke_from_log(
         changed = finding(
             "environment-drift", message, severity="warning", fix=fix, evidence=log.changes
         )
-        findings, stamp = tuple(by_importance([*findings, changed])), None
+        findings, stamp = tuple(by_importance([changed, *findings])), None
     report = replace(report, findings=findings, from_log=True)
     return _saved(report, {"image_stamp": stamp}, lock, options)
 

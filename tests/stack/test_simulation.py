@@ -27,6 +27,7 @@ import io, threading, torch
 from probe import simulation
 simulation.simulate("T4", 75)
 gpu = torch.device("cuda", 0)
+assert torch.device(0) == gpu
 assert torch.cuda.get_device_capability() == (7, 5) and "T4" in torch.cuda.get_device_name()
 
 host = torch.ones(4, requires_grad=True)

@@ -92,6 +92,7 @@ def install(name: str, capability: int) -> None:
         **dict.fromkeys(nothing.split()),
         **dict.fromkeys(("getCurrentStream", "getDefaultStream"), (0, 0, 1)),
         "getStream": stream,
+        "getAccelerator": torch.device("cuda"),
         "getDeviceCount": 1,
         "memoryStats": statistics,
         "getMemoryInfo": (_MEMORY, _MEMORY),

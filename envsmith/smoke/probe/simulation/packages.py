@@ -44,9 +44,9 @@ def _replace_kernels(module: ModuleType) -> None:
 
 def _detach_triton(module: ModuleType) -> None:
     """Importing a package with Triton kernels starts Triton's driver. Launching one is a gap."""
-    if module.__name__.partition(".")[0] != "triton":
-        return
     names = vars(module)
+    if "/triton/" not in (names.get("__file__") or ""):  # Its back ends load under other names.
+        return
     if "CudaUtils" in names:
         names["CudaUtils"].__init__ = answer()
         names["CudaUtils"].__getattr__ = Answers.__getattr__

@@ -98,6 +98,10 @@ def _call(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
         if attribute not in _TENSOR_PROPERTIES:
             return pass_on(function, *arguments)
     if name in _ONLY_NAME_A_DEVICE:
+        if (
+            arguments and type(arguments[0]) is int
+        ):  # torch 2.6 asks the driver what a number means.
+            arguments = (f"cuda:{arguments[0]}", *arguments[1:])
         return pass_on(function, *arguments, **options)
     if name in _METHODS and isinstance(next(iter(arguments), None), torch.Tensor):
         return _METHODS[name](function, *arguments, **options)
