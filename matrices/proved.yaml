@@ -1,11 +1,12 @@
-# Stacks that were locked, built and smoked, and that trained. `level` is the smoke's. Written by
-# `benchmarks/stacks.py --record`.
+# Stacks that were locked, built and smoked, and that trained. `level` is the smoke's, and
+# `simulated` the GPUs that it simulated. Written by `benchmarks/stacks.py --record`.
 stacks:
   - python: 3.8
     machine: x86_64
     cuda: 11.7
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.0.1 annotated-types==0.7.0 bitsandbytes==0.44.1 certifi==2026.10.19.post1
       charset-normalizer==3.5.3 cmake==4.5.1 deepspeed==0.14.0 filelock==3.16.1 fsspec==2025.3.0
@@ -24,7 +25,8 @@ stacks:
     machine: x86_64
     cuda: 11.7
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.12.0 annotated-types==0.8.0 bitsandbytes==0.45.0 certifi==2026.10.19.post1
       charset-normalizer==3.5.3 cmake==4.5.1 deepspeed==0.14.0 filelock==4.7.0 fsspec==2026.9.0
@@ -43,7 +45,8 @@ stacks:
     machine: x86_64
     cuda: 12.1
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.15.0 annotated-types==0.8.0 bitsandbytes==0.45.5 certifi==2026.10.19.post1
       charset-normalizer==3.5.3 deepspeed==0.14.0 filelock==4.1.0 fsspec==2026.9.0 hf-xet==1.8.2
@@ -63,7 +66,8 @@ stacks:
     machine: x86_64
     cuda: 12.1
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.15.0 annotated-types==0.8.0 bitsandbytes==0.47.0 certifi==2026.10.19.post1
       charset-normalizer==3.5.3 deepspeed==0.14.0 filelock==4.7.0 fsspec==2026.9.0 hf-xet==1.8.2
@@ -83,7 +87,8 @@ stacks:
     machine: x86_64
     cuda: 12.1
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.12.0 annotated-types==0.8.0 bitsandbytes==0.49.2 certifi==2026.10.19.post1
       charset-normalizer==3.5.3 deepspeed==0.20.3 einops==0.8.2 filelock==4.7.0 fsspec==2026.9.0
@@ -102,7 +107,8 @@ stacks:
     machine: x86_64
     cuda: 12.1
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.12.0 annotated-types==0.8.0 bitsandbytes==0.50.2 certifi==2026.10.19.post1
       charset-normalizer==3.5.3 deepspeed==0.20.3 einops==0.8.2 filelock==4.1.0 fsspec==2026.9.0
@@ -121,7 +127,8 @@ stacks:
     machine: x86_64
     cuda: 12.1
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.12.0 annotated-types==0.8.0 bitsandbytes==0.50.2 certifi==2026.10.19.post1
       charset-normalizer==3.5.3 deepspeed==0.20.3 einops==0.8.2 filelock==4.7.0 fsspec==2026.9.0
@@ -140,7 +147,8 @@ stacks:
     machine: x86_64
     cuda: 12.1
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.12.0 aiohappyeyeballs==2.7.1 aiohttp==3.14.5 aiosignal==1.4.0
       annotated-types==0.8.0 anyio==4.16.0 attrs==26.1.0 bitsandbytes==0.50.2
@@ -164,7 +172,8 @@ stacks:
     machine: x86_64
     cuda: 12.4
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.12.0 annotated-types==0.8.0 bitsandbytes==0.50.2 certifi==2026.10.19.post1
       charset-normalizer==3.5.3 deepspeed==0.20.3 einops==0.8.2 filelock==4.7.0 fsspec==2026.9.0
@@ -183,7 +192,8 @@ stacks:
     machine: x86_64
     cuda: 12.4
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 deepspeed==0.20.3 einops==0.8.2 filelock==4.7.0
@@ -225,7 +235,8 @@ stacks:
     machine: x86_64
     cuda: 12.6
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 deepspeed==0.20.3 einops==0.8.2 filelock==4.7.0
@@ -246,7 +257,8 @@ stacks:
     machine: x86_64
     cuda: 12.8
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.10.1 annotated-types==0.7.0 bitsandbytes==0.48.2 certifi==2026.10.19.post1
       charset-normalizer==3.5.3 deepspeed==0.20.3 einops==0.8.2 filelock==3.19.1 fsspec==2025.10.0
@@ -266,7 +278,8 @@ stacks:
     machine: x86_64
     cuda: 12.8
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 deepspeed==0.20.3 einops==0.8.2 filelock==4.7.0
@@ -288,7 +301,8 @@ stacks:
     machine: x86_64
     cuda: 12.8
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 cuda-bindings==12.9.4 cuda-pathfinder==1.10.2
@@ -310,7 +324,8 @@ stacks:
     machine: x86_64
     cuda: 12.8
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 cuda-bindings==12.9.4 cuda-pathfinder==1.10.2
@@ -334,7 +349,8 @@ stacks:
     machine: x86_64
     cuda: 13.0
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 cuda-bindings==13.5.1 cuda-pathfinder==1.10.2
@@ -356,7 +372,8 @@ stacks:
     machine: x86_64
     cuda: 13.0
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 cuda-bindings==13.5.1 cuda-pathfinder==1.10.2
@@ -378,7 +395,8 @@ stacks:
     machine: x86_64
     cuda: 13.0
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 cuda-bindings==13.5.1 cuda-pathfinder==1.10.2
@@ -400,7 +418,8 @@ stacks:
     machine: x86_64
     cuda: 13.2
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 cuda-bindings==13.5.1 cuda-pathfinder==1.10.2
@@ -422,7 +441,8 @@ stacks:
     machine: x86_64
     cuda: 13.2
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-27
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 cuda-bindings==13.5.1 cuda-pathfinder==1.10.2

@@ -10,6 +10,7 @@ import pytest
 
 from envsmith.lockfile import read_lock
 from envsmith.matrix.load import load_matrix
+from envsmith.smoke.blame import Installed, findings_for
 from envsmith.smoke.planning import plan_for
 from envsmith.smoke.probe import hardware
 from envsmith.smoke.probe.outcome import Outcome, Problem
@@ -78,7 +79,9 @@ def test_a_segfault_is_a_finding_that_shows_where(smoke):
     assert result.checks["finetune"]["status"] == "skipped"
 
 
-@pytest.mark.parametrize("code", ["import lib; lib.gone", "from lib import gone"])
+@pytest.mark.parametrize(
+    "code", ["import lib; lib.gone", "from lib import gone", "import lib.gone"]
+)
 def test_a_name_that_is_gone_is_blamed_on_both_packages(smoke, tmp_path, code):
     lib = make_wheel(tmp_path, "lib-dist", "3.0", files={"lib.py": ""})
     found = smoke(torch=code, wheels=[lib]).first
@@ -274,6 +277,21 @@ def test_a_torch_that_the_simulation_cannot_take_over_is_skipped_and_not_blamed(
         "not-simulated",
         [],
     )
+
+
+def test_a_package_that_imports_only_beside_a_gpu_is_left_to_the_simulation(smoke, tmp_path):
+    files = {"xformers/__init__.py": "raise RuntimeError('0 active drivers ([]).')"}
+    result = smoke(
+        torch=_IMPORTABLE_TORCH, wheels=[make_wheel(tmp_path, "xformers", "1", files=files)]
+    )
+    assert result.checks["xformers"]["status"] == "skipped"
+    assert "gpu-not-visible" not in result.causes
+
+
+def test_a_missing_nvcc_is_laid_at_the_package_that_wants_it():
+    problem = Problem("MissingCUDAException: CUDA_HOME does not exist", None, ["deepspeed"])
+    [found] = findings_for(problem, Installed({"deepspeed": "0.18.9"}, {}, None))
+    assert found.fix.startswith("deepspeed 0.18.9 needs nvcc. Lock with --toolkit")
 
 
 def test_the_probe_fits_in_one_argument():

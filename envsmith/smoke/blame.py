@@ -87,6 +87,8 @@ def findings_for(problem: Problem, installed: Installed) -> Iterator[Finding]:
             f"Replace {installed.named(user)} or {installed.named(other)} with a release from "
             "the other's time: `envsmith lock --with 'NAME<VERSION'` holds one back."
         )
+    elif cause == "build-tool-missing" and owner and ("CUDA_HOME" in message or "nvcc" in message):
+        fix = f"{installed.named(owner)} needs nvcc. Lock with --toolkit, or set CUDA_HOME."
     yield finding(
         cause,
         message,

@@ -63,6 +63,8 @@ def problem_from_exception(error: BaseException) -> Problem:
 
 def _file_lacking_a_name(error: BaseException) -> str | None:
     """That module has no frame in the traceback."""
+    if isinstance(error, ModuleNotFoundError):
+        return getattr(sys.modules.get(str(error.name).rpartition(".")[0]), "__file__", None)
     if isinstance(error, ImportError):
         return error.path
     named = _MODULE_LACKS.match(str(error)) if isinstance(error, AttributeError) else None

@@ -23,6 +23,7 @@ from .plan import Check, Plan
 from .surroundings import prepare_for
 
 _LOG_LINES = 30
+_TRITON_FOUND_NO_GPU = "0 active drivers"
 _POLL_SECONDS = 0.02
 _LOG, _RESULT = "log", "result.json"
 
@@ -92,6 +93,8 @@ def outcome_of(check: Check, plan: Plan) -> Outcome:
         outcome: Outcome = run(plan)
     except (Exception, SystemExit) as error:
         outcome = _ended_by(gap_or_problem(error, plan))
+        if check.is_simulated and not plan.on_gpu and _TRITON_FOUND_NO_GPU in outcome.reason:
+            outcome = skipped("a package starts Triton as it is imported, which needs a GPU")
     if not plan.simulated:
         return outcome
     return replace(outcome, facts={**outcome.facts, "replaced": simulation.replacements()})
