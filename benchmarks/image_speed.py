@@ -28,6 +28,7 @@ from envsmith.lockfile import read_lock
 from envsmith.parallel import Jobs
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache
+from envsmith.sources.sections import Section
 from envsmith.sources.selection import select_sources
 
 ENVSMITH = (sys.executable, "-m", "envsmith")
@@ -147,7 +148,7 @@ def main() -> None:
     parser.add_argument("--docker", default="docker", help="A client that can use BuildKit.")
     options = parser.parse_args()
     # On the cache's file system, so that wheels can be linked.
-    with tempfile.TemporaryDirectory(dir=Cache.default().entry("scratch", "")) as folder:
+    with tempfile.TemporaryDirectory(dir=Cache.default().folder(Section.SCRATCH)) as folder:
         os.chdir(folder)
         bench = Bench(options.registry, options.docker)
         for bytecode in (False, True):

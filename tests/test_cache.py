@@ -11,6 +11,7 @@ from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, cache_key
 from envsmith.sources.download import fetch_all
 from envsmith.sources.http import FileClient
+from envsmith.sources.sections import Section
 from envsmith.sources.selection import select_sources
 from tests.support.commands import in_process
 
@@ -35,7 +36,7 @@ def fetch(artifact):
 
 
 def leave_part(cache, artifact, data):
-    folder = cache.entry("files", artifact.sha256)
+    folder = cache.entry(Section.FILES, artifact.sha256)
     folder.mkdir()
     (folder / f"{NAME}.part").write_bytes(data)
 
@@ -75,20 +76,20 @@ def test_a_wrong_file_leaves_nothing_to_resume(index, artifact, cache):
     (index.folder / NAME).write_bytes(CONTENT[::-1])
     with pytest.raises(UnfinishedError, match="not the file that was locked"):
         fetch(artifact)
-    assert not any(cache.entry("files", artifact.sha256).iterdir())
+    assert not any(cache.entry(Section.FILES, artifact.sha256).iterdir())
 
 
 def test_a_damaged_record_is_computed_again(cache):
     key = cache_key("key")
-    assert cache.remembered("layers", key, lambda: [1]) == [1]
-    assert cache.remembered("layers", key, lambda: [2]) == [1]
-    path = cache.entry("layers", key)
+    assert cache.remembered(Section.LAYERS, key, lambda: [1]) == [1]
+    assert cache.remembered(Section.LAYERS, key, lambda: [2]) == [1]
+    path = cache.entry(Section.LAYERS, key)
     path.write_text(path.read_text().replace(" 1\n", " 7\n"))
-    assert cache.remembered("layers", key, lambda: [3]) == [3]
+    assert cache.remembered(Section.LAYERS, key, lambda: [3]) == [3]
 
 
 def stocked(cache, *ages_in_days):
-    paths = [cache.entry("bytecode", cache_key(age)) for age in ages_in_days]
+    paths = [cache.entry(Section.BYTECODE, cache_key(age)) for age in ages_in_days]
     for path, age in zip(paths, ages_in_days, strict=True):
         path.write_bytes(bytes(1000))
         os.utime(path, (0, time.time() - age * 86400))
@@ -114,13 +115,16 @@ def test_pruning_removes_what_was_used_longest_ago(cache, flags, left):
 
 def test_using_an_entry_keeps_it(cache):
     (path,) = stocked(cache, 100)
-    cache.entry("bytecode", path.name)
+    cache.entry(Section.BYTECODE, path.name)
     assert in_process("cache", "prune").json["entries"] == 0
 
 
 def test_pruning_clears_debris_and_spares_what_is_not_ours(cache):
-    debris = [cache.entry("scratch", "tmpabcd1234"), cache.entry("bases", f".{'0' * 64}.x.partial")]
-    foreign = [cache.entry(folder, "thesis.tex") for folder in ("files", "uv", "scratch", "mine")]
+    debris = [
+        cache.entry(Section.SCRATCH, "tmpabcd1234"),
+        cache.folder(Section.BASES) / f".{'0' * 64}.x.partial",
+    ]
+    foreign = [cache.folder(s) / "thesis.tex" for s in (Section.FILES, Section.UV, Section.SCRATCH)]
     for path in debris + foreign:
         path.write_text("text")
     in_process("cache", "prune").ok()

@@ -15,6 +15,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from envsmith.lockfile import read_lock
 from envsmith.oci.layout import read_layout
 from envsmith.sources.cache import Cache
+from envsmith.sources.sections import Section
 from tests.support.commands import COMMAND, in_process
 from tests.support.images import SUITABLE, make_base, names_in
 from tests.support.wheels import make_wheel
@@ -178,7 +179,7 @@ def test_a_build_that_waits_for_another_can_be_stopped(lock):
     lock()
     torch = next(p for p in read_lock(Path("pylock.toml")).packages if p.name == "torch")
     with (
-        Cache.default().exclusive("files", torch.artifact.sha256),
+        Cache.default().exclusive(Section.FILES, torch.artifact.sha256),
         subprocess.Popen([*COMMAND, *BUILD, "layout"], stderr=subprocess.PIPE) as build,
     ):
         next(line for line in build.stderr if b"Building a wheel" in line)

@@ -29,6 +29,7 @@ from envsmith.oci.tar import TIMESTAMP
 from envsmith.parallel import Jobs
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, cache_key
+from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
 
 _INSIDE = package_files("envsmith.build.inside")
@@ -92,7 +93,7 @@ class ContainerBuilder:
                 return _surveyed(channel.answers.read(), channel.complaints(), self.where)
 
         key = cache_key(_SURVEY, self.base.image.config, self.base.python)
-        return dict(self.cache.remembered("layers", key, look))
+        return dict(self.cache.remembered(Section.LAYERS, key, look))
 
     @contextmanager
     def environment(self, lock: Lock, folder: Path) -> Iterator[Environment]:

@@ -22,6 +22,7 @@ from envsmith.oci.engine import Engine
 from envsmith.parallel import Jobs, once, usable_cores
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, cache_key
+from envsmith.sources.sections import Section
 from envsmith.target import Release
 
 NO_BYTECODE_FIX = "Start Docker for this processor, or build with --no-bytecode."
@@ -66,7 +67,7 @@ class Bytecode(ExitStack):
             members = ((path[1:], False, data) for answer in answers for path, data in answer)
             return write_zip(folder / "bytecode.zip", members)
 
-        path = cached_zip(self._cache, "bytecode", cache_key(self.key, sha256), make)
+        path = cached_zip(self._cache, Section.BYTECODE, cache_key(self.key, sha256), make)
         with zipfile.ZipFile(path) as archive:
             return {f"/{info.filename}": File(Member(path, info)) for info in archive.infolist()}
 

@@ -30,6 +30,7 @@ from envsmith.progress import Progress, duration
 from envsmith.resolve.backends import HOOK_CALLER, backend_of
 from envsmith.sources.cache import Cache, cache_key
 from envsmith.sources.download import fetch_all
+from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
 
 _SHIM = package_files("envsmith.build.inside").joinpath("shim.py").read_text("utf-8")
@@ -77,10 +78,10 @@ class Compiler:
             builder.survey(), builder.where, lock, self.toolkits, uses_cuda=work.uses_cuda
         )
         key = cache_key(build_id(lock, package), dict(toolchain.versions))
-        log = self.cache.entry("logs", f"{package.name}-{package.version}-{key[:12]}.log")
+        log = self.cache.entry(Section.LOGS, f"{package.name}-{package.version}-{key[:12]}.log")
 
         def make(result: Path) -> Path:
-            folder, jobs = self.cache.entry("compiling", key[:16]), _jobs_asked_for()
+            folder, jobs = self.cache.entry(Section.COMPILING, key[:16]), _jobs_asked_for()
             (folder / "objects").mkdir(parents=True, exist_ok=True)
             surroundings = (self.sources, self.cache, self.progress)
             sdist = fetch_all([package.artifact], *surroundings)[package.artifact]
@@ -92,7 +93,7 @@ class Compiler:
             shutil.rmtree(folder)
             return finished
 
-        return Compiled(package.name, cached_zip(self.cache, "built", key, make), log, effort)
+        return Compiled(package.name, cached_zip(self.cache, Section.BUILT, key, make), log, effort)
 
 
 def _jobs_asked_for() -> int | None:

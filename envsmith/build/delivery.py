@@ -17,6 +17,7 @@ from envsmith.oci.rootfs import damaged_base
 from envsmith.parallel import Jobs, Turns, once, usable_cores
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, cache_key
+from envsmith.sources.sections import Section
 
 
 class BlobStore(Protocol):
@@ -115,7 +116,7 @@ class Delivery(ExitStack):
                 return diff_id, size, *measure(self.jobs.watched(layer.gzip()))
 
         key = cache_key(layer.key, expected)
-        return LayerDigests(*self.cache.remembered("layers", key, compute))
+        return LayerDigests(*self.cache.remembered(Section.LAYERS, key, compute))
 
     def _counted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         advance = self._bar()

@@ -20,6 +20,7 @@ from envsmith.oci.tar import TIMESTAMP
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, cache_key
 from envsmith.sources.download import Fetcher
+from envsmith.sources.sections import Section
 from envsmith.target import Release
 from envsmith.uvtool import uv_or_fail
 
@@ -63,7 +64,7 @@ def built_wheel(
 
     hashes = [package.artifact.sha256, *(tool.artifact.sha256 for tool in recipe.requires)]
     key = cache_key(_BUILD_FORMAT, hashes, dict(recipe.environment), python if locked else own)
-    return cached_zip(cache, "built", key, make)
+    return cached_zip(cache, Section.BUILT, key, make)
 
 
 def _build(

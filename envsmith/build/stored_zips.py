@@ -8,12 +8,13 @@ from pathlib import Path
 
 from envsmith.files import atomic_file, write_text
 from envsmith.sources.cache import Cache, sha256_of
+from envsmith.sources.sections import Section
 
 _CHECKSUM = "sha256"
 _UNIX = 3
 
 
-def cached_zip(cache: Cache, section: str, key: str, make: Callable[[Path], Path]) -> Path:
+def cached_zip(cache: Cache, section: Section, key: str, make: Callable[[Path], Path]) -> Path:
     """`make` writes into the folder that it is given. It runs again if the zip is damaged."""
     with cache.exclusive(section, key) as folder:
         try:

@@ -14,6 +14,7 @@ from envsmith.build.stored_zips import cached_zip, write_zip
 from envsmith.lockfile import Toolkit
 from envsmith.sources.cache import Cache, cache_key
 from envsmith.sources.download import Fetcher
+from envsmith.sources.sections import Section
 from envsmith.target import Release
 
 # Below the environment's prefix.
@@ -57,7 +58,7 @@ def toolkit_files(
         archives = map(fetcher.fetch, toolkit.files)
         return write_zip(folder / "toolkit.zip", _members(archives, cache))
 
-    path = cached_zip(cache, "toolkits", toolkit_key(toolkit), make)
+    path = cached_zip(cache, Section.TOOLKITS, toolkit_key(toolkit), make)
     site = f"lib/python{python}/site-packages"
     files: ToolkitFiles = {}
     for name, lent in _lent(lenders):

@@ -15,10 +15,11 @@ from envsmith.check.fingerprints import shipped_fingerprints
 from envsmith.check.package import LARGEST_SOURCE, Package
 from envsmith.check.sdists import SdistContents
 from envsmith.lockfile import LockedPackage
-from envsmith.sources.cache import Cache
+from envsmith.sources.cache import Cache, cache_key
 from envsmith.sources.links import Link
 from envsmith.sources.memo import Memo
 from envsmith.sources.ranged import Remote, RemoteFile
+from envsmith.sources.sections import Section
 from envsmith.sources.zips import Member, ZipSource, member_pieces, read_directory
 
 # Where wheels are imagined to be installed. Only the depth matters, for paths that climb out.
@@ -41,7 +42,7 @@ def locked_package(locked: LockedPackage, remote: Remote) -> Package:
 
 def requirements_of_link(link: Link, remote: Remote) -> list[str]:
     """For a wheel whose hash is not known, so that nothing about it can be kept."""
-    memo = Memo(remote.cache, "never-saved")
+    memo = Memo(remote.cache, cache_key("never saved"))
     wheel = Wheel(lambda: remote.open(link), memo, remote.cache)
     return Package(link.name, link.version, SITE_PACKAGES, wheel, memo).requirement_lines
 
@@ -54,7 +55,7 @@ def library_from(pieces: Iterable[bytes], size: int, cache: Cache) -> Library:
         raise ForeignFileError("it is not an ELF file")
     if size <= _LARGEST_IN_MEMORY:
         return read_library(MemoryBytes(b"".join([first, *pieces])))
-    with tempfile.TemporaryFile(dir=cache.entry("scratch", "")) as file:
+    with tempfile.TemporaryFile(dir=cache.folder(Section.SCRATCH)) as file:
         file.write(first)
         file.writelines(pieces)
         file.flush()

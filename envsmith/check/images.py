@@ -30,6 +30,7 @@ from envsmith.oci.layers import DAMAGED_STREAM
 from envsmith.oci.rootfs import WHITEOUT, member_path, whited_out
 from envsmith.sources.cache import Cache, cache_key
 from envsmith.sources.memo import FACTS_FORMAT
+from envsmith.sources.sections import Section
 
 TarOpener = Callable[[], AbstractContextManager[BinaryIO]]
 _KEPT_SUFFIXES = (".py", ".pyi", ".pth", ".cfg", ".egg-info", "/pylock.toml", "/cpp_lib.json")
@@ -41,7 +42,7 @@ _MOST_LINKS = 40
 class ImageTree:
     def __init__(self, digest: str, layers: Iterable[TarOpener], cache: Cache) -> None:
         key = cache_key(digest, FACTS_FORMAT, sys.implementation.cache_tag)
-        with cache.exclusive("images", f"{key}.zip") as path:
+        with cache.exclusive(Section.IMAGES, f"{key}.zip") as path:
             if not zipfile.is_zipfile(path):
                 with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
                     _digest_layers(layers, archive, cache)

@@ -24,6 +24,7 @@ from envsmith.oci.layers import StoredLayer
 from envsmith.oci.references import Reference
 from envsmith.oci.ssh import local_address
 from envsmith.sources.cache import Cache
+from envsmith.sources.sections import Section
 from envsmith.target import Release
 from envsmith.urls import redact
 
@@ -168,7 +169,7 @@ class Engine:
 
     def export(self, engine_id: str, cache: Cache) -> BaseImage:
         """An image's configuration and layers, from a copy kept in the cache."""
-        with cache.exclusive("bases", engine_id.replace(":", "-") + ".tar") as path:
+        with cache.exclusive(Section.BASES, engine_id.replace(":", "-") + ".tar") as path:
             if not _is_whole_export(path):
                 with engine_errors("export the base"), atomic_file(path) as file:
                     file.writelines(self.api.get_image(engine_id, CHUNK_SIZE))

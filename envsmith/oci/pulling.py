@@ -19,6 +19,7 @@ from envsmith.parallel import Jobs
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, sha256_of
 from envsmith.sources.resumable import Download
+from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
 
 _PARALLEL_DOWNLOADS = 4
@@ -35,7 +36,7 @@ def pull_image(
     except MALFORMED as error:
         message = f"{reference.name}@{digest} is not a usable image: {error}"
         raise UnfinishedError.because("base-unavailable", message) from error
-    absent = [layer for layer in image.layers if not cache.entry("blobs", layer.key).exists()]
+    absent = [layer for layer in image.layers if not cache.entry(Section.BLOBS, layer.key).exists()]
     if absent:
         with progress.transfer(f"Pulling {len(absent)} layers of {reference.name}", None) as bar:
             puller.advance = bar
@@ -69,13 +70,13 @@ class _Puller:
 
     def keep(self, manifest: bytes) -> str:
         digest = digest_of(manifest)
-        with atomic_file(self.cache.entry("blobs", hex_of(digest))) as file:
+        with atomic_file(self.cache.entry(Section.BLOBS, hex_of(digest))) as file:
             file.write(manifest)
         return digest
 
     def manifest(self, digest: str) -> bytes:
         with suppress(FileNotFoundError):
-            cached = self.cache.entry("blobs", hex_of(digest)).read_bytes()
+            cached = self.cache.entry(Section.BLOBS, hex_of(digest)).read_bytes()
             if digest_of(cached) == digest:
                 return cached
         manifest = self.repository().manifest(digest)
@@ -84,7 +85,7 @@ class _Puller:
 
     def blob(self, descriptor: Descriptor) -> Path:
         digest = descriptor["digest"]
-        with self._lane, self.cache.exclusive("blobs", hex_of(digest)) as path:
+        with self._lane, self.cache.exclusive(Section.BLOBS, hex_of(digest)) as path:
             if digest not in self._verified and not (
                 path.exists() and sha256_of(path) == path.name
             ):

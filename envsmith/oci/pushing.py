@@ -19,6 +19,7 @@ from envsmith.oci.layers import digest_of
 from envsmith.oci.references import Reference
 from envsmith.oci.registry import Repository, unless_absent
 from envsmith.sources.cache import Cache, cache_key
+from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
 
 _PARALLEL_UPLOADS = 5
@@ -106,7 +107,7 @@ class Pusher:
                 write_text(record, repository)
 
     def _record(self, digest: str) -> Path:
-        return self._cache.entry("layers", cache_key(self._address, digest))
+        return self._cache.entry(Section.LAYERS, cache_key(self._address, digest))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from envsmith.errors import UsageError
 from envsmith.oci.image import BaseImage
 from envsmith.oci.layers import DAMAGED_STREAM
 from envsmith.sources.cache import Cache, cache_key
+from envsmith.sources.sections import Section
 from envsmith.target import Release
 
 WHITEOUT = ".wh."
@@ -49,7 +50,7 @@ def inspect_base(base: BaseImage, cache: Cache) -> BaseFacts:
         _NOTABLE.pattern, _DRIVER.pattern, _DPKG_STATUS, [layer.key for layer in base.layers]
     )
     try:
-        paths, glibc, dpkg_status = cache.remembered("layers", key, lambda: _flatten(base))
+        paths, glibc, dpkg_status = cache.remembered(Section.LAYERS, key, lambda: _flatten(base))
     except (tarfile.TarError, *DAMAGED_STREAM) as error:
         raise damaged_base(str(error)) from error
     venvs = {posixpath.dirname(path) for path in paths if path.endswith("/pyvenv.cfg")}

@@ -22,6 +22,7 @@ from envsmith.pipeline.workspace import Workspace
 from envsmith.sources.cache import sha256_of
 from envsmith.sources.download import fetch_all
 from envsmith.sources.ranged import Remote
+from envsmith.sources.sections import Section
 from envsmith.urls import local_path
 
 
@@ -68,7 +69,7 @@ def compile_extensions(
 
 
 def _require_present(wheel: Artifact, workspace: Workspace) -> None:
-    path, cached = local_path(wheel.url), workspace.cache.entry("files", wheel.sha256)
+    path, cached = local_path(wheel.url), workspace.cache.entry(Section.FILES, wheel.sha256)
     if not (wheel.url and (path is None or path.exists())) and not cached.exists():
         message = f"the lock pins {path or wheel.filename}, which is not there"
         fix = "Name the folder with --wheelhouse; or lock with --upgrade, to compile it afresh."

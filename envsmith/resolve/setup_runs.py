@@ -11,6 +11,7 @@ from pathlib import Path
 from envsmith.errors import BrokenError
 from envsmith.resolve.backends import HOOK_CALLER, backend_of
 from envsmith.sources.ranged import Remote
+from envsmith.sources.sections import Section
 from envsmith.uvtool import run_uv
 
 _LOG_LINES = 25
@@ -25,7 +26,7 @@ def requirements_by_running(
         (folder / "cuda").mkdir()
         result = run_uv(
             *("run", "--no-project", "--isolated", "--no-build", "--python", sys.executable),
-            *("--cache-dir", cache.entry("uv", "")),
+            *("--cache-dir", cache.folder(Section.UV)),
             *(f"--with={tool}" for tool in tools),
             *("python", "-c", HOOK_CALLER, "prepare_metadata_for_build_wheel", archive),
             *backend_of(archive),

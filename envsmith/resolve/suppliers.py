@@ -31,6 +31,7 @@ from envsmith.resolve.source_code import (
 from envsmith.sources.cache import cache_key
 from envsmith.sources.links import Link, preference, release_in, usable, valid_sha256
 from envsmith.sources.ranged import Remote
+from envsmith.sources.sections import Section
 from envsmith.target import Release, Target
 from envsmith.urls import GitUrl, file_name, redact, redact_password
 
@@ -241,7 +242,7 @@ class Suppliers:
             return requirements_by_running(link.name, archive, tools, self.remote)
 
         key = cache_key("requires", archive.parent.name, tools)
-        lines = self.remote.cache.remembered("verdicts", key, run)
+        lines = self.remote.cache.remembered(Section.VERDICTS, key, run)
         self.descriptions[link.url] = replace(found, requires=valid_requirements(lines))
 
     def _describe_wheel(self, link: Link) -> Description:

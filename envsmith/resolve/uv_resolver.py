@@ -19,6 +19,7 @@ from envsmith.resolve.problem import Offer, Picked, Problem, Unsolvable
 from envsmith.sources.cache import cache_key
 from envsmith.sources.links import Link, preference
 from envsmith.sources.ranged import Remote
+from envsmith.sources.sections import Section
 from envsmith.urls import file_name, redact
 from envsmith.uvtool import UNTRUSTED_FIX, run_uv
 
@@ -50,7 +51,7 @@ def resolve_with_uv(problem: Problem, remote: Remote) -> Picked | Unsolvable:
             (folder / name).write_text(text, encoding="utf-8")
         result = run_uv(
             *("pip", "compile", "requirements.in", "--constraints", "constraints.txt"),
-            *("--config-file", "uv.toml", "--cache-dir", remote.cache.entry("uv", "")),
+            *("--config-file", "uv.toml", "--cache-dir", remote.cache.folder(Section.UV)),
             *("--only-binary", ":all:", *(f"--no-binary={s.name}" for s in problem.sdists)),
             *("--python", sys.executable, "--python-version", str(target.python)),
             *("--python-platform", f"{target.machine}-manylinux_2_{glibc}"),

@@ -6,9 +6,7 @@ A verdict depends only on the files' hashes, the conditions, and envsmith's own 
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,10 +16,10 @@ from packaging.version import Version
 from envsmith.bundled import bundled
 from envsmith.check.checker import Report
 from envsmith.check.site import Conditions
-from envsmith.files import write_json
 from envsmith.findings import Finding
 from envsmith.lockfile import LockedPackage
 from envsmith.sources.cache import Cache, cache_key
+from envsmith.sources.sections import Section
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,8 @@ class Verdicts:
 
     def get(self, packages: Sequence[LockedPackage], conditions: Conditions) -> Report | None:
         """Only what a lock takes from a report: its warnings, and the driver for its PTX."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            findings, driver = json.loads(self._path(packages, conditions).read_text())
+        if verdict := self.cache.recall(Section.VERDICTS, self._key(packages, conditions)):
+            findings, driver = verdict
             measured = tuple(map(Finding.from_dict, findings))
             return Report(measured, ptx_driver=Version(driver) if driver else None)
         return None
@@ -42,14 +40,13 @@ class Verdicts:
         self, packages: Sequence[LockedPackage], conditions: Conditions, report: Report
     ) -> None:
         findings = [found.to_dict() for found in report.measured]
-        with suppress(OSError):
-            driver = report.ptx_driver and str(report.ptx_driver)
-            write_json(self._path(packages, conditions), [findings, driver])
+        driver = report.ptx_driver and str(report.ptx_driver)
+        self.cache.keep(Section.VERDICTS, self._key(packages, conditions), [findings, driver])
 
-    def _path(self, packages: Sequence[LockedPackage], conditions: Conditions) -> Path:
+    def _key(self, packages: Sequence[LockedPackage], conditions: Conditions) -> str:
         files = sorted((p.name, p.version, p.artifact.sha256, p.artifact.source) for p in packages)
         facts = vars(conditions) | {"requested": sorted(conditions.requested)}
-        return self.cache.entry("verdicts", cache_key(_own_files(), files, facts, self.inputs))
+        return cache_key(_own_files(), files, facts, self.inputs)
 
 
 @cache

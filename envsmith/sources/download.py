@@ -20,6 +20,7 @@ from envsmith.sources.git import archive_commit
 from envsmith.sources.http import GONE, FileClient, require_allowed
 from envsmith.sources.links import Link
 from envsmith.sources.resumable import Download
+from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
 from envsmith.urls import local_path
 
@@ -48,7 +49,9 @@ class Fetcher(ExitStack):
     ) -> None:
         super().__init__()
         self._client, self._cache, self._jobs = FileClient(sources), cache, jobs
-        absent = {a for a in expected if not (cache.entry("files", a.sha256) / a.filename).exists()}
+        absent = {
+            a for a in expected if not (cache.entry(Section.FILES, a.sha256) / a.filename).exists()
+        }
         self._open_bar = partial(
             progress.transfer,
             f"Fetching {len(absent)} files" if len(absent) > 1 else "Fetching a file",
@@ -63,7 +66,7 @@ class Fetcher(ExitStack):
         client = self._client
         with (
             self._lanes[(artifact.size or 0) >= _LARGE],
-            self._cache.exclusive("files", artifact.sha256) as folder,
+            self._cache.exclusive(Section.FILES, artifact.sha256) as folder,
         ):
             self._jobs.check()
             # Installers read a wheel's name and tags from its file name, so that is kept.
@@ -110,7 +113,7 @@ def hashed(
     size = identity[0] or link.size
     if link.sha256:
         return link.as_artifact(link.sha256, size)
-    with cache.exclusive("hashes", cache_key(link.url, identity)) as record:
+    with cache.exclusive(Section.HASHES, cache_key(link.url, identity)) as record:
         if not (size and record.exists()):
             progress = progress or Progress()
             with progress.transfer(f"Fetching {link.filename} to hash it", size) as advance:
@@ -143,6 +146,6 @@ def _store(link: Link, client: FileClient, cache: Cache, advance: Callable[[int]
         with draft.open("wb") as file:
             for chunk in _chunks(link.url, client):
                 advance(file.write(chunk))
-        with cache.exclusive("files", sha256_of(draft)) as folder:
+        with cache.exclusive(Section.FILES, sha256_of(draft)) as folder:
             folder.mkdir(exist_ok=True)
             return Path(shutil.move(draft, folder / link.filename))

@@ -15,6 +15,7 @@ from pathlib import Path
 from envsmith.errors import UnfinishedError, UsageError
 from envsmith.lockfile import Artifact
 from envsmith.sources.cache import Cache
+from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
 from envsmith.urls import GitUrl, local_path, redact
 
@@ -30,7 +31,7 @@ def pin_commit(name: str, url: GitUrl, sources: Sources, cache: Cache) -> Artifa
     with cache.scratch() as scratch:
         commit = _fetch(url, scratch, sources)
         artifact = Artifact.of_commit(name, commit)
-        with cache.exclusive("files", artifact.sha256) as folder:
+        with cache.exclusive(Section.FILES, artifact.sha256) as folder:
             _archive(commit, scratch, folder / artifact.filename, sources)
     return artifact
 

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import os
-import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 import requests
 
 from envsmith.errors import UnreachableError
-from envsmith.files import write_json
 from envsmith.findings import finding
 from envsmith.sources.cache import Cache, cache_key
 from envsmith.sources.http import FileClient, RefusedError
 from envsmith.sources.links import Link, release_in, valid_sha256
+from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
 from envsmith.urls import is_same_server, redact
 
@@ -27,8 +24,6 @@ _ACCEPT = {"Accept": "application/vnd.github+json"}
 # Half of the most that GitHub allows, since each release lists up to hundreds of assets.
 _RELEASES_A_PAGE = 50
 _MOST_PAGES = 40
-# Without a token, an address may make 60 requests an hour, conditional ones included.
-_SECONDS_KEPT = 3600
 
 
 def release_wheels(
@@ -36,10 +31,9 @@ def release_wheels(
 ) -> list[Link] | None:
     """None where a mirror serves the downloads, and not the API."""
     address = redact(client.sources.address("github"))
-    record = cache.entry("releases", cache_key(address, repository))
-    with suppress(OSError, ValueError):
-        if not afresh and 0 <= time.time() - record.stat().st_mtime < _SECONDS_KEPT:
-            return list(_links(json.loads(record.read_text()), client.sources))
+    key = cache_key(address, repository)
+    if not afresh and (assets := cache.recall(Section.RELEASES, key)) is not None:
+        return list(_links(assets, client.sources))
     if client.sources.mirrors.get("github"):
         apis, absent = [address, f"{address}/api/v3"], [403, 404]
     else:
@@ -47,7 +41,7 @@ def release_wheels(
     for api in apis:
         url = f"{api}/repos/{repository}/releases?per_page={_RELEASES_A_PAGE}"
         if (assets := _assets(url, client, absent)) is not None:
-            write_json(record, assets)
+            cache.keep(Section.RELEASES, key, assets)
             return list(_links(assets, client.sources))
     return None
 

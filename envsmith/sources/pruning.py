@@ -12,25 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envsmith.sources.cache import Cache
+from envsmith.sources.sections import Section
 
-SECTIONS = {
-    "files": "downloaded wheels and sdists",
-    "built": "wheels built from sdists",
-    "compiling": "object files of unfinished builds",
-    "logs": "logs of compiling",
-    "toolkits": "CUDA toolkits",
-    "bytecode": "bytecode of wheels",
-    "blobs": "bases from registries",
-    "bases": "bases from the engine",
-    "layers": "digests of layers, and where they were pushed",
-    "images": "what the checks read from images",
-    "facts": "what the checks read from packages",
-    "verdicts": "results of checks",
-    "hashes": "hashes that an index did not give",
-    "releases": "lists of release assets",
-    "uv": "the resolver's own cache",
-    "scratch": "work in progress",
-}
+SECTIONS = {str(section): section.value.description for section in Section}
 # ENVSMITH_CACHE may name a folder that holds other things too, so only our own names are touched.
 _SECTION_FOLDER = re.compile(r"facts(?=-\d+-\w+-\d+$)|\w+$")
 _ENTRY = re.compile(r"\.?(sha256-)?[0-9a-f]{64}(\..*)?")

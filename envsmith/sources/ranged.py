@@ -19,6 +19,7 @@ from envsmith.lockfile import Artifact
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache
 from envsmith.sources.links import File
+from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
 from envsmith.urls import local_path
 
@@ -96,7 +97,7 @@ class Remote:
         return path
 
     def _cached(self, file: File) -> Path | None:
-        path = self.cache.root / "files" / (file.sha256 or "unknown") / file.filename
+        path = self.cache.root / str(Section.FILES) / (file.sha256 or "unknown") / file.filename
         return path if path.is_file() and file.size in (None, path.stat().st_size) else None
 
 
