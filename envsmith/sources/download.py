@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from envsmith.lockfile import Artifact
 from envsmith.parallel import Jobs
 from envsmith.progress import Progress
 from envsmith.sources.cache import Cache, cache_key, sha256_of
-from envsmith.sources.git import archive_commit
+from envsmith.sources.git import archive_commit, is_whole_archive
 from envsmith.sources.http import GONE, FileClient, require_allowed
 from envsmith.sources.links import Link
 from envsmith.sources.resumable import Download
@@ -71,7 +71,9 @@ class Fetcher(ExitStack):
             self._jobs.check()
             # Installers read a wheel's name and tags from its file name, so that is kept.
             path = folder / artifact.filename
-            if path.exists() and (artifact.commit or sha256_of(path) == artifact.sha256):
+            if path.exists() and (
+                is_whole_archive(path) if artifact.commit else sha256_of(path) == artifact.sha256
+            ):
                 return path
             require_allowed(artifact, client.sources)
             download = Download(path.name, path, artifact.sha256, artifact.size, self._advance)
@@ -114,13 +116,23 @@ def hashed(
     if link.sha256:
         return link.as_artifact(link.sha256, size)
     with cache.exclusive(Section.HASHES, cache_key(link.url, identity)) as record:
-        if not (size and record.exists()):
+        sha256 = _recorded_hash(record, link, cache)
+        if not (size and sha256):
             progress = progress or Progress()
             with progress.transfer(f"Fetching {link.filename} to hash it", size) as advance:
                 path = client.persist(link, lambda: _store(link, client, cache, advance))
-            size = path.stat().st_size
-            write_text(record, path.parent.name)
-        return link.as_artifact(record.read_text(), size)
+            sha256, size = path.parent.name, path.stat().st_size
+            write_text(record, sha256)
+        return link.as_artifact(sha256, size)
+
+
+def _recorded_hash(record: Path, link: Link, cache: Cache) -> str | None:
+    """It is believed only if the file is cached under it, as it is under no damaged hash."""
+    with suppress(OSError, ValueError):
+        sha256 = record.read_text()
+        if (cache.entry(Section.FILES, sha256) / link.filename).exists():
+            return sha256
+    return None
 
 
 def _identity(link: Link, client: FileClient) -> tuple[int | None, object] | None:

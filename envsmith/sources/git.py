@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 import posixpath
 import re
 import shutil
 import subprocess
 import tarfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -39,6 +41,15 @@ def pin_commit(name: str, url: GitUrl, sources: Sources, cache: Cache) -> Artifa
 def archive_commit(commit: GitUrl, path: Path, sources: Sources, cache: Cache) -> None:
     with cache.scratch() as scratch:
         _archive(_fetch(commit, scratch, sources), scratch, path, sources)
+
+
+def is_whole_archive(path: Path) -> bool:
+    """No lock has the hash of a commit's archive, but gzip has a checksum of its own."""
+    try:
+        with gzip.open(path) as stream:
+            return stream.seek(0, os.SEEK_END) > 0
+    except (OSError, EOFError, zlib.error):
+        return False
 
 
 def _fetch(url: GitUrl, folder: Path, sources: Sources) -> GitUrl:
