@@ -236,7 +236,8 @@ stacks:
     machine: x86_64
     cuda: 12.6
     level: cpu
-    date: 2026-12-25
+    simulated: [A100]
+    date: 2026-12-29
     pins: >-
       accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
       bitsandbytes==0.50.2 click==8.5.1 deepspeed==0.20.3 einops==0.8.2 filelock==4.7.0
