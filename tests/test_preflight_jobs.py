@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from envsmith.lockfile import Artifact, LockedPackage, format_lock, read_lock
 from envsmith.preflight.model import model_from
-from envsmith.preflight.reading import read_job
+from envsmith.preflight.reading import read_jobs
 from tests.support.commands import envsmith, in_process
 from tests.support.jobs import LLAMA_7B, SMALL, jsonl, model, preflight
 
@@ -255,7 +255,7 @@ def test_parameters_are_counted_from_the_config(config, published):
     "command",
     [
         "torchrun --standalone --nproc-per-node 4 t.py --deepspeed ds.json --bf16",
-        "env A=1 srun -N1 python3 -u -m torch.distributed.run --nproc_per_node=4 t.py "
+        "env NCCL_DEBUG=1 srun -N1 python3 -u -m torch.distributed.run --nproc_per_node=4 t.py "
         "--deepspeed=ds.json --bf16 true",
         "deepspeed --include localhost:0,1,2,3 t.py --deepspeed --deepspeed_config both.json > "
         "log 2>&1",
@@ -274,7 +274,7 @@ def test_launchers_say_the_same_in_their_own_words(command):
         "distributed_type: DEEPSPEED\nnum_processes: 8\nmixed_precision: bf16\n"
         "deepspeed_config: {deepspeed_config_file: ds.json}"
     )
-    found = read_job([command], [])
+    (found,), _ = read_jobs([command], [])
     assert (found.devices, str(found.sharding), found.precision) == (4, "ZeRO-3", "bf16")
     assert not any("understand" in reason for reason in found.unchecked)
 
@@ -285,7 +285,7 @@ def test_only_what_a_script_always_does_counts():
         "if new: load(attn_implementation='flash_attention_2', load_in_8bit=True)\n"
         "if __name__ == '__main__': A.from_pretrained(dtype=torch.float16); Arguments(bf16=True)"
     )
-    found = read_job(
+    (found, _), _ = read_jobs(
         ["cd . && python t.py --fp16 --lora ./a --config c.toml && python u.py --bits 4"], []
     )
     assert (found.attention, found.bits, found.dtype) == (None, None, "fp16")

@@ -18,11 +18,11 @@ from envsmith.matrix.model import Matrix
 from envsmith.pipeline.targets import settled
 from envsmith.pipeline.workspace import Workspace
 from envsmith.preflight import features, fitting, identity, tokens
-from envsmith.preflight.data.files import data_files
+from envsmith.preflight.data.listing import data_files
 from envsmith.preflight.facts import memory_sizes
 from envsmith.preflight.job import Job
 from envsmith.preflight.model import Model, read_model
-from envsmith.preflight.reading import read_job
+from envsmith.preflight.reading import read_jobs
 from envsmith.preflight.repository import Repository
 from envsmith.preflight.scan import Survey, survey
 from envsmith.preflight.tokenizer import Tokenizer, read_tokenizer
@@ -87,10 +87,37 @@ def preflight(options: PreflightOptions, lock: Lock | None, workspace: Workspace
     matrix = matrix_with(workspace.matrix_file(options.target))
     names = settled(options.target, workspace, matrix, lock).gpus
     matrix.gpus.find_all(names)
-    job = _with_flags(read_job(options.command, options.configs), options)
-    result = Preflight(
-        [finding("settings-conflict", text) for text in job.conflicts], list(job.unchecked)
-    )
+    jobs, unchecked = read_jobs(options.command, options.configs)
+    results = [_checked(job, options, names, lock, matrix, workspace) for job in jobs]
+    main = next(one for job, one in zip(jobs, results, strict=True) if job.trains)
+    findings = []
+    for number, (job, one) in enumerate(zip(jobs, results, strict=True), 1):
+        is_twice = [other.name for other in jobs].count(job.name) > 1
+        label = f"{job.name} (job {number}): " if is_twice else f"{job.name}: " * (len(jobs) > 1)
+        findings += [replace(found, message=label + found.message) for found in one.findings]
+        unchecked += [label + reason for reason in one.unchecked]
+    if (extra := len(unchecked) - _MOST_UNCHECKED) > 0:
+        unchecked[_MOST_UNCHECKED // 2 : _MOST_UNCHECKED // 2 + extra] = [
+            f"{extra} more files or settings"
+        ]
+    return replace(main, findings=by_importance(findings), unchecked=unchecked)
+
+
+def _checked(
+    job: Job,
+    options: PreflightOptions,
+    names: Sequence[str],
+    lock: Lock | None,
+    matrix: Matrix,
+    workspace: Workspace,
+) -> Preflight:
+    result = Preflight([finding("settings-conflict", text) for text in job.conflicts])
+    result.unchecked += job.unchecked
+    if not job.trains:
+        result.unchecked.append("its model, data and memory, since nothing shows that it trains")
+        _check_features(result, job, names, lock, matrix)
+        return result
+    job = _with_flags(job, options)
     if name := job.model:
         result.model = result.attempt(
             lambda: read_model(Repository.named(name, job.revision)),
@@ -102,11 +129,6 @@ def preflight(options: PreflightOptions, lock: Lock | None, workspace: Workspace
     _check_tokens(result, job, options, workspace)
     _check_features(result, job, names, lock, matrix)
     _check_memory(result, job, options, names, lock, matrix)
-    result.findings = by_importance(result.findings)
-    if (extra := len(result.unchecked) - _MOST_UNCHECKED) > 0:
-        result.unchecked[_MOST_UNCHECKED // 2 : _MOST_UNCHECKED // 2 + extra] = [
-            f"{extra} more files or settings"
-        ]
     return result
 
 
@@ -137,11 +159,13 @@ def _check_tokens(
         result.unchecked.append(
             "the range of the ids: config.json has no vocab_size (--embedding-size)"
         )
-    limits = replace(tokens.limits_of(job, model, rows), ids=rows)
+    limits = tokens.limits_of(job, model, rows)
     if files := _files(result, job, is_required=bool(options.data)):
         data = result.survey = survey(files, limits, workspace.progress)
         result.findings += tokens.data_faults(data, job, model, tokenizer)
         result.unchecked += data.unchecked
+        if model and data.longest and not model.positions and model.family.positions != "none":
+            result.unchecked.append("the rows' lengths: config.json has no number of positions")
         if tokenizer and data.samples:
             _check_origin(result, job, data, tokenizer)
     has_lengths = bool(result.survey and result.survey.longest)
@@ -177,16 +201,19 @@ def _files(result: Preflight, job: Job, *, is_required: bool) -> list[Path]:
     files: list[Path] = []
     for name in job.data:
         found = data_files(name)
-        if not found and is_required:
-            message = (
-                f"{name} holds no data files" if found == [] else f"there is no data at {name}"
+        if not found.files:
+            reason = (
+                f"{name} holds no data files"
+                if os.path.isdir(name)
+                else f"there is no data at {name}"
             )
-            raise UsageError.because(
-                "bad-input", message, "Give a file, a folder or a quoted pattern."
-            )
-        if not found:
+            if is_required:
+                message = f"cannot read {found.unchecked[0]}" if found.unchecked else reason
+                fix = "Give a file, a folder or a quoted pattern."
+                raise UsageError.because("bad-input", message, fix)
             result.unchecked.append(f"the data at {name}, which is not on this machine")
-        files += found or ()
+        result.unchecked += found.unchecked
+        files += found.files
     if not job.data:
         result.unchecked.append("the data, since nothing names any (--data)")
     return list(dict.fromkeys(files))
@@ -202,6 +229,9 @@ def _check_origin(result: Preflight, job: Job, data: Survey, tokenizer: Tokenize
     findings, unchecked = identity.judge_origin(data.samples, tokenizer)
     result.findings += findings
     result.unchecked += unchecked
+    if not findings and data.sampled_files < data.files:
+        others = f"{data.files - data.sampled_files} of the {data.files} files"
+        result.unchecked.append(f"which tokenizer made the ids of {others}; the rest were sampled")
 
 
 def _check_features(

@@ -1,13 +1,13 @@
-"""Training configs, JSON or YAML, as flat statements."""
+"""Training configs, Hjson or YAML, as flat statements."""
 
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import hjson
 import yaml
 
 from envsmith.errors import UsageError
@@ -16,13 +16,13 @@ from envsmith.preflight.statements import Statement
 from envsmith.yamlfile import Node, read_yaml
 
 _DEEPEST, _MOST_VALUES = 20, 50_000
-# DeepSpeed reads Hjson, so its configs come with comments and trailing commas.
-_NOT_JSON = re.compile(r'("(?:[^"\\\n]|\\.)*+")|(?://|#)[^\n]*|/\*.{0,9999}?\*/', re.DOTALL)
-_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+")|,(?=\s*+[}\]])')
 
 
-def read_config(path: Path) -> list[Statement]:
-    document = read_json(path) if path.suffix.lower() == ".json" else read_yaml(path)
+def read_config(path: Path, *, is_deepspeed: bool = False) -> list[Statement]:
+    """DeepSpeed reads Hjson, of which JSON is a part, whatever the file is called."""
+    suffix = path.suffix.lower()
+    is_hjson = suffix in (".json", ".hjson") or (is_deepspeed and suffix not in (".yaml", ".yml"))
+    document = read_json(path, hjson.loads) if is_hjson else read_yaml(path)
     if not (document.is_mapping if isinstance(document, Node) else isinstance(document, dict)):
         fix = "Give a DeepSpeed JSON file, or an accelerate, axolotl or Ludwig YAML file."
         raise UsageError.because("bad-input", f"{path} holds no settings", fix)
@@ -35,19 +35,22 @@ def read_config(path: Path) -> list[Statement]:
     return [Statement(key, tuple(texts), path) for key, texts in values.items()]
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
     text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
     try:
-        try:
-            return json.loads(text)
-        except ValueError:
-            return json.loads(_LAST_COMMA.sub(r"\1", _NOT_JSON.sub(r"\1", text)))
+        return parse(text) if text.strip() else None
     except RecursionError as error:
         raise nested_too_deeply(path) from error
-    except ValueError as error:
-        raise UsageError.because(
-            "bad-input", f"{path} is not JSON: {error}", "Correct it."
-        ) from error
+    except (json.JSONDecodeError, hjson.HjsonDecodeError) as error:
+        message = f"{path} is not JSON at line {error.lineno}, column {error.colno}: "
+        message += error.msg.replace(" %r", "").removesuffix(" at")
+        raise UsageError.because("bad-input", message, "Correct that line.") from error
+    except IndexError as error:  # hjson reads past the end.
+        message = f"{path} is not JSON: a comment or a text is still open at its end"
+        raise UsageError.because("bad-input", message, "Close it.") from error
+    except OverflowError as error:
+        message = f"{path} has a number that is too large"
+        raise UsageError.because("bad-input", message, "Correct it.") from error
 
 
 def _leaves(value: Any, key: str, depth: int, path: Path) -> Iterator[tuple[str, str]]:

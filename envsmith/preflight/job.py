@@ -34,6 +34,9 @@ class Sharding:
 
 @dataclass(frozen=True)
 class Job:
+    # Its script or program, and whether it is the command of its line that trains, or one of them.
+    name: str = ""
+    trains: bool = True
     trainer: str | None = None
     model: str | None = None
     revision: str | None = None

@@ -1,5 +1,6 @@
 # What launchers and trainers call each setting: Trainer and trl flags, torchrun, accelerate,
-# DeepSpeed, axolotl, Ludwig and LLaMA-Factory. A nested key is written with dots.
+# DeepSpeed, axolotl, Ludwig and LLaMA-Factory. A nested key is written with dots, and a
+# variable in capitals.
 
 # These only say where in a file a setting stands.
 sections: [backend.trainer.strategy., backend.trainer., backend., deepspeed_config., deepspeed., trainer.,
@@ -13,14 +14,15 @@ settings:
   data: [dataset_path, data_path, train_file, validation_file, eval_data_path, dataset_name, dataset, data,
          data_dir, data_files, train_data, train_dataset, train_data_path, train_dataset_path, training_set,
          tokenized_path, datasets.path, datasets.data_files, test_datasets.path, dataset_prepared_path]
-  config: [config, config_file, deepspeed, deepspeed_config, deepspeed_config_file, ds_config, fsdp_config]
+  config: [config, config_file, deepspeed, deepspeed_config, deepspeed_config_file, ds_config, fsdp_config,
+           ACCELERATE_DEEPSPEED_CONFIG_FILE]
   devices: [nproc_per_node, num_gpus, num_accelerators, num_workers_with_gpus]
   processes: [num_processes]
   nodes: [nnodes, num_nodes, num_machines]
   device_list: [CUDA_VISIBLE_DEVICES, gpu_ids, include]
   batch: [per_device_train_batch_size, per_gpu_train_batch_size, micro_batch_size, train_micro_batch_size_per_gpu]
   loose_batch: [batch_size]
-  accumulation: [gradient_accumulation_steps]
+  accumulation: [gradient_accumulation_steps, ACCELERATE_GRADIENT_ACCUMULATION_STEPS]
   length: [max_seq_length, max_length, model_max_length, block_size, sequence_len, cutoff_len, seq_length, max_seq_len,
            max_source_length, preprocessing.global_max_sequence_length]
   part_lengths: [input_features.preprocessing.max_sequence_length, output_features.preprocessing.max_sequence_length]
@@ -29,13 +31,15 @@ settings:
   shifted_attention: [s2_attention, shift_attn]
   longlora: [low_rank_training]
   full_attention: [use_full_attn]
-  sequence_parallel: [sequence_parallel_degree, sequence_parallel_size, context_parallel_size, cp_size, sp_size]
+  sequence_parallel: [sequence_parallel_degree, sequence_parallel_size, context_parallel_size, cp_size, sp_size,
+                      PARALLELISM_CONFIG_CP_SIZE, PARALLELISM_CONFIG_SP_SIZE]
   scaled_rope: [rope_scaling, rope_scaling.factor, model_parameters.rope_scaling.factor]
   bf16: [bf16, bf16.enabled, bfloat16.enabled, pure_bf16, bfloat16]
   fp16: [fp16, fp16.enabled, float16, use_mixed_precision]
   fp8: [fp8]
   tf32: [tf32]
   mixed_precision: [mixed_precision]
+  default_precision: [ACCELERATE_MIXED_PRECISION]
   dtype: [torch_dtype, dtype]
   four_bits: [load_in_4bit, use_4bit_quantization, use_4bit, q_lora, use_qlora]
   eight_bits: [load_in_8bit, use_8bit_quantization, use_8bit]
@@ -49,28 +53,32 @@ settings:
   all_targets: [lora_target_linear]
   whole_modules: [lora_modules_to_save, additional_target, trainable_params]
   optimizer: [optim, optimizer, optimizer.type]
-  checkpointing: [gradient_checkpointing, enable_gradient_checkpointing, fsdp_activation_checkpointing]
+  checkpointing: [gradient_checkpointing, enable_gradient_checkpointing, fsdp_activation_checkpointing,
+                  FSDP_ACTIVATION_CHECKPOINTING]
   no_checkpointing: [disable_gradient_checkpointing]
   attention: [attn_implementation, flash_attn]
   flash: [use_flash_attn, use_flash_attention, use_flash_attention_2, flash_attention]
   fused_loss: [use_liger_kernel, use_liger, enable_liger_kernel, liger_fused_linear_cross_entropy, cut_cross_entropy,
                chunked_cross_entropy]
   strategy: [strategy, type, distributed_type]
-  use_deepspeed: [use_deepspeed]
-  use_fsdp: [use_fsdp]
-  zero_stage: [zero_optimization.stage, zero_stage, zero_optimization_stage]
-  zero_init: [zero3_init_flag]
-  optimizer_device: [zero_optimization.offload_optimizer.device, offload_optimizer_device]
+  use_deepspeed: [use_deepspeed, ACCELERATE_USE_DEEPSPEED]
+  use_fsdp: [use_fsdp, ACCELERATE_USE_FSDP]
+  zero_stage: [zero_optimization.stage, zero_stage, zero_optimization_stage, ACCELERATE_DEEPSPEED_ZERO_STAGE]
+  zero_init: [zero3_init_flag, ACCELERATE_DEEPSPEED_ZERO3_INIT]
+  optimizer_device: [zero_optimization.offload_optimizer.device, offload_optimizer_device,
+                     ACCELERATE_DEEPSPEED_OFFLOAD_OPTIMIZER_DEVICE]
   old_offload: [zero_optimization.cpu_offload]
-  parameter_device: [zero_optimization.offload_param.device, offload_param_device]
+  parameter_device: [zero_optimization.offload_param.device, offload_param_device,
+                     ACCELERATE_DEEPSPEED_OFFLOAD_PARAM_DEVICE]
   gathers_on_save: [zero_optimization.stage3_gather_16bit_weights_on_model_save, zero3_save_16bit_model,
-                    zero_optimization.stage3_gather_fp16_weights_on_model_save]
-  fsdp: [fsdp, fsdp_sharding_strategy]
-  fsdp_version: [fsdp_version]
-  fsdp_reshards: [fsdp_reshard_after_forward]
-  fsdp_offload: [fsdp_offload_params, fsdp_cpu_offload]
-  fsdp_loads_once: [fsdp_cpu_ram_efficient_loading]
-  fsdp_state: [fsdp_state_dict_type, fsdp_final_state_dict_type]
+                    zero_optimization.stage3_gather_fp16_weights_on_model_save,
+                    ACCELERATE_DEEPSPEED_ZERO3_SAVE_16BIT_MODEL]
+  fsdp: [fsdp, fsdp_sharding_strategy, FSDP_SHARDING_STRATEGY]
+  fsdp_version: [fsdp_version, FSDP_VERSION]
+  fsdp_reshards: [fsdp_reshard_after_forward, FSDP_RESHARD_AFTER_FORWARD]
+  fsdp_offload: [fsdp_offload_params, fsdp_cpu_offload, FSDP_OFFLOAD_PARAMS]
+  fsdp_loads_once: [fsdp_cpu_ram_efficient_loading, FSDP_CPU_RAM_EFFICIENT_LOADING]
+  fsdp_state: [fsdp_state_dict_type, fsdp_final_state_dict_type, FSDP_STATE_DICT_TYPE]
   added_tokens: [tokens, add_tokens, add_special_tokens, special_tokens.pad_token, special_tokens.eos_token,
                  special_tokens.bos_token, special_tokens.unk_token, special_tokens.additional_special_tokens]
   resizes: [resize_vocab, resize_token_embeddings_to_32x]
@@ -86,7 +94,16 @@ irrelevant: >-
   model_type|tokenizer_type|trust_remote_code|use_gpu|multi_gpu|module|group_by_length|train_on_inputs|chat_template|
   template|token|enable_cpu_affinity|deepspeed_multinode_launcher|lazy_preprocess|load_best_model_at_end)$|
   ^fsdp_(auto_wrap|backward|forward|transformer|sync|use_orig|min_num|limit)|quant_type|double_quant|nested_quant|
-  reentrant
+  reentrant|^(NCCL|TORCH_NCCL|GLOO|OMP|MKL|HF|WANDB|MLFLOW|TOKENIZERS|TRANSFORMERS|MASTER|PYTORCH)_|^PYTHON|PATH$|
+  ^CUDA_(HOME|LAUNCH_BLOCKING|DEVICE_)|^ACCELERATE_LOG_LEVEL$
+
+# Keys and code that show a command to train, and not to prepare data or to evaluate.
+training_keys: ^(learning_rate|lr|do_train|max_steps|gradient_accumulation_steps|optim|fsdp)$|epochs$|train_batch_size$
+training_code: Trainer\b|\.backward\(|\.fit\(
+
+# Commands that change nothing that is checked.
+harmless: [echo, printf, date, hostname, pwd, ls, cat, tee, head, tail, grep, mkdir, sleep, wait, set, ulimit, exit,
+           nvidia-smi, "true", ":", done, fi, "}"]
 
 # Launchers' flags that take no value.
 switches: [standalone, m, module, no_python, run_path, virtual_local_rank, use_env, h, help, q, quiet, cpu, multi_gpu, tpu,

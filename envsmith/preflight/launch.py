@@ -1,16 +1,16 @@
-"""A launch command, taken apart."""
+"""The commands of a launch line, taken apart."""
 
 from __future__ import annotations
 
+import os
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
-from envsmith.errors import UsageError
-from envsmith.preflight.statements import Statement, vocabulary
+from envsmith.preflight.scripts import module_file
+from envsmith.preflight.shell import Command, assignments, commands_of
+from envsmith.preflight.statements import Statement, setting_of, vocabulary
 
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
 _MODULES = {
@@ -22,60 +22,90 @@ _MODULES = {
 _TRAINERS = ("axolotl", "ludwig", "llamafactory", "trl")
 _PYTHON = re.compile(r"python[\d.]*")
 _FLAG = re.compile(r"--?[A-Za-z]")
-_SEPARATORS = ("|", "|&", "&", "&&", "||", ";")
+_UNFILLED = re.compile(r"\"?(\$[\w{(@*]|`)")
 _SHORT = {"i": "include", "c": "config"}
 
 
 @dataclass(frozen=True)
 class Launch:
+    # Its script, module or program.
+    name: str = ""
     launcher: str | None = None
     script: Path | None = None
     # One whose settings are all in its flags and config.
     trainer: str | None = None
+    folder: Path = Path()
     statements: tuple[Statement, ...] = ()
     unchecked: tuple[str, ...] = ()
 
 
-def parse_launch(arguments: Sequence[str]) -> Launch:
-    words = _words(arguments)
-    start = next((i for i, word in enumerate(words) if _starts_the_job(word)), None)
-    if start is None:
-        reason = f"the command, since `{words[0]}` is no launcher that envsmith reads; give the "
-        return Launch(unchecked=(f"{reason}torchrun, accelerate, deepspeed or python line itself",))
+def parse_launches(arguments: Sequence[str]) -> tuple[list[Launch], list[str]]:
+    """The commands that run Python, and what cannot be told of the others."""
+    # Which GPUs this shell sees says nothing of the job's machine.
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name.isupper() and setting_of(name) not in (None, "device_list")
+    }
+    launches, unchecked = [], []
+    for command in commands_of(arguments, inherited):
+        words = command.words
+        start = next((i for i, word in enumerate(words) if _starts_the_job(word)), None)
+        program = next(word for word in words if word == words[-1] or not assignments([word]))
+        if program in vocabulary()["harmless"]:
+            continue
+        if program == "cd":
+            unchecked.append(f"`{' '.join(words)}`, since that folder is not here")
+        elif start is None or "install" in words[:start]:
+            unchecked.append(f"the command `{program}`, which is no launcher that envsmith reads")
+        else:
+            launches.append(_launch(command, start))
+    if unchecked and not launches:
+        unchecked[-1] += "; give the torchrun, accelerate, deepspeed or python line itself"
+    return launches, unchecked
+
+
+def _launch(command: Command, start: int) -> Launch:
     # Before it stand variables, and wrappers such as srun, nohup and env.
-    pairs = (word.partition("=") for word in words[:start])
-    stated = [Statement(k, (v,)) for k, _, v in pairs if k == "CUDA_VISIBLE_DEVICES"]
-    program, words = Path(words[start]).name, words[start + 1 :]
+    variables = {**command.variables, **assignments(command.words[:start])}
+    program, *words = command.words[start:]
+    program = program if program.endswith(".py") else Path(program).name
     if _PYTHON.fullmatch(program):
-        while words and _FLAG.match(words[0]):
+        while words and _FLAG.match(words[0]) and words[0] != "-c":
             words = words[2:] if words[0] in ("-W", "-X") else words[1:]
-        program, words = _MODULES.get(words[0], words[0]) if words else "", words[1:]
-    elif program.endswith(".py"):
-        program = _words(arguments)[start]
+        program, *words = ["python -c"] if words[:1] == ["-c"] else words or [program]
+        program = _MODULES.get(program, program)
     launcher = program if program in _LAUNCHERS else None
+    own: list[Statement] = []
     if launcher:
         own, words = _launcher_flags(words[1:] if words[:1] == ["launch"] else words)
-        stated += own
-        program, words = next(iter(words), ""), words[1:]
+        program, *words = words or [launcher]
+    unchecked = []
+    if launcher == "accelerate" and variables.pop("ACCELERATE_MIXED_PRECISION", ""):
+        unchecked.append("ACCELERATE_MIXED_PRECISION, which `accelerate launch` sets anew")
+    trainer, script = _target(program, command.folder)
+    if not (trainer or script):
+        unchecked.append(
+            f"the code of `{program}`, which is no file here; it may set more than its flags"
+        )
+    flags, unread = _script_flags(words)
+    # A trainer's first word is its subcommand.
+    if unread := [word for word in unread if not (trainer and word.isalpha())]:
+        unchecked.append(f"these arguments of {program}: {' '.join(unread)[:200]}")
+    statements = (
+        *flags,
+        *own,
+        *(Statement(name.upper(), (value,)) for name, value in variables.items()),
+    )
+    return Launch(program, launcher, script, trainer, command.folder, statements, tuple(unchecked))
+
+
+def _target(program: str, folder: Path) -> tuple[str | None, Path | None]:
+    """The trainer or the script."""
+    if program.endswith(".py"):
+        return None, folder / os.path.expanduser(program)
     trainer = next((name for name in _TRAINERS if re.match(rf"{name}($|[.-])", program)), None)
-    script = Path(program) if program.endswith(".py") else None
-    return Launch(launcher, script, None if script else trainer, (*_script_flags(words), *stated))
-
-
-def _words(arguments: Sequence[str]) -> list[str]:
-    """A quoted command is split as a shell would. Of several, the first job counts."""
-    try:
-        words = shlex.split(arguments[0].replace("\\\n", " ")) if len(arguments) == 1 else arguments
-    except ValueError as error:
-        message = f"cannot split the command: {error}"
-        raise UsageError.because("bad-input", message, "Close its quotes.") from error
-    commands: list[list[str]] = [[]]
-    for word in words:
-        if word not in ("\\", *_SEPARATORS):
-            commands[-1].append(word.removesuffix(";"))
-        commands += [[]] if word in _SEPARATORS or word.endswith(";") else []
-    job = next((command for command in commands if any(map(_starts_the_job, command))), commands[0])
-    return list(takewhile(lambda word: not re.match(r"[\d&]?>", word), job)) or [""]
+    return trainer, None if trainer else module_file(program, folder, "__main__.py")
 
 
 def _starts_the_job(word: str) -> bool:
@@ -109,9 +139,10 @@ def _launcher_flags(words: list[str]) -> tuple[list[Statement], list[str]]:
     return stated, words[index:]
 
 
-def _script_flags(words: list[str]) -> list[Statement]:
+def _script_flags(words: list[str]) -> tuple[list[Statement], list[str]]:
+    """And the words that say nothing that can be read."""
     groups: list[tuple[str, list[str]]] = []
-    positional = []
+    positional, unread = [], list(filter(_UNFILLED.match, words))
     for word in words:
         if _FLAG.match(word) or re.fullmatch(r"[\w.]+=.*", word):
             groups.append((_key(word), word.split("=", 1)[1:]))
@@ -119,6 +150,8 @@ def _script_flags(words: list[str]) -> list[Statement]:
             groups[-1][1].append(word)
         elif word.lower().endswith((".yaml", ".yml", ".json")):
             positional.append(Statement("config", (word,)))
+        elif word not in unread:
+            unread.append(word)
     # As with argparse, the last of two equal flags wins.
     last = {key: tuple(values) or ("true",) for key, values in groups}
     flags = [
@@ -127,4 +160,4 @@ def _script_flags(words: list[str]) -> list[Statement]:
         else Statement(key, values)
         for key, values in last.items()
     ]
-    return flags + positional
+    return flags + positional, unread

@@ -1,4 +1,4 @@
-"""Gather a job from its command, its configs and its script."""
+"""Gather each job from its command, its configs and its script."""
 
 from __future__ import annotations
 
@@ -9,12 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from envsmith.errors import UsageError
 from envsmith.preflight.configs import read_config
+from envsmith.preflight.data.listing import is_wild
 from envsmith.preflight.job import Dtype, Job, Lora
-from envsmith.preflight.launch import Launch, parse_launch
+from envsmith.preflight.launch import Launch, parse_launches
 from envsmith.preflight.scripts import Script, read_script
-from envsmith.preflight.sharding import sharding_conflicts, sharding_of
-from envsmith.preflight.statements import Statement, Statements, setting_of, whole_number
+from envsmith.preflight.sharding import names_deepspeed_file, sharding_conflicts, sharding_of
+from envsmith.preflight.statements import (
+    Statement,
+    Statements,
+    setting_of,
+    vocabulary,
+    whole_number,
+)
 
 _DTYPES: dict[str, Dtype] = {
     "float32": "fp32",
@@ -45,17 +53,45 @@ _ARGUMENTS = (
     *("torch_dtype", "load_in_4bit", "load_in_8bit", "bnb_4bit_compute_dtype", "bf16", "fp16"),
     *("bnb_4bit_quant_storage", "attn_implementation", "pad_to_multiple_of", "max_seq_length"),
     *("per_device_train_batch_size", "gradient_checkpointing", "optim", "tf32"),
+    "mixed_precision",
 )
+_PRECISIONS = ("bf16", "fp16", "mixed_precision")
 _MOST_LISTED = 20
 _TOKENS_THAT_A_SCRIPT_MAY_ADD = 64
 
 
-def read_job(command: Sequence[str], configs: Sequence[Path]) -> Job:
-    launch = parse_launch(command) if command else Launch()
-    stated, unchecked = Statements(), list(launch.unchecked)
+def read_jobs(command: Sequence[str], configs: Sequence[Path]) -> tuple[list[Job], list[str]]:
+    """One for each command that runs Python, and what could not be told of the other commands."""
+    launches, unchecked = parse_launches(command) if command else ([], [])
+    launches = launches or [Launch()]
+    scripts = [read_script(one.script, one.folder) if one.script else None for one in launches]
+    ranks = list(map(_training_rank, launches, scripts))
+    jobs = []
+    for launch, script, rank in zip(launches, scripts, ranks, strict=True):
+        if rank == max(ranks):
+            job = _read_job(launch, script, configs)
+            jobs.append(replace(job, is_complete=job.is_complete and not unchecked))
+            continue
+        try:
+            jobs.append(replace(_read_job(launch, script, ()), trains=False))
+        except UsageError as error:  # Its flags need not mean what a trainer's do.
+            unchecked.append(f"{launch.name}: {error}")
+    return jobs, unchecked
+
+
+def _training_rank(launch: Launch, script: Script | None) -> int:
+    """Higher for a command that is likelier to train."""
+    keys = [statement.key for statement in launch.statements]
+    has_keys = any(re.search(vocabulary()["training_keys"], key) for key in keys)
+    if launch.trainer or has_keys or (script and script.has(vocabulary()["training_code"])):
+        return 2
+    return int(bool(launch.launcher or {"model", "config"} & set(map(setting_of, keys))))
+
+
+def _read_job(launch: Launch, script: Script | None, configs: Sequence[Path]) -> Job:
+    stated, unchecked = Statements(launch.folder), list(launch.unchecked)
     stated.add(launch.statements)
     unchecked += _read_files(stated, [*configs, *_default_configs(launch, stated, configs)])
-    script = read_script(launch.script) if launch.script else None
     if launch.script and script is None:
         unchecked.append(f"{launch.script}, which cannot be read; it may set more than its flags")
     trainer = launch.trainer or next(
@@ -63,7 +99,7 @@ def read_job(command: Sequence[str], configs: Sequence[Path]) -> Job:
     )
     is_described = bool(stated.keys or script)
     if script and launch.script:
-        unchecked += _add_constants(stated, script, launch.script)
+        unchecked += [*script.unchecked, *_add_constants(stated, script, launch.script)]
     stated.add(
         Statement(key, (value,), Path(f"{trainer}'s defaults"))
         for key, value in _DEFAULTS.get(trainer or "", {}).items()
@@ -74,13 +110,15 @@ def read_job(command: Sequence[str], configs: Sequence[Path]) -> Job:
         listed = ", ".join(s.key if s.file else str(s) for s in unknown[:_MOST_LISTED])
         unchecked.append(f"settings that envsmith does not understand: {listed}{more}")
     is_spread = launch.launcher in ("accelerate", "deepspeed") or "nproc_per_node" in stated.keys
-    return replace(job, uses_every_gpu=bool(trainer) or is_spread, unchecked=tuple(unchecked))
+    return replace(
+        job, name=launch.name, uses_every_gpu=bool(trainer) or is_spread, unchecked=tuple(unchecked)
+    )
 
 
 def _add_constants(stated: Statements, script: Script, path: Path) -> list[str]:
     """Returns those that depend on what only a run would show."""
     has_precision = any(map(stated.switch, ("bf16", "fp16"))) or stated.first("mixed_precision")
-    names = [n for n in _ARGUMENTS if not (has_precision and n in ("bf16", "fp16"))]
+    names = [n for n in _ARGUMENTS if not (has_precision and n in _PRECISIONS)]
     names = [n for n in names if n in script.arguments and not stated.first(setting_of(n) or n)]
     stated.add(Statement(n, (value,), path) for n in names if (value := script.arguments[n]))
     varying = ", ".join(name for name in names if script.arguments[name] is None)
@@ -97,29 +135,23 @@ def _default_configs(launch: Launch, stated: Statements, given: Sequence[Path]) 
 
 def _read_files(stated: Statements, given: Sequence[Path]) -> list[str]:
     """Those given, and those that any of them names. Returns what could not be found."""
-    queue, missing = list(given), {}
-    done: set[Path] = set()
+    # For each file, whether it is named as DeepSpeed's.
+    queue, missing = dict.fromkeys(given, False), {}
+    done: set[str] = set()
     while True:
-        for statement in stated.all("config"):
-            name = statement.values[0]
+        for statement, name in ((s, name) for s in stated.all("config") for name in s.values):
+            path = stated.located(name, statement.file)
             if name.lower().endswith((".py", ".toml", ".ini", ".cfg", ".gin")):
                 missing[name] = f"{name}, which is neither JSON nor YAML"
-            elif path := located(name, statement.file):
-                queue += [path] if path.is_file() else []
+            elif path and path.is_file():
+                queue.setdefault(path, names_deepspeed_file(statement))
             elif name.lower() not in ("true", "false"):
-                missing[name] = f"{name}, which {statement} names and which is not here"
-        fresh = next((path for path in queue if path.resolve() not in done), None)
+                missing[name] = f"{name}, which {statement} names and which is no file here"
+        fresh = next((path for path in queue if os.path.realpath(path) not in done), None)
         if fresh is None:
             return list(missing.values())
-        done.add(fresh.resolve())
-        stated.add(read_config(fresh))
-
-
-def located(name: str, named_in: Path | None) -> Path | None:
-    """From the current folder, as trainers take a path; or else from the file that names it."""
-    path = Path(os.path.expanduser(name))
-    places = [path, named_in.parent / path] if named_in else [path]
-    return next((place for place in places if os.path.exists(place)), None)
+        done.add(os.path.realpath(fresh))
+        stated.add(read_config(fresh, is_deepspeed=queue[fresh]))
 
 
 def _job(
@@ -183,7 +215,13 @@ def _added_tokens(stated: Statements, code: Script) -> int:
 
 def _paths(stated: Statements, setting: str) -> list[str]:
     named = ((value, s.file) for s in stated.all(setting) for value in s.values if value)
-    return list(dict.fromkeys(str(located(value, file) or value) for value, file in named))
+    places = (
+        # A pattern names no file, and neither does a name on the hub.
+        stated.located(value, file)
+        or (stated.folder / os.path.expanduser(value) if is_wild(value) else value)
+        for value, file in named
+    )
+    return list(dict.fromkeys(map(str, places)))
 
 
 def _count(statement: Statement | None) -> int | None:
@@ -228,11 +266,19 @@ def dtype_named(text: object) -> Dtype | None:
     return _DTYPES.get(str(text).lower().removeprefix("torch."))
 
 
+def _dtype(stated: Statements, setting: str) -> Dtype | None:
+    statement, dtype = stated.first(setting), dtype_named(stated.text(setting))
+    if statement and not dtype and statement.values[0].lower() not in ("no", "false"):
+        stated.not_understood.append(statement)
+    return dtype
+
+
 def _precisions(stated: Statements, trainer: str | None, bits: int | None) -> dict[str, Any]:
     halves: tuple[Dtype, ...] = ("fp8", "bf16", "fp16")
     precision = next((name for name in halves if stated.switch(name)), None)
-    precision = precision or dtype_named(stated.text("mixed_precision"))
-    dtype = dtype_named(stated.text("dtype"))
+    mixed = "mixed_precision" if stated.first("mixed_precision") else "default_precision"
+    precision = precision or _dtype(stated, mixed)
+    dtype = _dtype(stated, "dtype")
     picks = trainer == "axolotl" and precision is None and stated.switch("bf16") is None
     if trainer == "axolotl" and precision != "fp16":
         dtype = dtype or ("bf16" if precision else None)
@@ -242,8 +288,8 @@ def _precisions(stated: Statements, trainer: str | None, bits: int | None) -> di
         "precision": precision,
         "picks_precision": picks,
         "dtype": dtype,
-        "compute_dtype": dtype_named(stated.text("compute_dtype")),
-        "storage_dtype": dtype_named(stated.text("storage_dtype")),
+        "compute_dtype": _dtype(stated, "compute_dtype"),
+        "storage_dtype": _dtype(stated, "storage_dtype"),
         "tf32": bool(stated.switch("tf32")),
     }
 

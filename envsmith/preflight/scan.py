@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import os
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from envsmith.preflight.data.batch import Advance, Batch, Column, UnreadableError, is_labels
+from envsmith.preflight.data.batch import LONGEST_TEXT, Advance, Batch, Column, UnreadableError
+from envsmith.preflight.data.columns import BARE_COLUMN, is_labels
 from envsmith.preflight.data.files import batches_in
 from envsmith.progress import Progress
 
@@ -41,6 +43,7 @@ class Offence:
     row: int | None
     position: int | None
     value: int
+    part: str
     count: int = 0
     worst: int = 0
 
@@ -48,7 +51,11 @@ class Offence:
     def place(self) -> str:
         parts = [f"row {self.row}"] * (self.row is not None)
         parts += [f"position {self.position}"] * (self.position is not None)
-        return f"{', '.join(parts)} of {self.column} in {self.file}"
+        return f"{', '.join(parts)} of {self.column} in {_within(self.file, self.part)}"
+
+
+def _within(path: Path, part: str) -> str:
+    return f"{path}, under {part}" if part else str(path)
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,7 @@ class Sample:
 class Survey:
     limits: Limits
     files: int = 0
+    sampled_files: int = 0
     rows: int = 0
     tokens: int = 0
     longest: int = 0
@@ -73,36 +81,51 @@ class Survey:
     unchecked: dict[str, None] = field(default_factory=dict)
 
     def read(self, path: Path, advance: Advance, is_sampled: bool) -> None:
-        # Some files are read a column at a time, so each column counts its own rows.
-        seen: Counter[str] = Counter()
+        # Some files are read a column at a time, so each column of each part counts its own rows.
+        seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
         batches: Counter[str] = Counter()
-        is_flat = False
+        is_flat, noted = False, len(self.unchecked)
         try:
             for batch in batches_in(path, advance):
-                self.unchecked |= dict.fromkeys(f"in {path}, {why}" for why in batch.unchecked)
-                # One number a row under such a name is a count or a key.
-                for column in (c for c in batch.columns if is_labels(c.name) or not c.is_scalar):
-                    self._judge(path, batch, column, seen[column.name])
+                if batch.without_ids and batch.rows and not (seen or batch.columns or batch.part):
+                    # It is still text, and the rest is not worth the wait.
+                    raise UnreadableError(f"it has no input_ids (its columns: {batch.without_ids})")
+                for column in self._checkable(path, batch):
+                    before = seen[batch.part][column.name]
+                    self._judge(path, batch, column, before)
                     batches[column.name] += 1
                     # Batches 1, 2, 4 and so on, for rows from all over a file of any size.
                     is_due = is_sampled and batches[column.name].bit_count() == 1
                     if is_due and not column.is_scalar:
-                        self._sample(path, batch, column, seen[column.name])
-                    seen[column.name] += column.values.size if batch.is_flat else batch.rows
+                        self._sample(path, batch, column, before)
                     is_flat = batch.is_flat
-            if not seen:
+                    seen[batch.part][column.name] += column.values.size if is_flat else batch.rows
+            if not seen and len(self.unchecked) == noted:
                 raise UnreadableError("it has no ids")
         except UnreadableError as error:
             self.unchecked[f"{'the rest of ' if seen else ''}{path}: {error}"] = None
         self.files += bool(seen)
-        self.rows += 0 if is_flat else max(seen.values(), default=0)
+        self.sampled_files += bool(seen) and is_sampled
+        self.rows += 0 if is_flat else sum(max(rows.values()) for rows in seen.values())
+
+    def _checkable(self, path: Path, batch: Batch) -> list[Column]:
+        """And note all else in the batch that may be ids."""
+        # One number a row is a count or a key, unless it is a label.
+        columns = [c for c in batch.columns if is_labels(c.name) or not c.is_scalar]
+        reasons = list(batch.unchecked)
+        if any(column.is_scalar and column.name == BARE_COLUMN for column in batch.columns):
+            reasons.append(f"{BARE_COLUMN}, which is one number a row")
+        if batch.without_ids:
+            reasons.append(f"rows that have no input_ids (their columns: {batch.without_ids})")
+        self.unchecked |= dict.fromkeys(f"in {_within(path, batch.part)}, {why}" for why in reasons)
+        return columns
 
     def _judge(self, path: Path, batch: Batch, column: Column, before: int) -> None:
         values, limits = column.values, self.limits
         is_label = is_labels(column.name)
         test: Test = "class" if is_label and column.is_scalar else "label" if is_label else "id"
         limit = {"id": limits.ids, "label": limits.labels, "class": limits.classes}[test]
-        if limit is None and test == "class":
+        if limit is None and (test == "class" or (is_label and limits.ids)):
             self.unchecked[f"{column.name} in {path}: the model's config names no classes"] = None
         if limit and values.size and (values.max() >= limit or values.min() < 0):
             bad = (values >= limit) | (values < 0)
@@ -119,6 +142,7 @@ class Survey:
                     place[0],
                     None if column.is_scalar else place[1],
                     int(values[index]),
+                    batch.part,
                 )
                 self._add(test, first, values[bad])
         self.tokens += 0 if is_label else values.size
@@ -127,16 +151,17 @@ class Survey:
         lengths = np.diff(column.offsets) if column.lengths is None else column.lengths
         self.longest = max(self.longest, int(lengths.max(initial=0)))
         if limits.length and not is_label:
-            self._add_rows("length", path, column, before, lengths, lengths > limits.length)
+            self._add_rows("length", path, batch, column, before, lengths, lengths > limits.length)
         if limits.multiple and not is_label:
             self._add_rows(
-                "multiple", path, column, before, lengths, lengths % limits.multiple != 0
+                "multiple", path, batch, column, before, lengths, lengths % limits.multiple != 0
             )
 
     def _add_rows(
         self,
         test: Test,
         path: Path,
+        batch: Batch,
         column: Column,
         before: int,
         lengths: NDArray[Any],
@@ -146,7 +171,7 @@ class Survey:
             row = int(bad.argmax())
             self._add(
                 test,
-                Offence(path, column.name, before + row, None, int(lengths[row])),
+                Offence(path, column.name, before + row, None, int(lengths[row]), batch.part),
                 lengths[bad],
             )
 
@@ -176,7 +201,7 @@ class Survey:
             ids = ids[max(skip, 0) :]
             text = batch.text(row) if column.name == "input_ids" and not batch.is_flat else None
             is_whole = not batch.is_flat and len(ids) <= _SAMPLED_TOKENS
-            kept = text[: 16 * _SAMPLED_TOKENS] if isinstance(text, str) else None
+            kept = text[:LONGEST_TEXT] if isinstance(text, str) else None
             self.samples.append(
                 Sample(
                     path,
@@ -191,7 +216,7 @@ class Survey:
 
 def survey(files: Sequence[Path], limits: Limits, progress: Progress) -> Survey:
     result = Survey(limits)
-    total = sum(path.stat().st_size for path in files if path.is_file())
+    total = sum(os.path.getsize(path) for path in files if os.path.isfile(path))
     step = -(-len(files) // _SAMPLED_FILES)
     with (progress if total > _WORTH_A_BAR else Progress()).transfer(
         "Reading the data", total

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import decode_source
+from itertools import islice
 from pathlib import Path
 
-from envsmith.errors import UsageError
-from envsmith.files import read_text
-
-_MOST_FILES = 12
+_MOST_FILES, _LARGEST_FILE = 12, 16 << 20
 
 
 @dataclass(frozen=True)
@@ -21,30 +21,47 @@ class Script:
     code: str
     # For each keyword argument, its constant; None if it varies, or is not always passed.
     arguments: Mapping[str, str | None] = field(default_factory=dict)
+    # About the project's modules that it imports.
+    unchecked: tuple[str, ...] = ()
 
     def has(self, pattern: str) -> bool:
         return re.search(pattern, self.code) is not None
 
 
-def read_script(path: Path) -> Script | None:
-    """With the modules that it imports from its own project."""
-    texts, queue = [], [path]
+def read_script(path: Path, folder: Path) -> Script | None:
+    """With the modules that it imports from its own project. It is started in `folder`."""
+    texts, queue, unchecked = [], [path], []
     arguments: dict[str, str | None] = {}
-    for file in queue:
+    # The queue grows as it is gone through.
+    for file in islice(queue, _MOST_FILES):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(read_text(file))
+            tree = _parsed(file)
             texts.append(ast.unparse(tree))
             for name, value in _keywords(tree, is_sure=True):
                 arguments[name] = value if arguments.get(name, value) == value else None
-        except (UsageError, SyntaxError, ValueError, RecursionError, MemoryError):
+        except (OSError, SyntaxError, ValueError, LookupError, RecursionError, MemoryError):
+            unchecked.append(f"{file}, which {path} imports and which cannot be read")
             continue
-        for module in _imports(tree):
-            near = (root / f"{module.replace('.', '/')}.py" for root in (file.parent, Path()))
-            found = next((other for other in near if other.is_file()), None)
-            if found and found not in queue and len(queue) < _MOST_FILES:
-                queue.append(found)
-    return Script("\n".join(texts), arguments) if texts else None
+        roots = (file.parent, path.parent, folder)
+        queue += (found for found in _imported(tree, file, roots) if found not in queue)
+    if left := queue[_MOST_FILES:]:
+        unchecked.append(f"{len(left)} more of the modules that {path} imports, such as {left[0]}")
+    return Script("\n".join(texts), arguments, tuple(unchecked)) if texts else None
+
+
+def module_file(name: str, root: Path, inner: str = "__init__.py") -> Path | None:
+    """`inner` is the file that stands for a package."""
+    stem = name.strip(".").replace(".", "/")
+    return next(filter(os.path.isfile, (root / f"{stem}.py", root / stem / inner)), None)
+
+
+def _parsed(file: Path) -> ast.Module:
+    with file.open("rb") as stream:
+        source = stream.read(_LARGEST_FILE + 1)
+    if len(source) > _LARGEST_FILE:
+        raise ValueError("it is too large")
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(decode_source(source))
 
 
 def _keywords(node: ast.AST, *, is_sure: bool) -> Iterator[tuple[str, str | None]]:
@@ -61,11 +78,14 @@ def _keywords(node: ast.AST, *, is_sure: bool) -> Iterator[tuple[str, str | None
         yield from _keywords(child, is_sure=is_sure and not is_branch)
 
 
-def _imports(tree: ast.Module) -> list[str]:
-    names = []
+def _imported(tree: ast.Module, file: Path, roots: Sequence[Path]) -> Iterator[Path]:
     for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and node.module:
-            names.append(node.module)
-        elif isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-    return names
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        names, places = [alias.name for alias in node.names], roots
+        if isinstance(node, ast.ImportFrom):
+            # What is taken from a package may be a module of it.
+            names = [node.module or "", *(f"{node.module or ''}.{name}" for name in names)]
+            places = file.parents[node.level - 1 : node.level] if node.level else roots
+        for name in names:
+            yield from islice(filter(None, (module_file(name, place) for place in places)), 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from envsmith.preflight.job import Sharding
 from envsmith.preflight.scripts import Script
-from envsmith.preflight.statements import Statements
+from envsmith.preflight.statements import Statement, Statements
 
 _FSDP_STAGES = {"no_shard": 0, "3": 0, "shard_grad_op": 2, "2": 2, "hybrid_shard_zero2": 2}
 
@@ -35,7 +35,11 @@ def _uses_deepspeed(stated: Statements) -> bool:
 
 def _has_deepspeed_file(stated: Statements) -> bool:
     named = (s for s in stated.all("config") if s.values[0].lower() != "false")
-    return any(statement.key.startswith(("deepspeed", "ds_")) for statement in named)
+    return any(map(names_deepspeed_file, named))
+
+
+def names_deepspeed_file(statement: Statement) -> bool:
+    return statement.key.startswith(("deepspeed", "ds_", "ACCELERATE_DEEPSPEED"))
 
 
 def _uses_fsdp(stated: Statements) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -25,7 +26,9 @@ class Statement:
     file: Path | None = None
 
     def __str__(self) -> str:
-        return f"{self.key} in {self.file}" if self.file else f"--{self.key}"
+        if self.file:
+            return f"{self.key} in {self.file}"
+        return self.key if self.key.isupper() else f"--{self.key}"  # A variable, or a flag.
 
 
 @cache
@@ -52,6 +55,8 @@ def _unsectioned(key: str) -> str:
 class Statements:
     """The first to state a setting wins, so flags are added before files."""
 
+    # Where the job is started.
+    folder: Path = Path()
     keys: set[str] = field(default_factory=set)
     not_understood: list[Statement] = field(default_factory=list)
     _by_setting: dict[str, list[Statement]] = field(default_factory=dict)
@@ -68,6 +73,12 @@ class Statements:
     def all(self, setting: str) -> list[Statement]:
         stated = self._by_setting.get(setting, [])
         return [s for s in stated if s.values and s.values[0].lower() not in _UNSET]
+
+    def located(self, name: str, named_in: Path | None) -> Path | None:
+        """From the job's folder, as trainers take a path; or else from the file that names it."""
+        folders = [self.folder, named_in.parent] if named_in else [self.folder]
+        places = (folder / os.path.expanduser(name) for folder in folders)
+        return next(filter(os.path.exists, places), None)
 
     def is_auto(self, setting: str) -> bool:
         return any(s.values == ("auto",) for s in self._by_setting.get(setting, []))

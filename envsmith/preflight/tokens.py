@@ -24,7 +24,7 @@ def limits_of(job: Job, model: Model | None, rows: int | None) -> Limits:
     if multiple and job.padded_to and job.padded_to % multiple == 0:
         multiple = None
     if model is None:
-        return Limits(multiple=multiple)
+        return Limits(ids=rows, labels=rows, multiple=multiple)
     is_scaled = job.scales_positions and model.family.positions == "rotary"
     return Limits(
         ids=rows,
@@ -39,19 +39,18 @@ def data_faults(
     survey: Survey, job: Job, model: Model | None, tokenizer: Tokenizer | None
 ) -> Iterator[Finding]:
     offences, limits = survey.offences, survey.limits
-    if model:
-        tables: dict[Test, int | None]
-        tables = {"id": limits.ids, "label": limits.labels, "class": limits.classes}
-        for test, limit in tables.items():
-            if limit and (offence := offences.get(test)):
-                is_token = test == "id" or (test == "label" and model.task == "tokens")
-                yield _out_of_range(offence, test, limit, is_token, model, tokenizer)
-        if offence := offences.get("length"):
-            # A trainer that is told a length cuts the rows that it tokenises, and some cut all.
-            may_be_cut = job.length is not None and job.length <= (limits.length or 0)
-            subject = f"{offence.place} has {offence.value} tokens"
-            others = f"; {offence.count} rows are too long, the longest with {offence.worst}"
-            yield _too_long(subject, others, model, may_be_cut, offence)
+    tables: dict[Test, int | None]
+    tables = {"id": limits.ids, "label": limits.labels, "class": limits.classes}
+    for test, limit in tables.items():
+        if limit and (offence := offences.get(test)):
+            is_token = test == "id" or (test == "label" and (not model or model.task == "tokens"))
+            yield _out_of_range(offence, test, limit, is_token, model, tokenizer)
+    if model and (offence := offences.get("length")):
+        # A trainer that is told a length cuts the rows that it tokenises, and some cut all.
+        may_be_cut = job.length is not None and job.length <= (limits.length or 0)
+        subject = f"{offence.place} has {offence.value} tokens"
+        others = f"; {offence.count} rows are too long, the longest with {offence.worst}"
+        yield _too_long(subject, others, model, may_be_cut, offence)
     if job.multiple and (offence := offences.get("multiple")):
         yield _bad_shape(
             job,
@@ -67,11 +66,12 @@ def _out_of_range(
     test: str,
     limit: int,
     is_token: bool,
-    model: Model,
+    model: Model | None,
     tokenizer: Tokenizer | None,
 ) -> Finding:
     table = f"an embedding of {limit} rows" if is_token else f"{limit} classes"
-    message = f"{offence.place} is {offence.value}, and {model.name} has {table}"
+    owner = model.name if model else "the model"
+    message = f"{offence.place} is {offence.value}, and {owner} has {table}"
     if offence.count > 1:
         largest = f", up to {offence.worst}" if offence.worst >= limit else ""
         message += (

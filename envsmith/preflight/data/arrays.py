@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from math import prod
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -19,9 +19,14 @@ from envsmith.preflight.data.batch import (
     Column,
     Integers,
     UnreadableError,
+)
+from envsmith.preflight.data.columns import (
+    BARE_COLUMN,
     is_labels,
+    is_no_ids,
     is_wanted,
-    no_ids,
+    lacking_ids,
+    passed_over,
 )
 
 _LONGEST_ROW = 32 << 20
@@ -30,29 +35,46 @@ _LONGEST_ROW = 32 << 20
 def numpy_batches(path: Path, advance: Advance) -> Iterator[Batch]:
     if path.suffix.lower() == ".npy":
         with path.open("rb") as stream:
-            yield from _batches(stream, _column_of(path.stem), advance)
+            name = _column_of(path.stem)
+            while stream.peek(1):  # Each np.save to an open file adds an array.
+                yield from _batches(stream, name, advance)
         return
     with zipfile.ZipFile(path) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist()]
-        wanted = list(filter(is_wanted, names)) or [name for name in names if name == "arr_0"]
-        if not wanted:
-            raise no_ids(names)
-        for name in wanted:
-            with archive.open(f"{name}.npy") as member:
-                yield from _batches(member, name.replace("arr_0", "input_ids"), advance)
+        members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+        if "arr_0" in members and not any(map(is_wanted, members)):
+            members[BARE_COLUMN] = members.pop("arr_0")
+        examples = {name: _example(archive, member) for name, member in members.items()}
+        yield Batch([], 0, unchecked=tuple(passed_over(examples)), without_ids=lacking_ids(members))
+        for name in filter(is_wanted, members):
+            with archive.open(members[name]) as member:
+                yield from _batches(member, name, advance)
+
+
+def _example(archive: zipfile.ZipFile, member: str) -> list[int] | None:
+    """A value like the array's, if it may hold ids."""
+    if not member.endswith(".npy"):
+        return None
+    with archive.open(member) as stream:
+        shape, _, dtype = _header(stream)
+    return [0] if shape and dtype.kind in "iuO" else None
 
 
 def _column_of(stem: str) -> str:
-    if re.search(r"(?i)mask|offset|ind(ex|ices)|idx|length|position|type_ids", stem):
+    if is_no_ids(stem):
         raise UnreadableError("its name says that it holds no ids")
     is_target = re.search(r"(?i)label|target", stem)
     return stem if is_wanted(stem) else "labels" if is_target else "input_ids"
 
 
-def _batches(stream: IO[bytes], name: str, advance: Advance) -> Iterator[Batch]:
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, Any]:
     is_first_format = npy.read_magic(stream) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_format else npy.read_array_header_2_0
     shape, is_fortran, dtype = read_header(stream)
+    return shape, is_fortran, dtype
+
+
+def _batches(stream: IO[bytes], name: str, advance: Advance) -> Iterator[Batch]:
+    shape, is_fortran, dtype = _header(stream)
     if dtype.kind not in "iu":
         what = (
             "pickled objects, which are not loaded" if dtype.hasobject else f"{dtype} and not ids"

@@ -1,72 +1,69 @@
-"""JSON Lines, a JSON list of rows, and a JSON object of columns or of lists of rows."""
+"""JSON Lines, and JSON with lists of rows or objects of columns at any depth."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from itertools import chain
+from collections import deque
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass, field, replace
+from io import BufferedReader
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, cast
 
 import ijson
+import numpy as np
 
-from envsmith.files import read_chunks, stream_of
-from envsmith.preflight.data.batch import (
-    Advance,
-    Batch,
-    UnreadableError,
-    batches_of,
-    is_wanted,
-    no_ids,
+from envsmith.files import CHUNK_SIZE, read_chunks, stream_of
+from envsmith.preflight.data.batch import Advance, Batch, UnreadableError
+from envsmith.preflight.data.columns import BARE_COLUMN, is_ids, is_wanted, lacking_ids, passed_over
+from envsmith.preflight.data.json_values import (
+    StreamedObject,
+    gathered,
+    streamed_values,
+    whole_values,
 )
+from envsmith.preflight.data.rows import Row, batches_of
 from envsmith.progress import advancing
 from envsmith.streams import DAMAGE, as_utf8
 
-_LONGEST_LINE = 32 << 20
+# A shorter line is parsed in one call, which is faster than streaming it.
+_LONG_LINE = 8 << 20
+_MOST_NAMED = 30
+_LISTS = (list, np.ndarray, Iterator)
+_OBJECTS = (dict, StreamedObject)
 
 
 def json_batches(path: Path, advance: Advance) -> Iterator[Batch]:
-    for prefix, column in _layout(path):
-        with path.open("rb") as file:
-            stream = stream_of(as_utf8(advancing(read_chunks(file), advance)))
-            values = (
-                _lines(stream) if prefix is None else ijson.items(stream, prefix, use_float=True)
-            )
-            yield from batches_of(_records(values, column))
-
-
-def _layout(path: Path) -> list[tuple[str | None, str | None]]:
-    """For each pass over the file: ijson's path to its rows, and their column if they are bare."""
     with path.open("rb") as file:
-        try:
-            stream = stream_of(as_utf8(read_chunks(file)))
-            line = next(filter(bytes.strip, iter(lambda: stream.readline(_LONGEST_LINE), b"")), b"")
-            has_more = bool(stream.read(4096).strip())
-        except DAMAGE as error:
-            raise UnreadableError(f"it is damaged: {error}") from error
-    first = _parsed(line) if line.endswith(b"\n") or not has_more else None
-    if first is not None and (has_more or _is_row(first)):
-        return [(None, None)]
-    if line.lstrip().startswith(b"["):
-        return [("item", None)]
-    return _passes_over_an_object(path) or [(None, None)]
+        stream = stream_of(as_utf8(advancing(read_chunks(file), advance)))
+        yield from batches_of(_until_damage(_lines(cast(BufferedReader, stream))))
 
 
-def _passes_over_an_object(path: Path) -> list[tuple[str | None, str | None]]:
-    passes: dict[str, str | None] = {}
-    with path.open("rb") as file:
-        try:
-            for prefix, event, _ in ijson.parse(stream_of(as_utf8(read_chunks(file)))):
-                key, _, rest = prefix.partition(".")
-                if rest == "item" and event == "start_map":
-                    passes.setdefault(prefix, None)
-                elif rest == "item" and is_wanted(key) and key not in passes.values():
-                    # A list of numbers is one row, unless it stands beside a list of rows.
-                    is_column = event == "start_array" or any("." in p for p in passes)
-                    passes[prefix if is_column else key] = key
-        except (ijson.JSONError, *DAMAGE):
-            pass  # The pass that meets the damage reports it.
-    return list(passes.items())
+def _until_damage(rows: Iterable[Row | Batch]) -> Iterator[Row | Batch]:
+    try:
+        yield from rows
+    except (ijson.JSONError, UnicodeDecodeError, RecursionError, *DAMAGE) as error:
+        raise UnreadableError(f"it is damaged: {str(error).strip().splitlines()[0]}") from error
+
+
+def _lines(stream: BufferedReader) -> Iterator[Row | Batch]:
+    """A line among others is a row. A first line that is alone, or unfinished, is a document."""
+    pieces = enumerate(iter(lambda: stream.readline(_LONG_LINE), b""), 1)
+    lines = ((number, line) for number, line in pieces if not line.isspace())
+    for index, (number, line) in enumerate(lines):
+        is_long = len(line) == _LONG_LINE and not line.endswith(b"\n")
+        value = None if is_long else _parsed(line)
+        if value is not None:
+            is_alone = index == 0 and not stream.peek().strip()
+            yield from _document(value) if is_alone else [_row(value)]
+        elif index == 0:
+            for document in streamed_values(chain([line], read_chunks(stream))):
+                yield from _document(document)
+        elif is_long:
+            yield from map(_row, whole_values(chain([line], _rest_of_line(stream))))
+        else:
+            raise UnreadableError(f"line {number} is not JSON")
 
 
 def _parsed(line: bytes) -> Any:
@@ -76,29 +73,92 @@ def _parsed(line: bytes) -> Any:
         return None
 
 
-def _is_row(value: Any) -> bool:
-    """One line may be one row, or a whole document."""
-    return isinstance(value, dict) and not any(
-        isinstance(member, list) and member and isinstance(member[0], list | dict)
-        for member in value.values()
-    )
+def _rest_of_line(stream: BufferedReader) -> Iterator[bytes]:
+    while piece := stream.readline(CHUNK_SIZE):
+        yield piece
+        if piece.endswith(b"\n"):
+            return
 
 
-def _lines(stream: BinaryIO) -> Iterator[Any]:
-    for number, line in enumerate(iter(lambda: stream.readline(_LONGEST_LINE), b""), 1):
-        if line.strip():
-            value = _parsed(line)
-            if value is None:
-                raise UnreadableError(f"line {number} is not JSON")
-            yield value
+def _row(value: Any) -> Row:
+    return value if isinstance(value, dict) else {BARE_COLUMN: value}
 
 
-def _records(values: Iterator[Any], column: str | None) -> Iterator[Mapping[str, Any]]:
-    try:
-        records = (v if isinstance(v, dict) else {column or "input_ids": v} for v in values)
-        first = next(records, None)
-        if first is not None and not any(map(is_wanted, first)):
-            raise no_ids(first)
-        yield from chain([first] if first else [], records)
-    except (ijson.JSONError, UnicodeDecodeError, *DAMAGE) as error:
-        raise UnreadableError(f"it is damaged: {str(error).strip().splitlines()[0]}") from error
+def _document(value: Any) -> Iterator[Row | Batch]:
+    if isinstance(value, _OBJECTS):
+        return _Object("").read(value)
+    return map(_row, value if isinstance(value, _LISTS) else [value])
+
+
+@dataclass
+class _Object:
+    """It may be one row, or hold columns, lists of rows and more objects, such as splits."""
+
+    part: str
+    # What is not known to be a column until all is read.
+    fields: dict[str, Any] = field(default_factory=dict)
+    has_columns: bool = False
+    has_parts: bool = False
+    # Beside ids, rows with none are a field such as `messages`. Elsewhere they are unread data.
+    without_ids: dict[str, str] = field(default_factory=dict)
+
+    def read(self, value: dict[str, Any] | StreamedObject) -> Iterator[Row | Batch]:
+        for key, member in value.items():
+            if isinstance(member, _OBJECTS):
+                yield from self._inner(_Object(self._part(key)).read(member))
+            elif isinstance(member, _LISTS):
+                yield from self._list(key, iter(member))
+            elif len(self.fields) < _MOST_NAMED or is_wanted(key):
+                self.fields[key] = member
+        yield from self._own()
+
+    def _part(self, key: str) -> str:
+        return f"{self.part}.{key[:40]}".lstrip(".")
+
+    def _list(self, key: str, items: Iterator[Any]) -> Iterator[Row | Batch]:
+        head = list(islice(items, 1))
+        items = chain(head, items)
+        if head and isinstance(head[0], dict):
+            yield from self._inner(batches_of(_until_damage(map(_row, items)), self._part(key)))
+        elif not is_wanted(key):
+            # One item with something in it shows what kind of list this is.
+            filled = (i for i in items if (len(i) if isinstance(i, Sized) else i is not None))
+            self.fields[key] = list(deque(filled, maxlen=1))
+        elif head and (head[0] is None or isinstance(head[0], _LISTS)):
+            self.has_columns = True
+            yield from batches_of(_until_damage({key: item} for item in items), self.part)
+        else:
+            self.fields[key] = gathered(items)
+
+    def _inner(self, found: Iterable[Row | Batch]) -> Iterator[Row | Batch]:
+        self.has_parts = True
+        for one in found:
+            if isinstance(one, Batch) and one.without_ids:
+                if len(self.without_ids) < _MOST_NAMED:
+                    self.without_ids.setdefault(one.part, one.without_ids)
+                one = replace(one, without_ids=None)
+            yield one
+
+    def _own(self) -> Iterator[Row | Batch]:
+        wanted = [key for key in self.fields if is_wanted(key)]
+        if self.has_columns:
+            # So a list of numbers is a column too, with one number a row.
+            for key in wanted:
+                if isinstance(column := self.fields[key], _LISTS):
+                    yield from batches_of(({key: item} for item in column), self.part)
+            yield Batch([], 0, unchecked=tuple(passed_over(self.fields)), part=self.part)
+            return
+        if wanted:
+            yield self.fields
+        else:
+            # What stands beside the parts, such as a version, describes them.
+            lists = {k: v for k, v in self.fields.items() if isinstance(v, list) and v}
+            names = lists if self.has_parts else self.fields
+            unchecked = tuple(passed_over(self.fields))
+            lacking = lacking_ids(names) if names else None
+            yield Batch([], 0, unchecked=unchecked, without_ids=lacking, part=self.part)
+        if not any(is_ids(key) and isinstance(self.fields[key], _LISTS) for key in wanted):
+            yield from (
+                Batch([], 0, without_ids=names, part=part)
+                for part, names in self.without_ids.items()
+            )

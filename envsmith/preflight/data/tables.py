@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +13,37 @@ import numpy as np
 import pyarrow as pa
 
 from envsmith.preflight.data.batch import (
-    TEXT_COLUMN,
+    LONGEST_TEXT,
     TOKENS_A_BATCH,
     Advance,
     Batch,
     Column,
     Integers,
-    is_wanted,
-    no_ids,
+    UnreadableError,
     release,
 )
+from envsmith.preflight.data.columns import TEXT_COLUMN, is_wanted, lacking_ids, passed_over
 
 _PARQUET_BUFFER = 4 << 20
 _MOST_PARQUET_ROWS = 8192
+# Nothing says how long a text is until it is read.
+_TEXTS_AT_ONCE = 64
 
 
 def arrow_batches(path: Path, advance: Advance) -> Iterator[Batch]:
     """The file is mapped, so that other columns are never read and one huge batch costs nothing."""
     with path.open("rb") as stream:
         pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-    if pages[:6] == b"ARROW1":
-        reader = pa.ipc.open_file(pa.py_buffer(pages))
-        records = map(reader.get_batch, range(reader.num_record_batches))
+    source = pa.BufferReader(pa.py_buffer(pages))
+    is_stream = pages[:6] != b"ARROW1"
+    if is_stream:
+        records = reader = pa.ipc.open_stream(source)
     else:
-        records = reader = pa.ipc.open_stream(pa.py_buffer(pages))
-    _require_ids(reader.schema)
+        reader = pa.ipc.open_file(source)
+        records = map(reader.get_batch, range(reader.num_record_batches))
+    yield _unread_columns(reader.schema)
+    if not any(map(is_wanted, reader.schema.names)):
+        return
     for record in records:
         record.validate()
         size = record.nbytes
@@ -45,13 +53,19 @@ def arrow_batches(path: Path, advance: Advance) -> Iterator[Batch]:
             yield _batch(part)
             advance(size * part.num_rows // record.num_rows)
             release(pages)
+    if is_stream and source.tell() < len(pages):
+        raise UnreadableError("more follows the end of its Arrow stream")
 
 
 def parquet_batches(path: Path, advance: Advance) -> Iterator[Batch]:
     from pyarrow.parquet import ParquetFile
 
     with ParquetFile(path, buffer_size=_PARQUET_BUFFER, pre_buffer=False) as file:
-        names = _require_ids(file.schema_arrow)
+        yield _unread_columns(file.schema_arrow)
+        names = list(filter(is_wanted, file.schema_arrow.names))
+        if not names:
+            return
+        texts = _texts(file)
         metadata, size = file.metadata, path.stat().st_size
         for index in range(metadata.num_row_groups):
             group = metadata.row_group(index)
@@ -60,14 +74,32 @@ def parquet_batches(path: Path, advance: Advance) -> Iterator[Batch]:
                 max(1, group.num_rows * TOKENS_A_BATCH // max(values, 1)), _MOST_PARQUET_ROWS
             )
             for record in file.iter_batches(step, [index], names):
-                yield _batch(record)
+                held = list(islice(texts, record.num_rows)) or [None] * record.num_rows
+                yield replace(_batch(record), text=held.__getitem__)
                 advance(size * record.num_rows // metadata.num_rows)
 
 
-def _require_ids(schema: Any) -> list[str]:
-    if not any(map(is_wanted, schema.names)):
-        raise no_ids(schema.names)
-    return [name for name in schema.names if is_wanted(name) or name == TEXT_COLUMN]
+def _texts(file: Any) -> Iterator[str | None]:
+    """The start of each row's, if the Parquet file has any."""
+    if TEXT_COLUMN in file.schema_arrow.names:
+        for record in file.iter_batches(_TEXTS_AT_ONCE, columns=[TEXT_COLUMN], use_threads=False):
+            texts = record[TEXT_COLUMN].to_pylist()
+            yield from (text[:LONGEST_TEXT] if isinstance(text, str) else None for text in texts)
+
+
+def _unread_columns(schema: Any) -> Batch:
+    example = {column.name: _example(column.type) for column in schema}
+    return Batch([], 0, unchecked=tuple(passed_over(example)), without_ids=lacking_ids(example))
+
+
+def _example(kind: Any) -> Any:
+    """A value of that type, as far as its lists and whole numbers go."""
+    kind = getattr(kind, "storage_type", kind)
+    if pa.types.is_struct(kind):
+        return {member.name: _example(member.type) for member in kind}
+    if pa.types.is_nested(kind):
+        return [_example(kind.field(0).type)]
+    return 0 if pa.types.is_integer(kind) else None
 
 
 def _batch(record: Any) -> Batch:

@@ -23,11 +23,10 @@ from envsmith.preflight.data.batch import (
     Advance,
     Batch,
     UnreadableError,
-    batches_of,
-    is_wanted,
-    no_ids,
     release,
 )
+from envsmith.preflight.data.columns import BARE_COLUMN, is_wanted, lacking_ids, passed_over
+from envsmith.preflight.data.rows import batches_of
 
 _LARGEST_PICKLE = 256 << 20
 _LARGEST_TENSOR = 1 << 36
@@ -97,8 +96,24 @@ class _Archive:
                 if isinstance(state, dict)
             )
             wrapped: Any = next((part for part in inner if part is not None), state)
-            return self.plain(wrapped[0] if value.name == "TensorDataset" else wrapped)
+            if value.name == "TensorDataset":  # Its tensors have no names. The first is the input.
+                others = {f"tensor {n}": tensor for n, tensor in enumerate(wrapped[1:], 1)}
+                return {BARE_COLUMN: wrapped[0], **others}
+            return self.plain(wrapped)
         return self._array(value) if isinstance(value, _Tensor) else value
+
+    def unpacked(self, value: Any) -> Any:
+        """Plain all the way down."""
+        value = self.plain(value)
+        if isinstance(value, dict):
+            return {key: self.unpacked(inner) for key, inner in value.items()}
+        if (
+            isinstance(value, list | tuple)
+            and value
+            and not isinstance(value[0], int | float | str)
+        ):
+            return list(map(self.unpacked, value))
+        return value
 
     def _array(self, tensor: _Tensor) -> Any:
         _, kind, key, *_ = tensor.storage
@@ -126,7 +141,7 @@ def torch_batches(path: Path, advance: Advance) -> Iterator[Batch]:
     if not zipfile.is_zipfile(path):
         raise UnreadableError("it is not in the format that torch.save has written since 1.6")
     archive = _Archive(path)
-    for batch in _batches(archive, archive.plain(archive.root), "input_ids"):
+    for batch in _batches(archive, archive.plain(archive.root), BARE_COLUMN):
         yield batch
         advance(sum(column.values.nbytes for column in batch.columns))
         release(archive.pages)
@@ -138,22 +153,17 @@ def _batches(archive: _Archive, value: Any, name: str) -> Iterator[Batch]:
         step = max(1, TOKENS_A_BATCH * len(value) // max(value.size, 1))
         yield from (array_batch(name, value[i : i + step]) for i in range(0, len(value), step))
     elif isinstance(value, dict):
-        if not any(map(is_wanted, value)):
-            raise no_ids(value)
+        others = {key: archive.unpacked(value[key]) for key in value if not is_wanted(key)}
+        yield Batch([], 0, unchecked=tuple(passed_over(others)), without_ids=lacking_ids(value))
         for key in filter(is_wanted, value):
             yield from _batches(archive, archive.plain(value[key]), key)
     elif isinstance(value, list | tuple) and value and isinstance(value[0], int):
         yield array_batch(name, np.array(value, np.int64))
     elif isinstance(value, list | tuple):
-        yield from batches_of(_record(archive, archive.plain(row), name) for row in value)
+        yield from batches_of(_row(archive.unpacked(row), name) for row in value)
     else:
         raise UnreadableError(f"{name} is neither a tensor of whole numbers nor a list of them")
 
 
-def _record(archive: _Archive, row: Any, name: str) -> Mapping[str, Any]:
-    fields = row if isinstance(row, dict) else {name: row}
-    return {
-        key: archive.plain(value)
-        for key, value in fields.items()
-        if is_wanted(key) or isinstance(value, str)
-    }
+def _row(value: Any, name: str) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else {name: value}
