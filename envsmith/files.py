@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import json
 import os
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from envsmith.errors import UsageError
 
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
+# Latin-1 takes the five bytes that cp1252 lacks, so there is always a match.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _LARGEST_TEXT = 16 << 20
 # Python refuses to convert one, wherever a parser meets it.
 _ENDLESS_NUMBER = re.compile(r"(?<![0-9])[0-9]{4300}")
@@ -25,6 +29,16 @@ _LARGE_PIECE = 128 << 10
 def nested_too_deeply(path: Path) -> UsageError:
     message = f"{path} is nested too deeply to read"
     return UsageError.because("bad-input", message, "Check that it is the right file.")
+
+
+def decoded(data: bytes) -> CharsetMatch:
+    """The one place where a user's bytes become text: by their mark, else UTF-8, else cp1252."""
+    from charset_normalizer import from_bytes  # Slow to import.
+
+    # With no sample it cannot go by how the text looks, and take valid UTF-8 for something else.
+    return from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )[0]
 
 
 def read_text(path: Path) -> str:
@@ -39,16 +53,22 @@ def read_text(path: Path) -> str:
     if len(data) > _LARGEST_TEXT:
         message = f"{path} is larger than {_LARGEST_TEXT >> 20} MB"
         raise UsageError.because("bad-input", message, "Check that it is the right file.")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = str(decoded(data))
     if number := _ENDLESS_NUMBER.search(text):
         line = text.count("\n", 0, number.start()) + 1
         message = f"{path}, line {line}: a number has thousands of digits"
         raise UsageError.because("bad-input", message, "Correct that line.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_edited(path: Path) -> str:
+    """A file that people type and paste into, less the characters that do not show."""
+    text = read_text(path)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        message = f"{path}, line {line}: there are zero bytes, as in UTF-16 with no byte order mark"
+        raise UsageError.because("bad-input", message, "Save the whole file as UTF-8.")
+    return re.sub("[\u200b\ufeff]", "", text.replace("\N{NO-BREAK SPACE}", " "))
 
 
 @contextmanager
@@ -71,7 +91,8 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 
 def write_text(path: Path, text: str) -> None:
     if path.exists() and not path.is_file():  # A pipe or /dev/stdout must not be replaced.
-        path.write_text(text, encoding="utf-8")
+        with suppress(BrokenPipeError):  # Its reader has had enough.
+            path.write_text(text, encoding="utf-8")
         return
     with atomic_file(path) as stream:
         stream.write(text.encode())

@@ -1,4 +1,4 @@
-"""Large text as it was saved: compressed or not, in UTF-8 or UTF-16."""
+"""Large text as it was saved: compressed or not, in UTF-8, UTF-16 or UTF-32."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
-from envsmith.files import stream_of
+from envsmith.files import decoded, stream_of
 
 # What reading a damaged or unfinished archive raises.
 DAMAGE = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error)
@@ -33,7 +33,8 @@ def peeked(chunks: Iterable[bytes], length: int) -> tuple[bytes, Iterator[bytes]
 
 def as_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
     head, chunks = peeked(_unpacked(chunks), 256)
-    if encoding := _wide_encoding(head):
+    # Any other text passes as it is: a stray or cut byte in its head says nothing of the rest.
+    if (encoding := decoded(head).encoding) in ("utf_16", "utf_32"):
         yield from map(str.encode, codecs.iterdecode(chunks, encoding, "replace"))
     else:
         yield next(chunks).removeprefix(codecs.BOM_UTF8)
@@ -50,14 +51,3 @@ def _unpacked(chunks: Iterable[bytes]) -> Iterator[bytes]:
         # read1, so that what precedes any damage is handed on first.
         while piece := stream.read1(_PIECE):
             yield piece
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) // 4 > 2 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None

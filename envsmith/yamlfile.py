@@ -11,7 +11,7 @@ from typing import TypeVar
 import yaml
 
 from envsmith.errors import UsageError
-from envsmith.files import nested_too_deeply, read_text
+from envsmith.files import nested_too_deeply, read_edited
 
 T = TypeVar("T")
 
@@ -93,9 +93,9 @@ class Node:
 def read_yaml(path: Path, *, trusted: bool = False) -> Node:
     # libyaml is ten times as fast, but deep nesting overflows its stack.
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader) if trusted else yaml.SafeLoader
+    text = path.read_text(encoding="utf-8") if trusted else read_edited(path)
     try:
-        # Text pasted from a web page has spaces that look ordinary and are not.
-        root = yaml.compose(read_text(path).replace("\N{NO-BREAK SPACE}", " "), loader)
+        root = yaml.compose(text, loader)
     except RecursionError as error:
         raise nested_too_deeply(path) from error
     except yaml.YAMLError as error:

@@ -77,7 +77,7 @@ def test_includes_are_found_beside_the_file_and_read_once():
     assert (files.unusable, files.skipped) == ((), ("six",))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_hashes_and_line_numbers_survive_any_encoding(encoding):
     hashes = f"    --hash=sha256:{'A' * 64} \\\r\n    --hash sha256:{'b' * 64}"
     Path(TXT).write_bytes(f"# Équipe\r\ntrl==0.9.6 \\\r\n{hashes}\r\npeft\r\n".encode(encoding))
