@@ -8,6 +8,7 @@ import re
 import textwrap
 from pathlib import Path
 
+import ijson
 import pytest
 from rich.console import Console
 from rich.traceback import Traceback
@@ -427,3 +428,21 @@ def test_the_catalogue_holds_together():
         classes = re.findall(r"(?<!\\)\[(?:[^\]\\]|\\.)*\]", sign.pattern)
         assert not re.search(r" [?*+{]", sign.pattern), sign.pattern
         assert not any(" " in part for part in classes), sign.pattern
+
+
+def test_a_notebooks_huge_output_is_scanned_a_few_times_only(monkeypatch):
+    """The parser goes over an unfinished string again at each read."""
+    parse, reads = ijson.parse, []
+
+    class Counted:
+        def __init__(self, file):
+            self.file = file
+
+        def read(self, size):
+            reads.append(size)
+            return self.file.read(size)
+
+    monkeypatch.setattr(ijson, "parse", lambda file: parse(Counted(file)))
+    output = {"output_type": "stream", "text": "step 1 of 9\n" * 700_000 + OOM}
+    assert explain(json.dumps({"cells": [{"outputs": [output]}]})).causes == explain(OOM).causes
+    assert 0 < len(reads) < 20

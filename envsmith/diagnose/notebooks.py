@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import ijson
 
@@ -24,7 +25,7 @@ def outputs_of(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Raises ValueError at the place where the file stops being JSON."""
     error: dict[str, str] = {}
     try:
-        for path, event, value in ijson.parse(stream_of(chunks)):
+        for path, event, value in _Parser(chunks).events():
             key = path.removeprefix(_OUTPUT)
             if event == "string" and (path in _TEXTS or key == "traceback.item"):
                 error["shown"] = value if key == "traceback.item" else ""
@@ -37,3 +38,22 @@ def outputs_of(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 error = {}
     except ijson.JSONError as problem:
         raise ValueError("the notebook is not valid JSON") from problem
+
+
+class _Parser:
+    """ijson scans an unfinished string again at each read, so the reads double within one."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._stream = stream_of(chunks)
+        self._since_event = 0
+
+    def events(self) -> Iterator[tuple[str, str, Any]]:
+        for event in ijson.parse(self):
+            self._since_event = 0
+            yield event
+
+    def read(self, size: int) -> bytes:
+        """ijson reads nothing at first, to learn whether it gets bytes or text."""
+        data = self._stream.read(size and max(size, self._since_event))
+        self._since_event += len(data)
+        return data
