@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import gc
-import io
-import os
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -32,10 +30,19 @@ from envsmith.cli import (
     verify,
 )
 from envsmith.cli.output import Output
+from envsmith.cli.stdio import guard_streams
 from envsmith.errors import EnvsmithError, UnfinishedError, UsageError, root_of
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except BrokenPipeError as error:  # click would exit with 1, which here means "broken".
+            raise root_of(error) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="envsmith")
 def envsmith() -> None:
     """From the name of a GPU to a locked, built and proved fine-tuning environment."""
@@ -51,10 +58,14 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A check makes a million small objects, and looking them over for cycles takes as long again.
     gc.set_threshold(1_000_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A log may hold any character, and Windows gives a pipe its legacy code page.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    stdout = guard_streams()
     status = invoke(sys.argv[1:])
+    sys.stdout.flush()
+    if stdout.failure:
+        message = f"cannot write the output: {stdout.failure.strerror}"
+        lost = UnfinishedError.because("disk-error", message, "Send it to another file or disk.")
+        Output(as_json=False).show(lost.findings, err=True)
+        status = status or lost.exit_status
     gc.freeze()
     sys.exit(status)
 
@@ -69,9 +80,6 @@ def invoke(arguments: Sequence[str]) -> int:
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return UsageError.exit_status
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return UnfinishedError.exit_status
     except (Exception, KeyboardInterrupt) as error:
         return output.fail(_as_envsmith_error(error))
 

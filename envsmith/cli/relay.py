@@ -126,7 +126,7 @@ def _copy(sources: dict[int, int], watch: Callable[[bytes], None], seconds: floa
     for source in select.select(list(sources), [], [], seconds)[0] if sources else ():
         try:
             data = os.read(source, _PIECE)
-            _write(sources[source], data)
+            write_all(sources[source], data)
         except OSError as error:  # The command then learns that its output goes nowhere.
             if error.errno not in (errno.EIO, errno.EPIPE):  # As a terminal and a pipe end.
                 with contextlib.suppress(OSError):
@@ -139,7 +139,7 @@ def _copy(sources: dict[int, int], watch: Callable[[bytes], None], seconds: floa
             os.close(source)
 
 
-def _write(target: int, data: bytes) -> None:
+def write_all(target: int, data: bytes) -> None:
     while data:
         select.select([], [target], [])
         data = data[os.write(target, data) :]

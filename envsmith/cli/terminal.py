@@ -6,12 +6,12 @@ import contextlib
 import os
 import shutil
 import signal
-import sys
 import termios
 import threading
 import tty
 from collections.abc import Callable, Iterator
 
+from envsmith.cli.relay import write_all
 from envsmith.oci.containers import Container
 
 
@@ -22,9 +22,10 @@ def attach(container: Container, watch: Callable[[bytes], None] | None = None) -
     threading.Thread(target=_relay_stdin, args=(container,), daemon=True).start()
     with _raw_terminal(container) if container.tty else contextlib.nullcontext():
         for is_stderr, data in container.output():
-            stream = (sys.stderr if is_stderr else sys.stdout).buffer
-            stream.write(data)
-            stream.flush()
+            try:
+                write_all(2 if is_stderr else 1, data)
+            except BrokenPipeError:  # Outside a container, this would end the command.
+                return 128 + signal.SIGPIPE
             if watch:
                 watch(data)
     return container.wait()
