@@ -19,11 +19,14 @@ from envsmith.cli.output import Output
 def command(output: Output, /, subject: str, python: str | None, sources: tuple[str, ...]) -> None:
     """Show what compiled code needs, and which GPUs it has kernels for."""
     from envsmith.check.provenance import as_ranges
-    from envsmith.matrix.load import load_matrix
     from envsmith.pipeline.inspecting import inspect
+    from envsmith.pipeline.targets import sound_lock_here
+    from envsmith.pipeline.workspace import matrix_at_hand
     from envsmith.request import parse_python
 
-    found = inspect(subject, parse_python(python) if python else None, options.workspace(sources))
+    workspace = options.workspace(sources)
+    matrix = matrix_at_hand(sound_lock_here(), workspace.progress, workspace.settings)
+    found = inspect(subject, parse_python(python) if python else None, workspace, matrix)
     keys = found.to_json()
     output.record((), keys)
     output.say(found.file if found.libraries else f"{found.file} has no compiled libraries")
@@ -31,7 +34,7 @@ def command(output: Output, /, subject: str, python: str | None, sources: tuple[
     if found.built_for_torch:
         rows.append(("built for", f"torch{found.built_for_torch}"))
     if found.links_against_torch is not None:
-        ranges = as_ranges(found.links_against_torch, load_matrix())
+        ranges = as_ranges(found.links_against_torch, matrix)
         rows.append(("links against", f"torch {ranges}" if ranges else "no torch on PyPI"))
     if rows:
         output.table(rows)

@@ -34,13 +34,13 @@ def show(output: Output, /, pins: tuple[str, ...], **flags: Any) -> None:
     """List the torch builds that serve a target, or say why a version is not chosen."""
     from dataclasses import replace
 
-    from envsmith.matrix.load import matrix_with
     from envsmith.pipeline.surveying import Survey
     from envsmith.pipeline.targets import lock_here, settled
     from envsmith.request import parse_requirement
 
     workspace, given = options.workspace(flags["sources"]), options.target_request(flags)
-    matrix, lock = matrix_with(workspace.matrix_file(given)), lock_here()
+    lock = lock_here()
+    matrix = workspace.matrix(given.matrix, lock)
     request = replace(settled(given, workspace, matrix, lock), listing=None)
     if not request.gpus and pins:
         raise click.UsageError("name the GPU to ask about, with --gpu")
@@ -96,7 +96,7 @@ def _show_builds(output: Output, survey: Survey) -> None:
                 spans([row.candidate.build.version for row in possible]),
                 ", ".join(sorted({row.candidate.build.source for row in possible})),
                 " or ".join(map(driver_text, drivers)),
-                spans([row.candidate.build.version for row in possible if row.prebuilt]),
+                spans([row.candidate.build.version for row in possible if row.flash_attn]),
                 ", ".join(map(str, proved)) or "none",
             )
         )

@@ -66,9 +66,7 @@ def load_matrix(folder: Path | None = None) -> Matrix:
         binaries=BinaryLore.parse(document("binaries")),
         imports=ImportLore.parse(document("imports")),
         follow_torch=frozenset(wheels["follow-torch"].texts()),
-        prebuilt={
-            name: Prebuilt.parse(name, node) for name, node in wheels["prebuilt"].mapping().items()
-        },
+        prebuilt=_prebuilt(wheels),
         proved=tuple(map(Proved.parse, _items(proved, "stacks"))),
         credits={
             "gpus": gpus["source"].mapping()["capabilities"].text(),
@@ -83,8 +81,8 @@ def matrix_with(user_file: str | None) -> Matrix:
 
 
 def _with_user_file(matrix: Matrix, path: Path) -> Matrix:
-    """The matrix with a user's rules, GPUs and builds added, and their overrides applied."""
-    keys = ("conflicts", "overrides", "undeclared", "driver-floors", "gpus", "builds")
+    """The matrix with a user's facts and rules added, and their overrides applied."""
+    keys = ("conflicts", "overrides", "undeclared", "driver-floors", "gpus", "builds", "prebuilt")
     fields = read_yaml(path).fields((), keys)
     conflicts = matrix.conflicts
     for node in _items(fields, "overrides"):
@@ -94,6 +92,7 @@ def _with_user_file(matrix: Matrix, path: Path) -> Matrix:
         user_rules=read_text(path),
         gpus=_gpu_table(fields, matrix.gpus),
         builds=_builds(fields["builds"], matrix.builds) if "builds" in fields else matrix.builds,
+        prebuilt={**matrix.prebuilt, **_prebuilt(fields)},
         conflicts=(*map(_conflict, _items(fields, "conflicts")), *conflicts),
         undeclared=(*matrix.undeclared, *map(_undeclared, _items(fields, "undeclared"))),
         driver_floors=(*matrix.driver_floors, *map(_driver_floor, _items(fields, "driver-floors"))),
@@ -206,6 +205,12 @@ def _build(source: str, version: Version, row: Node, main: TorchBuild | None) ->
     if "lacks-triton-on" in fields:
         facts["lacks_triton_on"] = fields["lacks-triton-on"].texts()
     return TorchBuild(**facts)
+
+
+def _prebuilt(fields: Fields) -> dict[str, Prebuilt]:
+    entries = _mapping(fields, "prebuilt").items()
+    nodes = {node.about(name, parse_package_name): node for name, node in entries}
+    return {name: Prebuilt.parse(name, node) for name, node in nodes.items()}
 
 
 def _sdist(name: str, node: Node) -> Sdist:

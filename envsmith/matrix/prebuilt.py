@@ -57,9 +57,9 @@ class Prebuilt:
 
     @classmethod
     def parse(cls, name: str, node: Node) -> Prebuilt:
-        fields = node.fields(["repository", *PREBUILT_SOURCES])
-        plans = {source: tuple(_plans(fields[source])) for source in PREBUILT_SOURCES}
-        return cls(name, fields["repository"].text(), plans)
+        fields = node.fields(["repository"], PREBUILT_SOURCES)
+        plans = {source: tuple(_plans(fields[source])) for source in fields.keys() - {"repository"}}
+        return cls(name, fields["repository"].parse(_repository), plans)
 
     def planned(
         self, source: str, torch: Version, cuda: Release, target: Target
@@ -67,7 +67,7 @@ class Prebuilt:
         """Each release that the source meant to build for this stack, with its CUDA tag."""
         # Astral has an index for each CUDA. On GitHub, one wheel serves a whole major.
         prefix = f"{cuda.major}{cuda.minor if source == 'astral' else ''}"
-        for plan in self.plans[source]:
+        for plan in self.plans.get(source, ()):
             has_python = min(plan.pythons) <= target.python <= max(plan.pythons)
             if has_python and target.machine in plan.machines and torch.release[:2] in plan.torches:
                 tags = [tag for tag in plan.cuda_tags if tag.startswith(prefix)]
@@ -77,6 +77,12 @@ class Prebuilt:
         self, source: str, torch: Version, cuda: Release, target: Target
     ) -> set[Version]:
         return {release for release, _ in self.planned(source, torch, cuda, target)}
+
+
+def _repository(text: str) -> str:
+    if not re.fullmatch(r"[\w-]+/[\w.-]+", text):
+        raise ValueError("write the GitHub repository as OWNER/NAME")
+    return text
 
 
 def _plans(node: Node) -> Iterator[Plan]:

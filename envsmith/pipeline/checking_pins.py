@@ -11,11 +11,10 @@ from envsmith.check.checker import Checker, Report
 from envsmith.check.site import Conditions
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.findings import Finding, finding
-from envsmith.matrix.load import matrix_with
 from envsmith.matrix.model import Matrix
 from envsmith.pipeline.checking import CheckOptions
 from envsmith.pipeline.listings import UserListing, read_listing
-from envsmith.pipeline.targets import settled
+from envsmith.pipeline.targets import settled, sound_lock_here
 from envsmith.pipeline.workspace import Workspace
 from envsmith.request import Request, cuda_in_tag, name_of, pinned_version
 from envsmith.resolve.candidates import named_torch, pythons_for
@@ -39,7 +38,7 @@ def check_requirements(
     seconds_for_fix: float,
     matrix: Matrix | None = None,
 ) -> Report:
-    matrix = matrix or matrix_with(workspace.matrix_file(options.request))
+    matrix = matrix or workspace.matrix(options.request.matrix, sound_lock_here())
     user = read_listing(paths, read_user_files(paths), workspace)
     request = replace(settled(options.request, workspace, matrix), required=(), without=())
     target = _target(replace(request, listing=user.listing), matrix)
@@ -77,9 +76,10 @@ def check_requirements(
     pins = PinSet(request, target, matrix, engine, inspector)
     try:
         solution, complaints = pins.complete(requirements)
-    finally:
-        if "pytorch" in suppliers.down:
-            raise UnfinishedError(suppliers.down["pytorch"])
+    except BrokenError:
+        _require_pytorch_index(suppliers)
+        raise
+    _require_pytorch_index(suppliers)
     unchecked += [
         f"{name}: no wheel of it could be read" for name in sorted(inspector.unread - unread)
     ]
@@ -97,6 +97,12 @@ def check_requirements(
     mender = Mender(pins, requirements, solution, report.errors)
     mender.mend()
     return _with_fix(report, mender)
+
+
+def _require_pytorch_index(suppliers: Suppliers) -> None:
+    """With no answer from it, neither a pass nor a fault is about the torch that pip would take."""
+    if "pytorch" in suppliers.down:
+        raise UnfinishedError(suppliers.down["pytorch"])
 
 
 def _why_unreadable(line: Line, suppliers: Suppliers) -> str | None:

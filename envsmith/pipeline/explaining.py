@@ -17,7 +17,9 @@ from envsmith.errors import UsageError
 from envsmith.files import read_chunks
 from envsmith.findings import Finding, catalogue, finding
 from envsmith.lockfile import Lock
+from envsmith.parallel import once
 from envsmith.pipeline.remedies import symbol_findings, with_versions
+from envsmith.pipeline.workspace import matrix_at_hand
 from envsmith.progress import Progress, advancing
 from envsmith.streams import DAMAGE, as_utf8, peeked
 from envsmith.urls import redact_secrets
@@ -67,7 +69,7 @@ def explain_log(stream: BinaryIO, name: str, lock: Lock | None, progress: Progre
     except (*DAMAGE, ValueError) as error:
         # The log of a job that was killed is often cut short.
         unchecked.append(f"the end of {name}, which is damaged or cut short: {error}")
-    return explanation(scanner, lock, unchecked)
+    return explanation(scanner, lock, unchecked, progress)
 
 
 def _text_of(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
@@ -78,16 +80,23 @@ def _text_of(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
     return notebooks.outputs_of(text) if notebooks.is_notebook(head) else text
 
 
-def explanation(scanner: Scanner, lock: Lock | None, unchecked: Sequence[str] = ()) -> Explanation:
+def explanation(
+    scanner: Scanner,
+    lock: Lock | None,
+    unchecked: Sequence[str] = (),
+    progress: Progress | None = None,
+) -> Explanation:
     sightings = scanner.finish()
+    # Slow to load, and many logs need none of it.
+    matrix = once(lambda: matrix_at_hand(lock, progress or Progress()))
     findings: list[Finding] = []
     is_guess = False
     for suspect in suspects(sightings):
         found = _finding(suspect)
         symbol = next((s.symbol for s in suspect.sightings if s.symbol), None)
-        readings = symbol_findings(found, symbol, lock) if symbol else [found]
+        readings = symbol_findings(found, symbol, lock, matrix()) if symbol else [found]
         is_guess |= not findings and (suspect.is_guess or len(readings) > 1)
-        findings += [with_versions(reading, lock) if lock else reading for reading in readings]
+        findings += [with_versions(each, lock, matrix()) if lock else each for each in readings]
     others = [s for s in sightings if s.sign is OTHER_ERROR] or [
         s for s in sightings if s.sign.role in ("echo", "symptom") and not findings
     ]

@@ -19,7 +19,6 @@ from envsmith.check.archives import SITE_PACKAGES, Wheel, locked_package
 from envsmith.check.package import Package
 from envsmith.errors import BrokenError, UsageError
 from envsmith.lockfile import Artifact, LockedPackage
-from envsmith.matrix.load import load_matrix
 from envsmith.matrix.model import Matrix
 from envsmith.pipeline.workspace import Workspace
 from envsmith.request import name_of, parse_requirement, pinned_version
@@ -74,8 +73,10 @@ def _facts(path: str, library: Library) -> dict[str, Any]:
     }
 
 
-def inspect(subject: str, python: Release | None, workspace: Workspace) -> Inspection:
-    path, matrix = Path(subject), load_matrix()
+def inspect(
+    subject: str, python: Release | None, workspace: Workspace, matrix: Matrix | None = None
+) -> Inspection:
+    path, matrix = Path(subject), matrix or workspace.matrix(None, None)
     if not path.is_file():
         if path.exists() or "/" in subject or subject.endswith(".whl") or is_library_name(subject):
             fix = "Name a wheel, a shared library, or a release such as xformers==0.0.30."

@@ -11,14 +11,16 @@ from envsmith.check.fingerprints import shipped_fingerprints
 from envsmith.check.provenance import as_ranges
 from envsmith.findings import Finding, catalogue
 from envsmith.lockfile import Lock
-from envsmith.matrix.load import load_matrix
+from envsmith.matrix.model import Matrix
 from envsmith.matrix.rules import Stack
 from envsmith.request import driver_text, public
 
 _TORCH, _STRINGS = "torch-abi-mismatch", "cxx11-abi-mismatch"
 
 
-def symbol_findings(found: Finding, symbol: str, lock: Lock | None) -> list[Finding]:
+def symbol_findings(
+    found: Finding, symbol: str, lock: Lock | None, matrix: Matrix
+) -> list[Finding]:
     """One finding, or two where the symbol allows both another torch and another string ABI."""
     name = demangle(symbol)
     found = replace(found, evidence=(symbol, *found.evidence))
@@ -28,19 +30,22 @@ def symbol_findings(found: Finding, symbol: str, lock: Lock | None) -> list[Find
         packages = (*found.packages, *(known or filter(None, [supplier])))
         return [replace(found, message=f"{found.message}. It needs {name}", packages=packages)]
 
-    matrix = load_matrix()
     machine = lock.target.machine if lock else "x86_64"
     exporting = shipped_fingerprints().torch_releases_exporting([symbol], machine)
     releases = sorted(map(Version, exporting))
     exporters = f"torch {as_ranges(releases, matrix)}" if releases else "no torch"
     fact = f"It needs {name}, which {exporters} from PyPI exports"
     user = next((package for package in found.packages if package != "torch"), None)
-    causes = _symbol_causes(symbol, releases, lock)
+    causes = _symbol_causes(symbol, releases, lock, matrix)
     readings = []
     for rank, cause in enumerate(causes):
         entry = catalogue()[cause]
         message = found.message.replace(catalogue()[_TORCH].means, entry.means)
-        fix = _torch_fix(user, releases, lock) if cause == _TORCH else _string_fix(user, symbol)
+        fix = (
+            _torch_fix(user, releases, lock, matrix)
+            if cause == _TORCH
+            else _string_fix(user, symbol)
+        )
         readings.append(
             replace(
                 found,
@@ -53,8 +58,10 @@ def symbol_findings(found: Finding, symbol: str, lock: Lock | None) -> list[Find
     return readings
 
 
-def _symbol_causes(symbol: str, releases: list[Version], lock: Lock | None) -> list[str]:
-    abi, matrix = string_abi(symbol), load_matrix()
+def _symbol_causes(
+    symbol: str, releases: list[Version], lock: Lock | None, matrix: Matrix
+) -> list[str]:
+    abi = string_abi(symbol)
     if abi is None:
         return [_TORCH]
     build = matrix.build_of(lock.versions.get("torch")) if lock else None
@@ -67,7 +74,7 @@ def _symbol_causes(symbol: str, releases: list[Version], lock: Lock | None) -> l
     return [_STRINGS, _TORCH] if abi == "cxx11" else [_TORCH, _STRINGS]
 
 
-def _torch_fix(user: str | None, releases: list[Version], lock: Lock | None) -> str:
+def _torch_fix(user: str | None, releases: list[Version], lock: Lock | None, matrix: Matrix) -> str:
     torch = lock.versions.get("torch") if lock else None
     if torch and public(torch) in releases:
         return (
@@ -78,7 +85,7 @@ def _torch_fix(user: str | None, releases: list[Version], lock: Lock | None) -> 
     relock += f"torch {torch}." if torch else "the torch that it locks."
     if not releases:
         return relock
-    every = sorted(build.version for build in load_matrix().main_builds)
+    every = sorted(build.version for build in matrix.main_builds)
     if releases == every:
         return f"The torch that was loaded is older than these: use torch>={every[0]}. {relock}"
     ceiling = "" if releases[-1] == every[-1] else f",<={releases[-1]}"
@@ -96,8 +103,8 @@ def _string_fix(user: str | None, symbol: str) -> str:
     )
 
 
-def with_versions(found: Finding, lock: Lock) -> Finding:
-    versions, matrix = lock.versions, load_matrix()
+def with_versions(found: Finding, lock: Lock, matrix: Matrix) -> Finding:
+    versions = lock.versions
     notes = []
     if locked := [f"{name} {versions[name]}" for name in found.packages if name in versions]:
         notes.append(f"The lock has {', '.join(locked)}.")

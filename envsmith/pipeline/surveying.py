@@ -36,7 +36,7 @@ class Row:
     is_allowed: bool
     min_driver: Version
     # The allowed sources that planned a wheel of flash-attn for it.
-    prebuilt: tuple[str, ...]
+    flash_attn: tuple[str, ...]
     proved: str | None
 
     @property
@@ -58,7 +58,7 @@ class Row:
             "source": build.source,
             "pythons": list(map(str, build.pythons)),
             "min_driver": driver_text(self.min_driver),
-            "flash_attn": list(self.prebuilt),
+            "flash_attn": list(self.flash_attn),
             "proved": self.proved,
             "why_not": self.why_not,
         }
@@ -90,7 +90,7 @@ class Survey:
                     tuple(
                         source
                         for source in PREBUILT_SOURCES
-                        if source in sources and _is_planned(source, candidate, request, matrix)
+                        if source in sources and _has_flash_attn(source, candidate, request, matrix)
                     ),
                     max(proofs, key=lambda proof: proof.rank).level if proofs else None,
                 )
@@ -99,7 +99,7 @@ class Survey:
 
         def rank(row: Row) -> tuple[object, ...]:
             cuda = cuda_rank(row.candidate, request, matrix)
-            return ranking.standing(row.candidate), cuda, bool(row.prebuilt)
+            return ranking.standing(row.candidate), cuda, bool(row.flash_attn)
 
         rows.sort(key=rank, reverse=True)
         is_for_these = lock and set(lock.target.gpus) == set(candidates[0].target.gpus)
@@ -153,7 +153,7 @@ class Survey:
             reason = f"takes {name} ({lost[name]})"
         elif ours < theirs:
             reason = f"is nearer to CUDA {self.request.cuda}"
-        elif best.prebuilt and not row.prebuilt:
+        elif best.flash_attn and not row.flash_attn:
             reason = "has a prebuilt flash-attn"
         elif proof_rank(row.candidate, self.matrix) < proof_rank(best.candidate, self.matrix):
             reason = "has been proved further"
@@ -190,11 +190,10 @@ class Survey:
                 yield f"no wheel was planned for torch {torch} and Python {stack.target.python}"
 
 
-def _is_planned(source: str, candidate: Candidate, request: Request, matrix: Matrix) -> bool:
-    build = candidate.build
+def _has_flash_attn(source: str, candidate: Candidate, request: Request, matrix: Matrix) -> bool:
+    build, prebuilt = candidate.build, matrix.prebuilt["flash-attn"]
     return any(
-        not matrix.rules_out_wheel(candidate.stack, name, release, source)
-        for name, prebuilt in matrix.prebuilt.items()
+        not matrix.rules_out_wheel(candidate.stack, prebuilt.name, release, source)
         for python in pythons_for(build, request, matrix)
         for release in prebuilt.planned_releases(
             source, build.version, build.cuda, replace(candidate.target, python=python)

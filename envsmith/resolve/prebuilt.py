@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations, takewhile
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from envsmith.findings import Finding
 from envsmith.matrix.prebuilt import PREBUILT_SOURCES
@@ -28,7 +30,11 @@ class PrebuiltFinder:
     def candidates(
         self, plain: Sequence[Candidate], wanted: Sequence[Requirement], kept: Candidate | None
     ) -> Iterator[Candidate]:
-        """Those that have a wheel of each, on another Python if that is what it takes."""
+        """Those that have a wheel of each, on another Python if that is what it takes.
+
+        Then those that have wheels of some, the required packages counting for most.
+        """
+        incomplete: list[Candidate] = []
         for name in set(map(name_of, wanted)):
             self.suppliers.ask_ahead(name, (candidate.build for candidate in plain))
         for candidate in plain if wanted else ():
@@ -37,9 +43,17 @@ class PrebuiltFinder:
                     return
                 other = replace(candidate, target=replace(candidate.target, python=python))
                 found = self.wheels(other, wanted, kept.prebuilt if other == kept else {})
-                if all(found.values()):
+                # A wheel may yet prove absent or faulty, and must not take the others with it.
+                some = {name: links for name, links in found.items() if links}
+                for size in range(1, len(found)):
+                    parts = combinations(sorted(some.items()), size)
+                    incomplete += (replace(other, prebuilt=dict(part)) for part in parts)
+                if some == found:
                     yield replace(other, prebuilt=found)
                     break
+        required = self.request.required_names
+        incomplete.sort(key=lambda c: (-len(required & c.prebuilt.keys()), -len(c.prebuilt)))
+        yield from takewhile(lambda _: len(self.faults) < _MOST_REJECTED, incomplete)
 
     def wheels(
         self,
@@ -63,7 +77,8 @@ class PrebuiltFinder:
 
     def _fits(self, link: Link, wanted: Sequence[Requirement], candidate: Candidate) -> bool:
         matrix, version = self.suppliers.matrix, public(link.version)
-        known = matrix.sdists[link.name].described
+        sdist = matrix.sdists.get(link.name)
+        known = sdist.described if sdist else SpecifierSet()
         is_asked_for = any((r.specifier & known).is_unsatisfiable() for r in wanted)
         if not (is_asked_for or version in known) or any(
             link.version not in r.specifier for r in wanted
