@@ -8,7 +8,7 @@ from envsmith.lockfile import read_lock
 from tests.support.commands import envsmith, in_process
 from tests.support.libraries import KEPT
 from tests.support.sources import AstralIndex, GitHub
-from tests.support.wheels import make_wheel
+from tests.support.wheels import make_sdist, make_wheel
 
 OURS = """
 gpus: {Lab Card: {capability: 8.6}}
@@ -75,6 +75,7 @@ def test_another_prebuilt_package_is_not_shown_as_flash_attn(gpu):
 def test_another_prebuilt_package_is_locked(index, compiler, tmp_path, monkeypatch, has_api):
     """Though flash-attn, which is wanted too, has no wheel."""
     compiler.stock_torch(index.folder)
+    make_sdist(index.folder, "mamba-ssm", "2.2.4", {"a.egg-info/requires.txt": "torch"})
     Path("ours.yaml").write_text(MAMBA)
     with GitHub(tmp_path / "github") as github, AstralIndex(tmp_path / "astral") as astral:
         github.has_api, tag = has_api, "cp311-cp311-linux_x86_64"
