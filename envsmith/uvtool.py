@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sysconfig
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -52,7 +54,7 @@ def run_uv(
     when_slow: Callable[[], None] = lambda: None,
     inherits: bool = True,
 ) -> subprocess.CompletedProcess[str]:
-    """`when_slow` is called after a few seconds, and may stop uv by raising."""
+    """`when_slow` is started after a few seconds, beside uv, and may stop it by raising."""
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -66,31 +68,58 @@ def run_uv(
     if not inherits:
         inherited.clear()
     own_config = [] if "--config-file" in arguments else ["--no-config"]
-    with subprocess.Popen(
-        [find_uv_bin(), "--color", "never", *own_config, *map(str, arguments)],
-        cwd=cwd,
-        env={
-            **inherited,
-            "UV_NO_WRAP": "1",
-            "UV_PYTHON_DOWNLOADS": "manual",
-            **(environment or {}),
-        },
-        umask=-1 if inherits else 0o022,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        encoding="utf-8",
-        errors="replace",
-    ) as process:
+    variables = inherited | {"UV_NO_WRAP": "1", "UV_PYTHON_DOWNLOADS": "manual"}
+
+    def run(*flags: str) -> subprocess.CompletedProcess[str]:
+        with subprocess.Popen(
+            [find_uv_bin(), "--color", "never", *own_config, *flags, *map(str, arguments)],
+            cwd=cwd,
+            env={**variables, **(environment or {})},
+            umask=-1 if inherits else 0o022,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            return _watched(process, when_slow)
+
+    result = run()
+    return run("--no-cache") if _failed_on_its_cache(result, cwd) else result
+
+
+def _watched(
+    process: subprocess.Popen[str], when_slow: Callable[[], None]
+) -> subprocess.CompletedProcess[str]:
+    errors: list[Exception] = []
+
+    def watch() -> None:
         try:
-            try:
-                output = process.communicate(timeout=_SLOW_SECONDS)
-            except subprocess.TimeoutExpired:
-                when_slow()
-                output = process.communicate()
-        finally:
+            when_slow()
+        except Exception as error:
+            errors.append(error)
             process.kill()
+
+    timer = threading.Timer(_SLOW_SECONDS, watch)
+    timer.daemon = True
+    timer.start()
+    try:
+        output = process.communicate()
+    finally:
+        timer.cancel()
+        process.kill()
+    if errors and process.returncode < 0:
+        raise errors[0]
     return subprocess.CompletedProcess(process.args, process.returncode, *output)
+
+
+def _failed_on_its_cache(result: subprocess.CompletedProcess[str], cwd: Path) -> bool:
+    """uv replaces a file whose content is damaged, but stops at one that it cannot write."""
+    if result.returncode == 0 or "--cache-dir" not in result.args:
+        return False
+    folder = cwd / result.args[result.args.index("--cache-dir") + 1]
+    is_lasting = not folder.is_relative_to(cwd)
+    return is_lasting and bool(re.search(rf"{re.escape(str(folder))}.*\(os error", result.stderr))
 
 
 def uv_or_fail(

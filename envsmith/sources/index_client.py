@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 import requests
@@ -16,7 +17,10 @@ from envsmith.sources.selection import Sources
 from envsmith.urls import redact
 from envsmith.uvtool import is_switched_on
 
-_TIMEOUTS = (5, 10)  # To connect, and between bytes.
+_SECONDS_TO_CONNECT = 5
+# A request, and the seconds of silence that end it. A mirror that is up has longer for a page,
+# which it may first have to fetch. Every lock needs torch's.
+_PROBES = {("HEAD", "pip"): 10, ("GET", "torch"): 25}
 
 
 @dataclass(frozen=True)
@@ -34,14 +38,23 @@ def require_an_answer(index_url: str) -> None:
     """uv takes two minutes to give up on a silent server. Other failures it reports better."""
     if not _is_remote(index_url):
         return
-    url = f"{index_url.rstrip('/')}/pip/"
-    try:
-        requests.head(url, timeout=_TIMEOUTS, verify=trusted_certificates())
-    except requests.Timeout as error:
-        message = f"the package index at {redact(index_url)} does not answer"
-        raise UnfinishedError.because("source-unreachable", message) from error
-    except requests.RequestException:
-        pass
+    allowed = os.environ.get("UV_HTTP_TIMEOUT", "")
+    for (method, project), usual in _PROBES.items():
+        url = f"{index_url.rstrip('/')}/{project}/"
+        seconds = max(usual, int(allowed) if allowed.isdecimal() else 0)
+        try:
+            timeouts = (_SECONDS_TO_CONNECT, seconds)
+            requests.request(method, url, timeout=timeouts, verify=trusted_certificates())
+        except requests.RequestException as error:
+            # requests takes a stall in the middle of a page for a broken connection.
+            if not (isinstance(error, requests.Timeout) or "Read timed out" in str(error)):
+                return
+            message = f"the package index at {redact(index_url)} does not answer"
+            fix = (
+                "Check the network and any proxy, or name a mirror with --source pypi=URL. "
+                f"If it is only slow, set UV_HTTP_TIMEOUT to more than {seconds} seconds."
+            )
+            raise UnfinishedError.because("source-unreachable", message, fix) from error
 
 
 def released_links(index_url: str, name: str) -> list[Link]:
