@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -38,15 +39,20 @@ def find_python(version: Release, sources: Sources, cache: Cache, progress: Prog
 
 
 def installed_python(version: Release, cache: Cache) -> Path | None:
-    result = _uv_python(cache, "find", "--system", "--no-project", f"cpython@{version}")
-    return Path(result.stdout.strip()) if result.returncode == 0 else None
+    # uv looks no further if it cannot read the folder of its own Pythons.
+    for flags in ([], ["--no-managed-python"]):
+        result = _uv_python(cache, "find", "--system", "--no-project", *flags, f"cpython@{version}")
+        if result.returncode == 0:
+            return Path(result.stdout.strip())
+    return None
 
 
 def _uv_python(cache: Cache, *arguments: str, **variables: str) -> CompletedProcess[str]:
     # pyenv's shims run only the version that is selected, so look behind them too.
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    folders = sorted(pyenv.glob("versions/3.*/bin"), reverse=True)
-    search_path = os.pathsep.join([os.environ.get("PATH", ""), *map(str, folders)])
+    pyenv = os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv")
+    # Unlike pathlib, glob passes over what cannot be read, such as root's folder after `su`.
+    folders = sorted(glob.glob(f"{glob.escape(pyenv)}/versions/3.*/bin"), reverse=True)
+    search_path = os.pathsep.join([os.environ.get("PATH", ""), *folders])
     with cache.scratch() as folder:
         return run_uv(
             "python",
