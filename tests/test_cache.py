@@ -1,21 +1,26 @@
 import hashlib
 import os
 import random
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from envsmith.errors import UnfinishedError
 from envsmith.lockfile import Artifact
 from envsmith.progress import Progress
-from envsmith.sources.cache import Cache, cache_key
+from envsmith.sources.cache import Cache
 from envsmith.sources.download import fetch_all
 from envsmith.sources.http import FileClient
 from envsmith.sources.sections import Section
 from envsmith.sources.selection import select_sources
-from tests.support.commands import in_process
+from tests.support.commands import PYTHON, envsmith, in_process
+from tests.test_sources import world  # noqa: F401
 
 CONTENT = random.Random(0).randbytes(3 << 20)
+TARGET = ("--gpu", "a100", "--cuda", "11.8")
 NAME = "large-1.0-py3-none-any.whl"
 
 
@@ -79,20 +84,30 @@ def test_a_wrong_file_leaves_nothing_to_resume(index, artifact, cache):
     assert not any(cache.entry(Section.FILES, artifact.sha256).iterdir())
 
 
-def test_a_damaged_record_is_computed_again(cache):
-    key = cache_key("key")
-    assert cache.remembered(Section.LAYERS, key, lambda: [1]) == [1]
-    assert cache.remembered(Section.LAYERS, key, lambda: [2]) == [1]
-    path = cache.entry(Section.LAYERS, key)
-    path.write_text(path.read_text().replace(" 1\n", " 7\n"))
-    assert cache.remembered(Section.LAYERS, key, lambda: [3]) == [3]
+def locked_and_built(**env):
+    envsmith("lock", *TARGET, "--python", PYTHON, env=env).ok()
+    envsmith("build", "--into", "venv", env=env).ok()
 
 
-def stocked(cache, *ages_in_days):
-    paths = [cache.entry(Section.BYTECODE, cache_key(age)) for age in ages_in_days]
-    for path, age in zip(paths, ages_in_days, strict=True):
-        path.write_bytes(bytes(1000))
-        os.utime(path, (0, time.time() - age * 86400))
+def files_under(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def age(path, days):
+    os.utime(path, (0, time.time() - days * 86400))
+
+
+@pytest.fixture
+def downloads(index):
+    """Three of 1000 bytes, last used 1, 10 and 100 days ago."""
+    paths = {}
+    for days in (1, 10, 100):
+        name, data = f"aged-{days}-py3-none-any.whl", bytes([days]) * 1000
+        (index.folder / name).write_bytes(data)
+        url = f"http://{index.address}/files/{name}"
+        artifact = Artifact(name, url, hashlib.sha256(data).hexdigest(), len(data))
+        paths[artifact] = fetch(artifact)
+        age(paths[artifact].parent, days)
     return paths
 
 
@@ -106,38 +121,100 @@ def stocked(cache, *ages_in_days):
         (["--all", "--dry-run"], [True, True, True]),
     ],
 )
-def test_pruning_removes_what_was_used_longest_ago(cache, flags, left):
-    paths = stocked(cache, 1, 10, 100)
+def test_pruning_removes_what_was_used_longest_ago(downloads, flags, left):
     in_process("cache", "prune", *flags).ok()
-    assert [path.exists() for path in paths] == left
+    assert [path.exists() for path in downloads.values()] == left
     assert in_process("cache", "show").json["bytes"] == 1000 * sum(left)
 
 
-def test_using_an_entry_keeps_it(cache):
-    (path,) = stocked(cache, 100)
-    cache.entry(Section.BYTECODE, path.name)
+def test_using_an_entry_keeps_it(downloads):
+    for artifact in downloads:
+        fetch(artifact)
     assert in_process("cache", "prune").json["entries"] == 0
 
 
-def test_pruning_clears_debris_and_spares_what_is_not_ours(cache):
-    debris = [
-        cache.entry(Section.SCRATCH, "tmpabcd1234"),
-        cache.folder(Section.BASES) / f".{'0' * 64}.x.partial",
-    ]
-    foreign = [cache.folder(s) / "thesis.tex" for s in (Section.FILES, Section.UV, Section.SCRATCH)]
-    for path in debris + foreign:
-        path.write_text("text")
+def test_pruning_clears_what_a_killed_writer_left(cache):
+    script = """
+import os
+from envsmith.files import atomic_file
+from envsmith.sources.cache import Cache, cache_key
+from envsmith.sources.sections import Section
+
+cache = Cache.default()
+folder, file = (cache.entry(s, cache_key()) for s in (Section.BUILT, Section.BLOBS))
+with cache.scratch() as scratch, atomic_file(folder / "a.whl"), atomic_file(file):
+    (scratch / "work").touch()
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert len(list(cache.root.glob("*/**/.*.partial"))) == 2
     in_process("cache", "prune").ok()
-    assert not any(path.exists() for path in debris)
-    in_process("cache", "prune", "--all").ok()
-    assert all(path.exists() for path in foreign)
+    assert not [path for path in files_under(cache.root) if path.parent != cache.root]
 
 
-def test_pruning_is_refused_while_a_command_uses_the_cache(cache):
-    (path,) = stocked(cache, 100)
+def test_a_writer_cannot_name_an_entry_that_pruning_would_not_know(cache):
+    with pytest.raises(ValueError, match="no key"):
+        cache.entry(Section.LOGS, "build.txt")
+
+
+def test_the_list_of_releases_expires_however_often_it_is_used(world, monkeypatch):  # noqa: F811
+    def newest(minutes_later):
+        monkeypatch.setattr(time, "time", lambda: began + minutes_later * 60)
+        Path("pylock.toml").unlink(missing_ok=True)
+        return in_process("lock", *TARGET, "--with", "torch==2.6.0").ok().json["packages"]
+
+    began = time.time()
+    world.flash_attn("2.7.3", "cu11torch2.6cxx11abiFALSE")
+    first = newest(0)
+    for record in Cache.default().root.glob("releases/*"):
+        age(record, 90)
+    world.flash_attn("2.7.4", "cu11torch2.6cxx11abiFALSE")
+    assert newest(40) == first
+    assert newest(80)["flash-attn"].startswith("2.7.4")
+
+
+SHA256 = hashlib.sha256(b"mine").hexdigest()
+# Other programs give such names too.
+OWN_FILES = [
+    *("files/thesis.tex", f"files/{SHA256}", f"files/{SHA256}.pdf", f"images/{SHA256}.jpg"),
+    *("logs/train-2-0123456789ab.log", "scratch/tmpabcd1234/results.json", "users/alice"),
+    *("uv/CACHEDIR.TAG", "uv/archive-v0/mine", "locks/mine", "notes.txt"),
+]
+
+
+def put(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("mine")
+    return [folder / name for name in names]
+
+
+@pytest.mark.parametrize("others", [OWN_FILES, OWN_FILES[7:9]], ids=["a home", "only uv's cache"])
+def test_a_folder_with_other_things_in_it_is_left_as_it_was(index, tmp_path, others):
+    home = tmp_path / "cache"
+    put(home, others)
+    before = files_under(home)
+    assert envsmith("cache", "prune", "--all", "--json").ok().json["bytes"] == 0
+    locked_and_built()
+    shown = envsmith("cache", "show", "--json").json
+    assert {"files", "built", "uv"} <= shown["sections"].keys()
+    assert envsmith("cache", "prune", "--all", "--json").json["bytes"] == shown["bytes"]
+    assert {path: data for path, data in files_under(home).items() if data} == before
+
+
+def test_things_that_were_put_beside_the_cache_are_spared(index, cache):
+    locked_and_built()
+    others = put(cache.root, OWN_FILES)
+    envsmith("cache", "prune", "--all").ok()
+    assert [path for path in others if not path.exists() or path.read_text() != "mine"] == []
+    assert not list(cache.root.glob("files/*/*.whl"))
+
+
+def test_pruning_is_refused_while_a_command_uses_the_cache(cache, downloads):
     with cache.in_use():
         result = in_process("cache", "prune")
-    assert (result.status, result.causes, path.exists()) == (3, ["cache-busy"], True)
+    assert (result.status, result.causes) == (3, ["cache-busy"])
+    assert all(path.exists() for path in downloads.values())
 
 
 def test_a_size_needs_its_unit():

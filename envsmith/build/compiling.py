@@ -28,7 +28,7 @@ from envsmith.lockfile import Compilation, Lock, LockedPackage
 from envsmith.matrix.toolkits import Toolkits
 from envsmith.progress import Progress, duration
 from envsmith.resolve.backends import HOOK_CALLER, backend_of
-from envsmith.sources.cache import Cache, cache_key
+from envsmith.sources.cache import Cache, cache_key, remove, sha256_of
 from envsmith.sources.download import fetch_all
 from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
@@ -78,7 +78,8 @@ class Compiler:
             builder.survey(), builder.where, lock, self.toolkits, uses_cuda=work.uses_cuda
         )
         key = cache_key(build_id(lock, package), dict(toolchain.versions))
-        log = self.cache.entry(Section.LOGS, f"{package.name}-{package.version}-{key[:12]}.log")
+        log_name = f"{package.name}-{package.version}-{key[:12]}.envsmith.log"
+        log = self.cache.entry(Section.LOGS, log_name)
 
         def make(result: Path) -> Path:
             folder, jobs = self.cache.entry(Section.COMPILING, key[:16]), _jobs_asked_for()
@@ -143,7 +144,11 @@ class _Run:
         yield frame("file", _SHIM.encode(), name="shim.py")
         yield from file_frames(self.sdist.name, self.sdist)
         for saved in (self.folder / "objects").iterdir():
-            yield from file_frames(f"objects/{saved.name}", saved)
+            stamp, _, checksum = saved.name.partition(".")
+            if saved.is_file() and sha256_of(saved).startswith(checksum):
+                yield from file_frames(f"objects/{stamp}", saved)
+            else:
+                remove(saved)
         pinned = {"nvcc": f"{prefix}/{TOOLKIT_FOLDER}/bin/nvcc"} if work.uses_cuda else {}
         variables = {
             **FIXED_VARIABLES,
@@ -201,7 +206,7 @@ class _Run:
         if event["is_reused"]:
             effort.reused_files += 1
         else:
-            (inbox / stamp).rename(self.folder / "objects" / stamp)
+            (inbox / stamp).rename(self.folder / "objects" / f"{stamp}.{sha256_of(inbox / stamp)}")
             effort.files += 1
             effort.cpu_seconds += round(event["seconds"])
             effort.megabytes = max(effort.megabytes, event["megabytes"])

@@ -21,7 +21,7 @@ def cached_zip(cache: Cache, section: Section, key: str, make: Callable[[Path], 
             checksum, name = (folder / _CHECKSUM).read_text().split()
             if sha256_of(folder / name) == checksum:
                 return folder / name
-        except (FileNotFoundError, ValueError):
+        except (OSError, ValueError):
             pass
         path = make(folder)
         write_text(folder / _CHECKSUM, f"{sha256_of(path)}  {path.name}\n")

@@ -36,17 +36,19 @@ def show(output: Output) -> None:
     from rich.filesize import decimal
 
     from envsmith.sources.cache import Cache
-    from envsmith.sources.pruning import SECTIONS, entries
+    from envsmith.sources.pruning import entries
+    from envsmith.sources.sections import Section
 
     cache = Cache.default()
     found = entries(cache)
-    sizes = {name: [entry.size for entry in found if entry.section == name] for name in SECTIONS}
-    sections = {name: {"entries": len(s), "bytes": sum(s)} for name, s in sizes.items() if s}
+    sizes = {kind: [entry.size for entry in found if entry.section is kind] for kind in Section}
+    sizes = {kind: some for kind, some in sizes.items() if some}
+    sections = {str(kind): {"entries": len(s), "bytes": sum(s)} for kind, s in sizes.items()}
     total = sum(entry.size for entry in found)
     output.record([], {"path": str(cache.root), "bytes": total, "sections": sections})
     output.say(f"{cache.root} holds {decimal(total)}")
     if sections:
-        output.table([(name, decimal(sum(sizes[name])), SECTIONS[name]) for name in sections])
+        output.table([(str(k), decimal(sum(s)), k.value.description) for k, s in sizes.items()])
 
 
 @command.command()

@@ -7,13 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from pathlib import Path
 from urllib.parse import urljoin
 
 import requests
 
 from envsmith.errors import UsageError
-from envsmith.files import write_text
 from envsmith.oci.image import MANIFEST_TYPE, Image
 from envsmith.oci.layers import digest_of
 from envsmith.oci.references import Reference
@@ -93,21 +91,20 @@ class Pusher:
         return unless_absent(lambda: self.repository.request("HEAD", f"blobs/{digest}")) is not None
 
     def _mount(self, digest: str) -> bool:
-        # Any refusal only means that the bytes are sent.
-        with suppress(OSError, ValueError):
-            query = {"mount": digest, "from": self._record(digest).read_text()}
+        if (origin := self._cache.recall(Section.LAYERS, self._key(digest))) is None:
+            return False
+        with suppress(OSError):  # Any refusal only means that the bytes are sent.
+            query = {"mount": digest, "from": origin}
             response = self.repository.request("POST", "blobs/uploads/", query=query)
             return response.status_code == HTTPStatus.CREATED
         return False
 
     def _remember(self, digest: str, repository: str) -> None:
-        with suppress(OSError, ValueError):
-            record = self._record(digest)
-            if not record.exists() or record.read_text() != repository:
-                write_text(record, repository)
+        if self._cache.recall(Section.LAYERS, self._key(digest)) != repository:
+            self._cache.keep(Section.LAYERS, self._key(digest), repository)
 
-    def _record(self, digest: str) -> Path:
-        return self._cache.entry(Section.LAYERS, cache_key(self._address, digest))
+    def _key(self, digest: str) -> str:
+        return cache_key(self._address, digest)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 from isal import isal_zlib
 
 from envsmith.sources.cache import Cache, mark_used
+from envsmith.sources.sections import Section
 
 # Raise this whenever a change to the code would give another value for the same key.
 FACTS_FORMAT = 2
@@ -24,9 +25,10 @@ class Memo:
     """Values are what `marshal` can hold. Each stays serialised until it is asked for."""
 
     def __init__(self, cache: Cache, key: str) -> None:
+        self._cache, self._key = cache, key
         # Which sources can be parsed depends on the Python that runs envsmith.
-        section = f"facts-{FACTS_FORMAT}-{sys.implementation.cache_tag}"
-        self._path = cache.root / section / key
+        self._edition = f"-{FACTS_FORMAT}-{sys.implementation.cache_tag}"
+        self._path = cache.path(Section.FACTS, key, self._edition)
         self._entries = _load(self._path)
         mark_used(self._path)
         self._is_changed = False
@@ -53,9 +55,9 @@ class Memo:
             self._is_changed = False
         draft = self._path.with_suffix(f".{secrets.token_hex(4)}.partial")
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            path = self._cache.entry(Section.FACTS, self._key, self._edition)
             draft.write_bytes(_checksum(data) + data)
-            draft.replace(self._path)
+            draft.replace(path)
         except OSError:  # A full or read-only cache costs only time.
             with contextlib.suppress(OSError):
                 draft.unlink()

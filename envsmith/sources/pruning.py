@@ -3,41 +3,36 @@
 from __future__ import annotations
 
 import os
-import re
-import shutil
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from envsmith.sources.cache import Cache
-from envsmith.sources.sections import Section
-
-SECTIONS = {str(section): section.value.description for section in Section}
-# ENVSMITH_CACHE may name a folder that holds other things too, so only our own names are touched.
-_SECTION_FOLDER = re.compile(r"facts(?=-\d+-\w+-\d+$)|\w+$")
-_ENTRY = re.compile(r"\.?(sha256-)?[0-9a-f]{64}(\..*)?")
-_SCRATCH = re.compile(r"tmp\w{8}")
-_LOCK = re.compile(r"\w+-(sha256-)?[0-9a-f]{64}(\.\w+)?|[0-9a-f]{16}")
-_DRAFT_PATTERN = ".*.partial"
+from envsmith.sources.cache import Cache, remove
+from envsmith.sources.ownership import is_draft, own_items
+from envsmith.sources.sections import Form, Section
 
 
 @dataclass(frozen=True)
 class Entry:
-    section: str
+    section: Section
     path: Path
     size: int
     last_used: float
-    # Left by a command that was killed, unless one is running now.
-    is_debris: bool = False
+
+    @property
+    def is_debris(self) -> bool:
+        """Left by a command that was killed, unless one is running now."""
+        return self.section is Section.SCRATCH or is_draft(self.path)
 
 
 def entries(cache: Cache) -> list[Entry]:
     found = []
-    for section, path, is_debris in _paths(cache.root):
+    for item in own_items(cache.root):
         with suppress(FileNotFoundError):  # A running command has just removed it.
-            found.append(Entry(section, path, _size(path), path.lstat().st_mtime, is_debris))
+            if item.section:
+                last_used = item.path.lstat().st_mtime
+                found.append(Entry(item.section, item.path, _size(item.path), last_used))
     return found
 
 
@@ -57,33 +52,12 @@ def prune(
                 chosen.append(entry)
                 size -= entry.size
         if not dry_run:
-            locks = [p for name in ("locks", "users") for p in _named(cache.root / name, _LOCK)]
-            drafts = [
-                draft
-                for entry in present
-                if entry.section in ("files", "built", "bytecode", "toolkits")
-                for draft in entry.path.glob(_DRAFT_PATTERN)
-            ]
+            locks = [item.path for item in own_items(cache.root) if item.section is None]
+            folders = (entry.path for entry in present if entry.section.value.form is Form.FOLDER)
+            drafts = [path for folder in folders for path in folder.glob(".*") if is_draft(path)]
             for path in [*drafts, *locks, *(entry.path for entry in chosen)]:
-                _remove(path)
+                remove(path)
         return chosen
-
-
-def _paths(root: Path) -> Iterator[tuple[str, Path, bool]]:
-    for folder in sorted(root.iterdir()) if root.is_dir() else ():
-        match = _SECTION_FOLDER.match(folder.name)
-        section = match[0] if match else ""
-        if section == "uv":
-            if (folder / "CACHEDIR.TAG").exists():
-                yield section, folder, False
-        elif section == "scratch":
-            yield from ((section, path, True) for path in _named(folder, _SCRATCH))
-        elif section in SECTIONS:
-            yield from ((section, p, p.suffix == ".partial") for p in _named(folder, _ENTRY))
-
-
-def _named(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
-    return [p for p in folder.iterdir() if pattern.fullmatch(p.name)] if folder.is_dir() else []
 
 
 def _size(path: Path) -> int:
@@ -92,10 +66,3 @@ def _size(path: Path) -> int:
     return sum(
         Path(folder, name).lstat().st_size for folder, _, names in os.walk(path) for name in names
     )
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

@@ -87,7 +87,7 @@ class Remote:
     def download(self, file: File) -> Path:
         from envsmith.sources.download import fetch_all, hashed
 
-        is_new = self._cached(file) is None
+        is_new = not self._path(file).exists()
         artifact = file if isinstance(file, Artifact) else hashed(file, self.client, self.cache)
         if artifact is None:
             message = f"{file.filename} is listed, but its server does not have it"
@@ -96,9 +96,13 @@ class Remote:
         self.count(artifact, path.stat().st_size if is_new else 0)
         return path
 
+    def _path(self, file: File) -> Path:
+        return self.cache.path(Section.FILES, file.sha256 or "unknown") / file.filename
+
     def _cached(self, file: File) -> Path | None:
-        path = self.cache.root / str(Section.FILES) / (file.sha256 or "unknown") / file.filename
-        return path if path.is_file() and file.size in (None, path.stat().st_size) else None
+        """What is read from it is remembered under its hash, so it must still have that hash."""
+        path = self._path(file)
+        return path if path.is_file() and self.cache.sha256_of(path) == file.sha256 else None
 
 
 class LocalFile(FileBytes):
