@@ -52,7 +52,8 @@ class Recipe:
 
 def state_folder() -> Path:
     STATE_FOLDER.mkdir(exist_ok=True)
-    (STATE_FOLDER / ".gitignore").write_text("*\n")
+    if not (ignored := STATE_FOLDER / ".gitignore").exists():
+        ignored.write_text("*\n")
     return STATE_FOLDER
 
 

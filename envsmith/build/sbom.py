@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import uuid
+from typing import Any
 
 from cyclonedx.model import (
     ExternalReference,
@@ -18,6 +19,7 @@ from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
+from envsmith.errors import MALFORMED
 from envsmith.lockfile import Artifact, BasePin, Lock, LockedPackage
 from envsmith.request import driver_text
 
@@ -38,7 +40,7 @@ def as_sbom(lock: Lock) -> str:
     )
     components = [_base(lock.base), *map(_package, lock.packages)]
     components += map(_toolkit_part, lock.kept_toolkit.files if lock.kept_toolkit else ())
-    bom = Bom(components=components, serial_number=uuid.uuid5(uuid.NAMESPACE_URL, lock.digest))
+    bom = Bom(components=components)
     bom.metadata.timestamp = None  # type: ignore[assignment]
     bom.metadata.component = environment
     bom.metadata.tools.components.add(Component(name="envsmith", type=ComponentType.APPLICATION))
@@ -46,7 +48,22 @@ def as_sbom(lock: Lock) -> str:
     document = json.loads(JsonV1Dot6(bom).output_as_string())
     # A lock does not say which package needs which, and an empty entry would claim "none".
     document["dependencies"] = [entry for entry in document["dependencies"] if "dependsOn" in entry]
+    document["serialNumber"] = _serial_number(document)
     return json.dumps(document, indent=2, sort_keys=True) + "\n"
+
+
+def is_unedited_sbom(text: str) -> bool:
+    try:
+        document = json.loads(text)
+        return bool(document["serialNumber"] == _serial_number(document))
+    except MALFORMED:
+        return False
+
+
+def _serial_number(document: dict[str, Any]) -> str:
+    """A hash of all the rest."""
+    rest = json.dumps({**document, "serialNumber": None}, sort_keys=True)
+    return uuid.uuid5(uuid.NAMESPACE_URL, rest).urn
 
 
 def _base(base: BasePin) -> Component:

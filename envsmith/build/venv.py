@@ -12,13 +12,14 @@ from filelock import FileLock
 from envsmith.build.platforms import glibc_shortfall
 from envsmith.build.toolkit import ToolkitFiles, write_toolkit
 from envsmith.errors import BrokenError, UsageError
-from envsmith.files import is_occupied
+from envsmith.files import is_occupied, read_text
 from envsmith.host import host_glibc
-from envsmith.lockfile import DEFAULT_LOCK, Lock, format_lock
+from envsmith.lockfile import DEFAULT_LOCK, Lock, format_lock, is_envsmith_lock
 from envsmith.uvtool import uv_or_fail
 
 # From 5.25, transformers would otherwise run kernels from the Hub, which no lock covers.
 DEFAULT_VARIABLES = {"USE_HUB_KERNELS": "NO"}
+_PROMPT = "envsmith"
 
 
 def require_suitable_host(lock: Lock) -> None:
@@ -31,9 +32,18 @@ def require_suitable_host(lock: Lock) -> None:
 
 
 def refuse_foreign_venv(path: Path, *, force: bool) -> None:
-    if is_occupied(path) and not (path / DEFAULT_LOCK).exists() and not force:
+    if is_occupied(path) and not force and not _is_ours(path):
         message = f"{path} exists, and envsmith did not build it"
         raise UsageError.because("would-overwrite", message, "Move it away, or pass --force.")
+
+
+def _is_ours(venv: Path) -> bool:
+    """A lock alone does not show it: a project has one, and so may the user's own environment."""
+    try:
+        has_our_prompt = f"prompt = {_PROMPT}" in read_text(venv / "pyvenv.cfg").splitlines()
+        return has_our_prompt and is_envsmith_lock(read_text(venv / DEFAULT_LOCK))
+    except UsageError:
+        return False
 
 
 def build_venv(
@@ -41,13 +51,14 @@ def build_venv(
 ) -> None:
     """Build beside `path` and swap it in, so that a failure leaves the old environment whole."""
     path = path.resolve()
-    work = path.with_name(f"{path.name}.partial")
-    draft = work / "venv"
-    with FileLock(path.with_name(f"{path.name}.lock")):
+    # Through a link, its neighbours may be the user's, so these names say whose they are.
+    work = path.with_name(f".{path.name}.envsmith-partial")
+    draft, previous = work / "venv", work / "previous"
+    with FileLock(path.with_name(f".{path.name}.envsmith-lock")):
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir(parents=True)
         try:
-            creation = ("venv", "--relocatable", "--prompt", "envsmith", "--python", python, draft)
+            creation = ("venv", "--relocatable", "--prompt", _PROMPT, "--python", python, draft)
             uv_or_fail("create the virtual environment", *creation, cwd=work)
             uv_or_fail(
                 "install the wheels",
@@ -59,9 +70,11 @@ def build_venv(
             write_toolkit(toolkit, draft)
             (draft / DEFAULT_LOCK).write_text(format_lock(lock), encoding="utf-8")
             if path.exists():
-                path.rename(work / "previous")
+                path.rename(previous)
             draft.rename(path)
         finally:
+            if previous.exists() and not path.exists():
+                previous.rename(path)
             shutil.rmtree(work, ignore_errors=True)
 
 

@@ -10,7 +10,7 @@ import click
 
 from envsmith.cli import options
 from envsmith.cli.output import Output
-from envsmith.errors import UnfinishedError
+from envsmith.errors import BrokenError, UnfinishedError
 
 if TYPE_CHECKING:
     from envsmith.errors import EnvsmithError
@@ -50,6 +50,7 @@ _reporting = options.together(
     click.option(
         "--markdown", type=options.PATH, metavar="FILE", help="Append a table to this file."
     ),
+    options.force_option,
 )
 _cell = click.argument("name", metavar="CELL")
 
@@ -60,10 +61,15 @@ _cell = click.argument("name", metavar="CELL")
 @click.option(
     "--github-output", type=options.PATH, metavar="FILE", help="Append `matrix=` and `count=`."
 )
+@options.force_option
 @_common
 def plan(output: Output, /, github_output: Path | None, **flags: Any) -> None:
     """Expand a matrix file into the cells that are worth building."""
+    from envsmith.pipeline.cells.summary import rows_of
+
     made, findings = _plan(options.workspace(flags["sources"]), flags)
+    if made.is_all_impossible:
+        findings = [row.error for row in rows_of(made) if row.error]
     keys = made.to_json()
     output.record(findings, keys)
     rows = [
@@ -79,16 +85,15 @@ def plan(output: Output, /, github_output: Path | None, **flags: Any) -> None:
         matrix = json.dumps({"include": keys["include"]})
         _append(github_output, f"matrix={matrix}\ncount={len(made.cells)}\n")
     if errors := [found for found in findings if found.severity == "error"]:
-        raise UnfinishedError(*errors)
+        raise (BrokenError if made.is_all_impossible else UnfinishedError)(*errors)
 
 
 def _plan(workspace: Workspace, flags: dict[str, Any]) -> tuple[Plan, list[Finding]]:
     from envsmith.pipeline.cells.planning import Planner, PlanOptions
     from envsmith.pipeline.cells.spec import read_matrix_file
 
-    given = {
-        name: flags[name] for name in ("folder", "repository", "allow_cpu", "upgrade", "again")
-    }
+    names = ("folder", "repository", "allow_cpu", "upgrade", "again", "force")
+    given = {name: flags[name] for name in names}
     chosen = PlanOptions(**given, needs_signature=bool(flags["sign"]))
     planner = Planner(read_matrix_file(flags["file"]), chosen, workspace)
     return planner.plan(), planner.findings
@@ -169,6 +174,7 @@ def report(output: Output, /, **flags: Any) -> None:
     """Sum up the cells, and fail if any did."""
     from envsmith.pipeline.cells.plan import Plan
 
+    _refuse_foreign_junit(flags)
     _report(output, Plan.load(flags["folder"]), flags)
 
 
@@ -191,6 +197,7 @@ def run(output: Output, /, jobs: int | None, **flags: Any) -> None:
 
     # A bad flag is refused before hours of work.
     place(flags)
+    _refuse_foreign_junit(flags)
     if flags["sign"]:
         Cosign.with_key(flags["sign"])
     workspace = options.workspace(flags["sources"])
@@ -201,6 +208,14 @@ def run(output: Output, /, jobs: int | None, **flags: Any) -> None:
         jobs or (_CLUSTER_JOBS if flags["on"] == "slurm" else 1)
     )
     _report(output, made, flags)
+
+
+def _refuse_foreign_junit(flags: dict[str, Any]) -> None:
+    from envsmith.files import refuse_foreign
+    from envsmith.pipeline.cells.summary import is_envsmith_junit
+
+    if flags["junit"]:
+        refuse_foreign(flags["junit"], is_envsmith_junit, force=flags["force"])
 
 
 def _report(output: Output, made: Plan, flags: dict[str, Any]) -> None:

@@ -32,8 +32,9 @@ def requirements(output: Output, lock_path: Path, path: Path | None, force: bool
     """A requirements.txt with hashes."""
     from envsmith.build.requirements import as_requirements
     from envsmith.lockfile import read_lock
+    from envsmith.pipeline.exporting import with_checksum
 
-    _emit(output, as_requirements(read_lock(lock_path)), path, force)
+    _emit(output, with_checksum(as_requirements(read_lock(lock_path))), path, force)
 
 
 @_format
@@ -44,11 +45,11 @@ def dockerfile(
     """A Dockerfile that stands alone and checks hashes."""
     from envsmith.build.dockerfile import as_dockerfile
     from envsmith.lockfile import read_lock
-    from envsmith.pipeline.exporting import base_for_dockerfile
+    from envsmith.pipeline.exporting import base_for_dockerfile, with_checksum
 
     lock = read_lock(lock_path)
     text = as_dockerfile(lock, base_for_dockerfile(lock, options.workspace().base(base)))
-    _emit(output, text, path, force)
+    _emit(output, with_checksum(text), path, force)
 
 
 @_format
@@ -71,24 +72,24 @@ def probe(
     """The smoke as one Python file, which needs only the environment under test."""
     from envsmith.lockfile import DEFAULT_LOCK, read_lock
     from envsmith.matrix.load import load_matrix
+    from envsmith.pipeline.exporting import with_checksum
     from envsmith.smoke.exported import as_probe
     from envsmith.smoke.planning import plan_for
 
     lock = read_lock(lock_path or DEFAULT_LOCK) if lock_path or DEFAULT_LOCK.exists() else None
-    _emit(output, as_probe(plan_for(lock, load_matrix(), time_limit), lock), path, force)
+    text = as_probe(plan_for(lock, load_matrix(), time_limit), lock)
+    _emit(output, with_checksum(text), path, force)
     if lock is None:
         output.say(f"There is no {DEFAULT_LOCK}, so the probe takes any environment.", err=True)
 
 
 def _emit(output: Output, text: str, path: Path | None, force: bool) -> None:
-    from envsmith.files import refuse_foreign, write_text
-    from envsmith.pipeline.exporting import is_envsmith_export
+    from envsmith.pipeline.exporting import write_export
 
     output.record([], {"text": text})
     if path is None:
         output.verbatim(text.rstrip("\n"))
         return
-    refuse_foreign(path, is_envsmith_export, force=force)
-    write_text(path, text)
+    write_export(path, text, force=force)
     output.record([], {"path": str(path.absolute())})
     output.say(f"Wrote {path}")

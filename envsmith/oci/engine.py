@@ -108,6 +108,10 @@ class Engine:
             except NotFound:
                 return None
 
+    def labels(self, engine_id: str) -> dict[str, str]:
+        with engine_errors("describe the image"):
+            return dict(self.api.inspect_image(engine_id)["Config"].get("Labels") or {})
+
     def registry_digest(self, engine_id: str, reference: Reference) -> str | None:
         """The digest under which the image is known to the reference's registry, if it is."""
         with engine_errors(f"look up {reference.name}"):

@@ -65,6 +65,19 @@ def refuse_foreign_folder(folder: Path) -> None:
         raise UsageError.because("would-overwrite", message, fix) from error
 
 
+def annotations_of(folder: Path, tag: str) -> list[dict[str, str]]:
+    """Those of each image that has this tag; none for one whose manifest cannot be read."""
+
+    def read(entry: Descriptor) -> dict[str, str]:
+        try:
+            return dict(json.loads(_blob(folder, entry["digest"]).read_bytes())["annotations"])
+        except (OSError, *MALFORMED):
+            return {}
+
+    entries = _listed(folder) if (folder / "index.json").exists() else []
+    return [read(entry) for entry in entries if _tag_of(entry) == tag]
+
+
 @contextmanager
 def open_layout(folder: Path, tag: str) -> Iterator[LayoutWriter]:
     """Builds into one folder take turns."""
@@ -74,8 +87,9 @@ def open_layout(folder: Path, tag: str) -> Iterator[LayoutWriter]:
     # Written in place, since a draft left here would make the folder look like someone else's.
     with (folder / "oci-layout").open("a") as marker:
         fcntl.flock(marker, fcntl.LOCK_EX)
-        (folder / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}\n')
-        for draft in folder.glob("blobs/sha256/.*.partial"):
+        if not (folder / "oci-layout").stat().st_size:
+            (folder / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}\n')
+        for draft in folder.glob(f"blobs/sha256/.{'[0-9a-f]' * 64}.*.partial"):
             draft.unlink()
         yield LayoutWriter(folder, tag)
 

@@ -62,6 +62,8 @@ def build(options: BuildOptions, workspace: Workspace) -> BuildResult:
     engine = None
     try:
         engine = _engine_for(options.image)
+        if not options.force:
+            image_build.refuse_foreign_tag(engine)
         image_build.require_access()
         finder = BaseFinder(lock, engine, workspace.sources, workspace.cache, workspace.progress)
         base = finder.obtain(override or _toolchain_as_base(lock, engine))

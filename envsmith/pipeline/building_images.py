@@ -12,14 +12,14 @@ from pathlib import Path
 from envsmith.build.base import Base
 from envsmith.build.delivery import BlobStore, Delivery
 from envsmith.build.image import deliver_image
-from envsmith.build.image_config import OCI, image_annotations
+from envsmith.build.image_config import LOCK_LABEL, OCI, image_annotations
 from envsmith.build.records import Built, remember
 from envsmith.build.wheels import wheels_of
 from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
 from envsmith.lockfile import Lock
 from envsmith.oci.engine import Engine
-from envsmith.oci.layout import open_layout, refuse_foreign_folder
+from envsmith.oci.layout import annotations_of, open_layout, refuse_foreign_folder
 from envsmith.oci.pushing import Pusher, parse_repository
 from envsmith.oci.references import Reference
 from envsmith.oci.tar import TIMESTAMP
@@ -76,6 +76,20 @@ class ImageBuild:
             if key.startswith(_RESERVED_ANNOTATIONS):
                 message = f"envsmith sets the annotation {key} itself"
                 raise UsageError.because("bad-input", message, "Use another key.")
+
+    def refuse_foreign_tag(self, engine: Engine | None) -> None:
+        """An image that loses its only tag is as good as deleted."""
+        options, name = self._options, f"{self._tag.name}:{self._tag.tag}"
+        holders = []
+        if options.oci:
+            name = f"oci:{options.oci}:{self._tag.tag}"
+            holders = annotations_of(options.oci, self._tag.tag)
+        elif options.tag and engine and (engine_id := engine.find(name)):
+            holders = [engine.labels(engine_id)]
+        if not all(LOCK_LABEL in labels for labels in holders):
+            message = f"{name} is an image that envsmith did not build"
+            fix = "Choose another --tag, or pass --force to take this one."
+            raise UsageError.because("would-overwrite", message, fix)
 
     def require_access(self) -> None:
         if self._pusher:

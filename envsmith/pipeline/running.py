@@ -16,7 +16,6 @@ from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
 from envsmith.lockfile import Lock, read_lock
 from envsmith.oci.containers import Container, running_container
-from envsmith.oci.engine import engine_errors
 from envsmith.pipeline.subjects import require_image
 
 # Variables that configure a job, beside the GPU settings that every container with GPUs gets.
@@ -67,8 +66,6 @@ def job_container(
 ) -> AbstractContextManager[Container]:
     """The command as the calling user, in the current folder, on the host's network."""
     engine, image = require_image(built)
-    with engine_errors("describe the image"):
-        labels = engine.api.inspect_image(image)["Config"].get("Labels") or {}
     folder = Path.cwd()
     home = state_folder().absolute() / "home"
     home.mkdir(exist_ok=True)
@@ -77,7 +74,7 @@ def job_container(
         for name, value in os.environ.items()
         if name.startswith(_JOB_PREFIXES) or name in _JOB_NAMES or name.upper() in _PROXY_NAMES
     }
-    if labels.get(BYTECODE_LABEL) != "true":
+    if engine.labels(image).get(BYTECODE_LABEL) != "true":
         # site-packages is not the user's to write.
         variables["PYTHONPYCACHEPREFIX"] = str(home / "bytecode" / image.partition(":")[2][:12])
     shared = [folder]

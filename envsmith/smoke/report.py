@@ -92,8 +92,12 @@ class Report:
 
 
 def is_envsmith_report(text: str) -> bool:
+    return has_json_keys(text, "schema", "findings", "level")
+
+
+def has_json_keys(text: str, *keys: str) -> bool:
     try:
         document = json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return False
-    return isinstance(document, dict) and {"schema", "findings", "level"} <= document.keys()
+    return isinstance(document, dict) and document.keys() >= set(keys)

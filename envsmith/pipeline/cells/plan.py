@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from envsmith.errors import MALFORMED, UsageError
-from envsmith.files import read_text, write_json
+from envsmith.files import read_text, refuse_foreign, write_json
 from envsmith.findings import Finding
+from envsmith.smoke.report import has_json_keys
 
 FORMAT_VERSION = 1
+_PLAN = "plan.json"
+_RESULT_NAME = re.compile(r"[\w-]+\.(build|smoke-\w+|publish)\.json")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Cell:
     tags: list[str]
     lock_digest: str
     smokes: list[Smoke]
+
+    @property
+    def stages(self) -> list[str]:
+        return ["build", *map(smoke_stage, self.smokes), "publish"]
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,10 @@ class Plan:
     cells: tuple[Cell, ...]
     omitted: tuple[Omitted, ...]
 
+    @property
+    def is_all_impossible(self) -> bool:
+        return not self.cells and all(omitted.status == "impossible" for omitted in self.omitted)
+
     def to_json(self) -> dict[str, Any]:
         def with_status(status: str) -> list[dict[str, Any]]:
             return [asdict(omitted) for omitted in self.omitted if omitted.status == status]
@@ -84,16 +95,20 @@ class Plan:
             "failed": with_status("failed"),
         }
 
-    def save(self) -> None:
+    def save(self, *, force: bool) -> None:
+        """An earlier plan's results go. The folder may hold the user's files too, which stay."""
+        needed = [self.result_path(cell, stage) for cell in self.cells for stage in cell.stages]
+        for path in needed:
+            refuse_foreign(path, _is_result, force=force)
+        for path in (*needed, *filter(_holds_a_result, self.folder.glob("results/*.json"))):
+            path.unlink(missing_ok=True)
         fields = {**asdict(self), "format": FORMAT_VERSION}
-        write_json(self.folder / "plan.json", {k: v for k, v in fields.items() if k != "folder"})
-        for stale in self.folder.glob("results/*.json"):
-            stale.unlink()
+        write_json(self.folder / _PLAN, {k: v for k, v in fields.items() if k != "folder"})
 
     @classmethod
     def load(cls, folder: Path) -> Plan:
         path, fix = (
-            folder / "plan.json",
+            folder / _PLAN,
             "Run `envsmith matrix plan`, or name its folder with --dir.",
         )
         if not path.exists():
@@ -125,6 +140,13 @@ class Plan:
     def result_path(self, cell: Cell, stage: str) -> Path:
         return self.folder / "results" / f"{cell.name}.{stage}.json"
 
+    def forget(self, cell: Cell, stage: str) -> None:
+        path = self.result_path(cell, stage)
+        if path.exists() and not _holds_a_result(path):
+            message = f"{path} exists, and envsmith did not write it"
+            raise UsageError.because("would-overwrite", message, "Move it away.")
+        path.unlink(missing_ok=True)
+
     def outcome(self, cell: Cell, stage: str) -> Outcome | None:
         try:
             keys = json.loads(self.result_path(cell, stage).read_bytes())
@@ -132,6 +154,25 @@ class Plan:
             return Outcome(findings, keys, float(keys["seconds"]))
         except (FileNotFoundError, *MALFORMED):
             return None
+
+
+def refuse_foreign_plan(folder: Path, *, force: bool) -> None:
+    refuse_foreign(folder / _PLAN, _is_plan, force=force)
+
+
+def _is_plan(text: str) -> bool:
+    return has_json_keys(text, "format", "repository", "bytecode", "cells", "omitted")
+
+
+def _is_result(text: str) -> bool:
+    return has_json_keys(text, "schema", "findings", "seconds")
+
+
+def _holds_a_result(path: Path) -> bool:
+    try:
+        return bool(_RESULT_NAME.fullmatch(path.name)) and _is_result(read_text(path))
+    except UsageError:
+        return False
 
 
 def smoke_stage(smoke: Smoke) -> str:

@@ -15,7 +15,8 @@ from envsmith.oci.pushing import parse_repository
 from envsmith.oci.references import Reference
 from envsmith.oci.registry import RegistryUnreachableError, Repository
 from envsmith.oci.remote_image import RemoteImage
-from envsmith.pipeline.cells.plan import Cell, Omitted, Plan, Smoke, lock_in
+from envsmith.pipeline.cells.impossible import is_impossible
+from envsmith.pipeline.cells.plan import Cell, Omitted, Plan, Smoke, lock_in, refuse_foreign_plan
 from envsmith.pipeline.cells.spec import Combination, MatrixFile, slug
 from envsmith.pipeline.locking import LockOptions, make_lock
 from envsmith.pipeline.publishing import require_whole, tag_at
@@ -34,6 +35,7 @@ class PlanOptions:
     # Plan even what is verified already.
     again: bool = False
     needs_signature: bool = False
+    force: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Planner:
 
     def plan(self) -> Plan:
         folder = self._options.folder
+        refuse_foreign_plan(folder, force=self._options.force)
         if folder.is_relative_to(STATE_FOLDER):
             state_folder()
         equal: dict[object, list[_Group]] = {}
@@ -74,13 +77,19 @@ class Planner:
         ]
         name = self._reference.name if self._reference else None
         plan = Plan(folder, name, self._spec.bytecode, tuple(due), tuple(self._omitted))
-        plan.save()
+        plan.save(force=self._options.force)
         return plan
 
     def _lock(self, name: str, request: Request) -> Lock:
         self._workspace.progress.step(f"Locking {name}")
         path = lock_in(self._options.folder, name)
-        options = LockOptions(request, path, self._options.upgrade, heeds_this_machine=False)
+        options = LockOptions(
+            request,
+            path,
+            self._options.upgrade,
+            force=self._options.force,
+            heeds_this_machine=False,
+        )
         return make_lock(options, self._workspace).lock
 
     def _lock_or_omit(self, combination: Combination) -> Lock | None:
@@ -91,7 +100,7 @@ class Planner:
         except (BrokenError, UnfinishedError) as error:
             first = error.findings[0]
             found = replace(first, message=f"{name}: {first.message}")
-            if isinstance(error, BrokenError) and first.cause != "lock-degraded":
+            if is_impossible(error):
                 self._omitted.append(Omitted(name, "impossible", first.message, first.cause))
                 self.findings.append(replace(found, severity="note"))
             else:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from envsmith import request as values
+from envsmith.errors import UsageError
 from envsmith.matrix.load import matrix_with
 from envsmith.request import Request
 from envsmith.settings import REQUEST_KEYS, request_in
@@ -86,6 +87,10 @@ def read_matrix_file(path: Path) -> MatrixFile:
         for combination in _combinations(fields, shared, find)
         if not any(excludes(combination) for excludes in excluded)
     }
+
+    if not combinations:
+        fix = "Name a GPU, and exclude fewer combinations."
+        raise UsageError.because("bad-input", f"{path} leaves nothing to build", fix)
 
     def by_gpu(key: str) -> dict[Gpu, tuple[str, ...]]:
         pairs = fields[key].mapping().items() if key in fields else ()

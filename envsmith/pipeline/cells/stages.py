@@ -158,7 +158,7 @@ class Stages:
     ) -> EnvsmithError | None:
         """The stage's error is returned, so that one cell's cannot stop the others."""
         for stage in stages:
-            self.plan.result_path(cell, stage).unlink(missing_ok=True)
+            self.plan.forget(cell, stage)
         started = time.monotonic()
         keys: dict[str, Any] = {}
         failure: EnvsmithError | None

@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from xml.etree import ElementTree
 
-from envsmith.findings import Finding, finding
-from envsmith.pipeline.cells.plan import Cell, Plan, smoke_stage
+from envsmith.findings import Finding, catalogue, finding
+from envsmith.pipeline.cells.plan import Cell, Omitted, Plan
 
 _LONGEST_CELL = 300
+_JUNIT_START = re.compile(
+    r"<\?xml [^>]*>\s*<testsuites>\s*"
+    r'<testsuite tests="\d+" failures="\d+" errors="0" skipped="\d+" name="envsmith"'
+)
 
 
 @dataclass(frozen=True)
@@ -32,16 +36,22 @@ class Row:
 def rows_of(plan: Plan) -> list[Row]:
     rows = [_row(plan, cell) for cell in plan.cells]
     for omitted in plan.omitted:
-        message = f"{omitted.name}: {omitted.reason}"
-        error = finding("cell-unfinished", message) if omitted.status == "failed" else None
+        error = _error_of(omitted) if omitted.status == "failed" or plan.is_all_impossible else None
         tags = tuple(f"{plan.repository}:{tag}" for tag in omitted.tags)
         rows.append(Row(omitted.name, omitted.status, omitted.reason, tags, error=error))
     return rows
 
 
+def _error_of(omitted: Omitted) -> Finding:
+    cause = omitted.cause if omitted.cause in catalogue() else "cell-unfinished"
+    is_failed = omitted.status == "failed"
+    fix = None if is_failed else "No cell is possible, so nothing is built. Change the matrix file."
+    return finding(cause, f"{omitted.name}: {omitted.reason}", fix=fix)
+
+
 def _row(plan: Plan, cell: Cell) -> Row:
     seconds = 0.0
-    for stage in ("build", *map(smoke_stage, cell.smokes), "publish"):
+    for stage in cell.stages:
         outcome = plan.outcome(cell, stage)
         error = outcome.error if outcome else finding("cell-unfinished", "it left no result")
         seconds += outcome.seconds if outcome else 0
@@ -74,12 +84,16 @@ def _plain(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
+def is_envsmith_junit(text: str) -> bool:
+    return _JUNIT_START.match(text) is not None
+
+
 def as_junit(rows: Sequence[Row]) -> str:
     counts = {
         "tests": len(rows),
-        "failures": sum(row.status == "failed" for row in rows),
+        "failures": sum(row.error is not None for row in rows),
         "errors": 0,
-        "skipped": sum(row.status in ("verified", "impossible") for row in rows),
+        "skipped": sum(row.error is None and row.status != "published" for row in rows),
     }
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
