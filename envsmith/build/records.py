@@ -105,7 +105,7 @@ def latest_build() -> Built:
 
 
 def build_of(lock: Lock, lock_path: Path, *, anywhere: bool = False) -> Built:
-    """With `anywhere`, an image that only went to a registry or a layout will do."""
+    """With `anywhere`, an image that the CI matrix built will do."""
     builds = _recorded()
     for built in reversed(builds):
         if built.lock_digest == lock.digest:

@@ -1,4 +1,4 @@
-"""A lock as a CycloneDX bill of materials. The same lock gives the same document."""
+"""A lock as a CycloneDX bill of materials. The same lock and base give the same document."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ from envsmith.lockfile import Artifact, BasePin, Lock, LockedPackage
 from envsmith.request import driver_text
 
 
-def as_sbom(lock: Lock) -> str:
+def as_sbom(lock: Lock, base: BasePin | None) -> str:
+    """A base that is not known is left out."""
     facts = {
         "envsmith:lock": lock.digest,
         "envsmith:python": str(lock.target.python),
@@ -38,7 +39,7 @@ def as_sbom(lock: Lock) -> str:
         bom_ref="envsmith:environment",
         properties=[Property(name=name, value=value) for name, value in facts.items()],
     )
-    components = [_base(lock.base), *map(_package, lock.packages)]
+    components = [*([_base(base)] if base else []), *map(_package, lock.packages)]
     components += map(_toolkit_part, lock.kept_toolkit.files if lock.kept_toolkit else ())
     bom = Bom(components=components)
     bom.metadata.timestamp = None  # type: ignore[assignment]

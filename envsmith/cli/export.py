@@ -58,7 +58,8 @@ def sbom(output: Output, lock_path: Path, path: Path | None, force: bool) -> Non
     from envsmith.build.sbom import as_sbom
     from envsmith.lockfile import read_lock
 
-    _emit(output, as_sbom(read_lock(lock_path)), path, force)
+    lock = read_lock(lock_path)
+    _emit(output, as_sbom(lock, lock.base), path, force)
 
 
 @command.command()

@@ -35,7 +35,7 @@ def command(
     from envsmith.diagnose.scanner import Scanner
     from envsmith.lockfile import read_lock
     from envsmith.pipeline.running import staleness
-    from envsmith.pipeline.subjects import require_venv
+    from envsmith.pipeline.subjects import in_engine, require_venv
 
     built = build_of(read_lock(lock_path), lock_path) if lock_path else latest_build()
     output.show(staleness(built), err=True)
@@ -53,6 +53,7 @@ def command(
             click.echo(f"envsmith: cannot run {arguments[0]}: {error.strerror}", err=True)
             return 127 if error.errno == errno.ENOENT else 126
     else:
+        built = in_engine(built, options.workspace())
         status = _in_container(output, built, arguments, scanner)
     asked_to_stop = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
     if scanner and status and (-status if status < 0 else status - 128) not in asked_to_stop:

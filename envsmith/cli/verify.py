@@ -73,6 +73,7 @@ def _place_of(run: Run) -> str | None:
 
 
 def _show(output: Output, verdict: Verdict) -> None:
+    from envsmith.publish.proof import added_since
     from envsmith.request import driver_text
 
     output.say(verdict.image.name)
@@ -89,7 +90,7 @@ def _show(output: Output, verdict: Verdict) -> None:
             ),
             ("locked for", ", ".join(map(str, lock.target.gpus))),
             ("passed on", ", ".join(places) or "a CPU only"),
-            ("not run", ", ".join(skipped) or "nothing"),
+            ("not run", ", ".join([*skipped, *added_since(verdict.runs, lock)]) or "nothing"),
             ("driver", f"{driver_text(lock.min_driver)} or newer"),
             ("signature", _SIGNATURES[verdict.signature]),
         ]

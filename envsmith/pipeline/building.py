@@ -38,6 +38,8 @@ class BuildOptions:
     base: str | None = None
     force: bool = False
     wheelhouse: str | None = None
+    # Whether `smoke` and `run` take it from now on.
+    becomes_latest: bool = True
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,13 @@ class BuildResult:
 
 
 def build(options: BuildOptions, workspace: Workspace) -> BuildResult:
+    result = _build(options, workspace)
+    if options.becomes_latest:
+        remember(result.built)
+    return result
+
+
+def _build(options: BuildOptions, workspace: Workspace) -> BuildResult:
     lock = read_lock(options.lock_path)
     image_flags = options.image.flags_given
     if options.into == "venv":
@@ -160,5 +169,4 @@ def _into_venv(
     state_folder()
     build_venv(lock, paths, python, path, toolkit)
     built = Built(str(options.lock_path), lock.digest, "venv", path=str(path))
-    remember(built)
     return BuildResult(built, (*notes, *extensions.findings), extensions=extensions)

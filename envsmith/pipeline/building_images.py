@@ -13,7 +13,7 @@ from envsmith.build.base import Base
 from envsmith.build.delivery import BlobStore, Delivery
 from envsmith.build.image import deliver_image
 from envsmith.build.image_config import LOCK_LABEL, OCI, image_annotations
-from envsmith.build.records import Built, remember
+from envsmith.build.records import Built
 from envsmith.build.wheels import wheels_of
 from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
@@ -121,7 +121,6 @@ class ImageBuild:
         )
         if engine and engine_id:
             engine.tag(engine_id, tag)
-            remember(built)
         if options.push:
             built = replace(built, image=f"{options.push}@{image.digest}")
         elif options.oci:

@@ -97,7 +97,8 @@ def publish(options: PublishOptions, workspace: Workspace) -> Published:
     for tag in tags:
         if pusher.repository.find_manifest(tag) != image.manifest:
             pusher.repository.put_manifest(tag, image.manifest, image.media_type)
-    return Published(image, tags, level, cosign is not None, (*notes, *proof.untrained(lock)))
+    findings = (*notes, *proof.other_base(image, lock), *proof.untrained(lock))
+    return Published(image, tags, level, cosign is not None, findings)
 
 
 def _level(runs: Sequence[proof.Run], lock: Lock, allow_cpu: bool) -> tuple[str, list[Finding]]:
@@ -163,4 +164,7 @@ def _push_again(recipe: Recipe, options: PublishOptions, workspace: Workspace) -
     image = ImageOptions(
         push=options.reference.name, annotations=recipe.annotations, bytecode=recipe.bytecode
     )
-    build(BuildOptions(options.lock_path, image, "image", recipe.base), workspace)
+    build(
+        BuildOptions(options.lock_path, image, "image", recipe.base, becomes_latest=False),
+        workspace,
+    )

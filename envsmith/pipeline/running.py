@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 
 from docker.types import Mount
@@ -54,9 +55,13 @@ def lock_of(built: Built) -> Lock | None:
 
 
 def staleness(built: Built) -> list[Finding]:
-    lock = lock_of(built)
-    if lock is None or lock.digest == built.lock_digest:
-        return []
+    try:
+        if read_lock(Path(built.lock_path)).digest == built.lock_digest:
+            return []
+    except UsageError as error:
+        found = error.findings[0]
+        message = f"this environment may be out of date: {found.message}"
+        return [replace(found, message=message, severity="warning")]
     message = f"{built.lock_path} has changed since this environment was built"
     return [finding("not-built", message, severity="warning")]
 

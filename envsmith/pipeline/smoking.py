@@ -66,7 +66,7 @@ def smoke_from_log(
             "environment-drift", message, severity="warning", fix=fix, evidence=log.changes
         )
         findings, stamp = tuple(by_importance([changed, *findings])), None
-    report = replace(report, findings=findings, from_log=True)
+    report = replace(report, findings=findings, from_log=True, checks_release=log.checks_release)
     return _saved(report, {"image_stamp": stamp}, lock, options)
 
 

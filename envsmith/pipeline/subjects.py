@@ -54,8 +54,9 @@ class Subjects:
         built = build_of(lock, lock_path, anywhere=True)
         if built.path:
             return replace(self.venv(Path(built.path)), lock=lock, identity=built.to_json())
-        if built.engine_id:
-            return replace(self._held(*require_image(built), built.to_json()), lock=lock)
+        if built.engine_id or self.place.on == "local":
+            held = require_image(in_engine(built, self.workspace))
+            return replace(self._held(*held, built.to_json()), lock=lock)
         subject = self.image(str(built.image))
         if subject.identity["digest"] != built.digest:
             raise UsageError.because(
@@ -122,10 +123,7 @@ class Subjects:
 
     def _from_layout(self, name: str, identity: dict[str, Any]) -> Subject:
         if self.place.on == "local":
-            message = f"{name} is a layout, which Docker does not run"
-            raise UsageError.because(
-                "not-built", message, "Pass --on apptainer, or build without --oci."
-            )
+            raise _not_for_docker(name)
         digest = read_layout(name, host_machine()).digest
         with self.workspace.cache.scratch() as folder:
             source = single_out(name, digest, folder)
@@ -155,6 +153,27 @@ def require_venv(venv: Path) -> Path:
         fix = "Name a virtual or conda environment, or run `envsmith build`."
         raise UsageError.because("not-built", f"{venv} has no bin/python", fix)
     return venv
+
+
+def in_engine(built: Built, workspace: Workspace) -> Built:
+    """With the engine's id for it. An image that went to a registry is pulled."""
+    engine, name = Engine.connect(), str(built.image)
+    if engine_id := engine.find(str(built.engine_id or built.image_id)):
+        return replace(built, engine_id=engine_id)
+    if name.startswith(LAYOUT_PREFIX):
+        raise _not_for_docker(name)
+    reference = Reference.parse(name)
+    if reference.digest and not engine.find(name):
+        reference.require_allowed(workspace.sources)
+        workspace.progress.step(f"Pulling {name}")
+        engine.pull(reference)
+    return replace(built, engine_id=engine.find(name)) if reference.digest else built
+
+
+def _not_for_docker(layout: str) -> UsageError:
+    message = f"{layout} is a layout, which Docker does not run"
+    fix = "Build without --oci. `smoke` can also take it with --on apptainer."
+    return UsageError.because("not-built", message, fix)
 
 
 def require_image(built: Built) -> tuple[Engine, str]:

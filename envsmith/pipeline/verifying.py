@@ -96,7 +96,7 @@ def verify(
         )
     if lock.degraded:
         findings.append(finding("lock-degraded", "its lock was made while a source did not answer"))
-    findings = by_importance([*findings, *proof.untrained(lock)])
+    findings = by_importance([*findings, *proof.other_base(image, lock), *proof.untrained(lock)])
     shown = None if signature == "invalid" else level
     return Verdict(image, lock, tuple(runs), shown, signature, evidence.has_sbom, tuple(findings))
 

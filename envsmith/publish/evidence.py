@@ -13,7 +13,7 @@ from envsmith.oci.pushing import Pusher
 from envsmith.oci.referrers import Referrer, attach, referrers
 from envsmith.oci.remote_image import RemoteImage
 from envsmith.publish import attestation
-from envsmith.publish.proof import Run, failures, mismatch
+from envsmith.publish.proof import Run, base_of, failures, mismatch
 
 _LOCK_TYPE = "application/vnd.envsmith.lock.v1+toml"
 _SBOM_TYPE = "application/vnd.cyclonedx+json"
@@ -37,7 +37,8 @@ def attach_evidence(
 
     subject = image.descriptor
     attach(pusher, subject, _LOCK_TYPE, "pylock.toml", format_lock(lock).encode())
-    attach(pusher, subject, _SBOM_TYPE, "sbom.cdx.json", as_sbom(lock).encode())
+    sbom = as_sbom(lock, base_of(image, lock))
+    attach(pusher, subject, _SBOM_TYPE, "sbom.cdx.json", sbom.encode())
     statements = dict.fromkeys(attestation.statement_of(run, image, lock) for run in runs)
     return [
         attach(pusher, subject, attestation.MEDIA_TYPE, "smoke.intoto.json", s) for s in statements

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from envsmith.build.image_config import OCI
 from envsmith.build.stamp import stamp_of
 from envsmith.errors import MALFORMED, UsageError
 from envsmith.files import read_text
-from envsmith.findings import Finding, finding
-from envsmith.lockfile import Lock
+from envsmith.findings import Finding, Severity, finding
+from envsmith.lockfile import BasePin, Lock
 from envsmith.oci.remote_image import RemoteImage
 from envsmith.smoke.probe.plan import CHECKS, Check
 from envsmith.smoke.report import Report
@@ -106,7 +107,8 @@ def failures(run: Run, lock: Lock) -> Iterator[Finding]:
     for check in CHECKS:
         result = checks.get(check.name)
         is_due = _applies(check, lock) and (run.capability or check.name in _RUN_ANYWHERE)
-        if is_due and (result is None or result.status != "passed"):
+        is_met = result and (result.status == "passed" or check.may_skip)
+        if is_due and not is_met and check.since <= run.report.checks_release:
             what = (
                 f"skipped the {check.name} check: {result.reason}"
                 if result
@@ -120,7 +122,16 @@ def failures(run: Run, lock: Lock) -> Iterator[Finding]:
 def _applies(check: Check, lock: Lock) -> bool:
     is_locked = all(canonicalize_name(module) in lock.versions for module in check.uses)
     is_wanted = check.name != "deepspeed-ops" or bool(lock.request.deepspeed_ops)
-    return is_locked and is_wanted and not check.is_extra
+    return is_locked and is_wanted
+
+
+def added_since(runs: Sequence[Run], lock: Lock) -> list[str]:
+    """The checks that today's smoke would run, and that are younger than these reports."""
+    taken = {check.name for run in runs for check in run.report.checks}
+    release = max(run.report.checks_release for run in runs)
+    return [
+        c.name for c in CHECKS if c.since > release and c.name not in taken and _applies(c, lock)
+    ]
 
 
 def unproved(runs: Sequence[Run], gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -135,6 +146,25 @@ def lack_of_proof(runs: Sequence[Run], gpus: Sequence[Gpu]) -> str:
     )
     wanted = " or ".join(map(str, unproved(runs, gpus)))
     return f"no smoke passed on {wanted}, only on {' and '.join(dict.fromkeys(places))}"
+
+
+def base_of(image: RemoteImage, lock: Lock) -> BasePin | None:
+    """`build` may have been given another base than the lock's. The image's labels say which."""
+    digest = image.labels.get(f"{OCI}.base.digest")
+    if not digest:
+        return None
+    return lock.base if digest == lock.base.digest else BasePin(digest, digest)
+
+
+def other_base(image: RemoteImage, lock: Lock) -> list[Finding]:
+    base, locked = base_of(image, lock), lock.base
+    if base is None or base == locked:
+        return []
+    message = f"the image's base is {base.digest}; its lock names {locked.reference}"
+    message += f" ({locked.digest[:19]})" if locked.digest else ", with no digest"
+    severity: Severity = "warning" if locked.digest else "note"
+    fix = "To have the lock record it, lock with that --base, then build and publish again."
+    return [finding("base-changed", message, severity=severity, fix=fix)]
 
 
 def untrained(lock: Lock) -> list[Finding]:

@@ -14,6 +14,7 @@ from envsmith.lockfile import Lock
 from envsmith.smoke.probe import log_lines
 from envsmith.smoke.probe.plan import Plan
 from envsmith.smoke.probe.standalone import LOG_FORMAT
+from envsmith.smoke.report import checks_release_in
 from envsmith.smoke.runners import BOOTSTRAP, IN_SCRATCH, probe_bundle
 from envsmith.smoke.verdict import Observed
 
@@ -85,6 +86,7 @@ class ProbeLog:
     # Of the image that it ran in, and some of the ways in which the container differed from it.
     image_stamp: str | None
     changes: tuple[str, ...]
+    checks_release: int
 
 
 def read_log(path: Path) -> ProbeLog:
@@ -99,6 +101,7 @@ def read_log(path: Path) -> ProbeLog:
             results["lock_digest"],
             results["image_stamp"],
             tuple(results["changes"]),
+            checks_release_in(results),
         )
     except MALFORMED as error:
         message = f"{path} is not the whole log of a probe: {error}"

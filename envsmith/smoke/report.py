@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from envsmith.findings import Finding
+from envsmith.smoke.probe.plan import CHECKS_RELEASE
 from envsmith.target import Release
 
 
@@ -48,6 +49,8 @@ class Report:
     replaced: tuple[str, ...] = ()
     # Whether it was read from an exported probe's log, and not watched by envsmith.
     from_log: bool = False
+    # Of the probe's list of checks. Those that came later are not asked of it.
+    checks_release: int = CHECKS_RELEASE
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -57,6 +60,7 @@ class Report:
             "simulated": [asdict(gpu) for gpu in self.simulated],
             "replaced": list(self.replaced),
             "from_log": self.from_log,
+            "checks_release": self.checks_release,
         }
 
     @classmethod
@@ -88,7 +92,16 @@ class Report:
             ),
             tuple(map(str, document.get("replaced", ()))),
             bool(document.get("from_log")),
+            checks_release_in(document),
         )
+
+
+def checks_release_in(document: Mapping[str, Any]) -> int:
+    """Reports and logs of the first release do not name it."""
+    release = document.get("checks_release", 1)
+    if not isinstance(release, int) or release < 1:
+        raise ValueError(f"{release!r} is no release of the checks")
+    return release
 
 
 def is_envsmith_report(text: str) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,8 @@ from envsmith.smoke.blame import Installed, findings_for
 from envsmith.smoke.probe.outcome import Outcome
 from envsmith.smoke.probe.summary import gap_in_gpu_proof, name_on
 from envsmith.smoke.report import CheckResult, Report, SeenGpu, SimulatedGpu
+
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def judge(
     if gpu_refusal:
         findings = [_with_refusal(found, gpu_refusal) for found in findings]
     if lock and installed.versions:
-        findings += _drift(lock, installed)
+        findings += _drift(lock, installed, facts("packages").get("not_its_own", ()))
 
     driver = facts("driver")
     gpus = tuple(
@@ -109,7 +111,7 @@ def _with_refusal(found: Finding, refusal: str) -> Finding:
     return replace(explained, evidence=(*found.evidence, *explained.evidence))
 
 
-def _drift(lock: Lock, installed: Installed) -> Iterator[Finding]:
+def _drift(lock: Lock, installed: Installed, not_its_own: Sequence[str]) -> Iterator[Finding]:
     absent = [name for name in lock.versions if name not in installed.versions]
     if absent:
         message = f"locked but not installed: {', '.join(absent)}"
@@ -122,6 +124,11 @@ def _drift(lock: Lock, installed: Installed) -> Iterator[Finding]:
     if changed:
         message = f"the environment differs from its lock: {'; '.join(changed.values())}"
         yield finding("environment-drift", message, severity="warning", packages=changed)
+    if added := sorted(installed.versions.keys() - {*lock.versions, *not_its_own}):
+        named = ", ".join(f"{name} {installed.versions[name]}" for name in added[:_MOST_NAMED])
+        more = f", and {len(added) - _MOST_NAMED} more" if len(added) > _MOST_NAMED else ""
+        message = f"installed but not locked: {named}{more}"
+        yield finding("environment-drift", message, severity="warning", packages=added)
 
 
 def _differs(locked: LockedPackage, installed: str) -> bool:

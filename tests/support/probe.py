@@ -59,7 +59,7 @@ def arguments(plan):
     return [
         "-c",
         _PROGRAM,
-        json.dumps([LINE_PREFIX, [check.name for check in CHECKS if not check.is_extra]]),
+        json.dumps([LINE_PREFIX, [check.name for check in CHECKS if not check.needs_gpu]]),
     ]
 
 

@@ -45,7 +45,8 @@ class Stages:
                 message = f"{path} has changed since the plan was made"
                 raise UsageError.because("lock-stale", message, "Run `envsmith matrix plan` again.")
             image = ImageOptions(push=self._repository, bytecode=self.plan.bytecode)
-            result = build(BuildOptions(path, image, "image"), self._workspace(cell))
+            options = BuildOptions(path, image, "image", becomes_latest=False)
+            result = build(options, self._workspace(cell))
             traffic = asdict(result.traffic) if result.traffic else {}
             return result.findings, result.built.to_json() | traffic
 

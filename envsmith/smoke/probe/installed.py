@@ -42,6 +42,8 @@ class Package:
     files: list[RecordedFile]
     # conda rewrites and splits packages after their RECORD is made.
     record_is_exact: bool
+    # The folder that holds its metadata.
+    site: str
 
     @property
     def libraries(self) -> list[RecordedFile]:
@@ -80,7 +82,12 @@ def installed_packages() -> dict[str, Package]:
         ]
         installer = (distribution.read_text("INSTALLER") or "").strip()
         packages[name] = Package(
-            name, distribution.version, distribution.requires or [], files, installer != "conda"
+            name,
+            distribution.version,
+            distribution.requires or [],
+            files,
+            installer != "conda",
+            root,
         )
     return packages
 

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 
 from .installed import installed_packages, name_in, numbers
 from .outcome import Outcome, Problem, passed
 from .plan import Plan
+
+_METADATA = re.compile(r"(.*)/([^/-]+)[^/]*\.(?:dist|egg)-info(?:/METADATA|/PKG-INFO)?")
 
 
 def check(plan: Plan) -> Outcome:
@@ -30,12 +34,30 @@ def check(plan: Plan) -> Outcome:
         *problems,
         *_hub_kernels(),
         versions={package.name: package.version for package in packages},
+        not_its_own=_not_its_own(),
         requires={
             package.name: on_torch
             for package in packages
             if (on_torch := [text for text in package.requires if name_in(text) == "torch"])
         },
     )
+
+
+def _not_its_own() -> list[str]:
+    """Those that nobody installed here: on PYTHONPATH, as a base's may be, or part of another."""
+    packages = installed_packages().values()
+    shipped = {
+        (match[1], name_in(match[2]))
+        for package in packages
+        for file in package.files
+        if "-info" in file.name
+        and (match := _METADATA.fullmatch(file.path))
+        and name_in(match[2]) != package.name
+    }
+    prefix = os.path.join(os.path.realpath(sys.prefix), "")
+    return [
+        p.name for p in packages if not p.site.startswith(prefix) or (p.site, p.name) in shipped
+    ]
 
 
 def _hub_kernels() -> list[Problem]:

@@ -77,8 +77,12 @@ class Check:
     first_gpu_only: bool = False
     # Whether it is run again on each simulated GPU, where there is no real one.
     is_simulated: bool = False
-    # Run only on a GPU, real or simulated. Evidence holds without it, as older reports lack it.
-    is_extra: bool = False
+    # Run only on a GPU, real or simulated.
+    needs_gpu: bool = False
+    # Few jobs need what it checks, so it may end in a warning, and the GPU is still proved.
+    may_skip: bool = False
+    # The release of CHECKS that added it. Reports of earlier releases hold without it.
+    since: int = 1
 
 
 def _job(name: str, entry_point: str, *uses: str, **options: object) -> Check:
@@ -86,8 +90,8 @@ def _job(name: str, entry_point: str, *uses: str, **options: object) -> Check:
     return Check(name, entry_point, uses, first_gpu_only=True, is_simulated=True, **options)  # type: ignore[arg-type]
 
 
-def _extra(name: str, entry_point: str, *uses: str) -> Check:
-    return _job(name, entry_point, *uses, optional=True, is_extra=True)
+def _gpu_job(name: str, entry_point: str, *uses: str, **options: object) -> Check:
+    return _job(name, entry_point, *uses, optional=True, needs_gpu=True, **options)
 
 
 # Causes come before their effects, so the first failure is the one to mend.
@@ -97,7 +101,7 @@ CHECKS = (
     Check("torch", "torch_build:check", needs_working_torch=False),
     Check("numpy", "torch_build:check_numpy", ("numpy",)),
     Check("extensions", "extensions:check"),
-    _extra("imports", "imports:check"),
+    _gpu_job("imports", "imports:check", may_skip=True, since=2),
     Check("cublas", "cublas:check"),
     Check("triton-compile", "triton_jit:check_compile", ("triton",)),
     Check("triton-launcher", "triton_jit:check_launcher", ("triton",)),
@@ -107,8 +111,10 @@ CHECKS = (
     _job("xformers", "attention:check_xformers", "xformers", optional=True),
     Check("torchvision", "vision:check", ("torchvision",), optional=True),
     _job("bitsandbytes", "quantization:check", "bitsandbytes"),
-    _extra("bitsandbytes-int8", "quantization:check_int8", "bitsandbytes"),
-    _extra("bitsandbytes-adam", "quantization:check_optimizers", "bitsandbytes"),
+    _gpu_job(
+        "bitsandbytes-int8", "quantization:check_int8", "bitsandbytes", may_skip=True, since=2
+    ),
+    _gpu_job("bitsandbytes-adam", "quantization:check_optimizers", "bitsandbytes", since=2),
     _job("deepspeed", "zero:check", "deepspeed"),
     _job(
         "deepspeed-ops",
@@ -117,8 +123,10 @@ CHECKS = (
         optional=True,
         only_with="ops/adam/cpu_adam_op*.so",
     ),
-    _extra("deepspeed-adamw", "zero:check_adamw", "deepspeed"),
-    _extra("deepspeed-offload", "zero:check_offload", "deepspeed"),
+    _gpu_job("deepspeed-adamw", "zero:check_adamw", "deepspeed", may_skip=True, since=2),
+    _gpu_job("deepspeed-offload", "zero:check_offload", "deepspeed", may_skip=True, since=2),
     Check("nccl", "collectives:check"),
     _job("finetune", "finetune:check", "transformers", "peft"),
 )
+# Each report records it, and a new check takes the next number.
+CHECKS_RELEASE = max(check.since for check in CHECKS)

@@ -25,7 +25,7 @@ def supervise(plan: Plan) -> Iterator[Event]:
     outcomes: dict[str, Outcome] = {}
     for check in CHECKS:
         is_left_out = check.optional and _lacking(check)
-        if is_left_out or (check.is_extra and not plan.on_gpu):
+        if is_left_out or (check.needs_gpu and not plan.on_gpu):
             continue
         torch_works = "torch" not in outcomes or "torch" in outcomes["torch"].facts
         outcome = outcomes[check.name] = yield from _take(check, plan, torch_works=torch_works)
