@@ -159,15 +159,15 @@ def test_a_writer_cannot_name_an_entry_that_pruning_would_not_know(cache):
 
 def test_the_list_of_releases_expires_however_often_it_is_used(world, monkeypatch):  # noqa: F811
     def newest(minutes_later):
-        monkeypatch.setattr(time, "time", lambda: began + minutes_later * 60)
+        now = began + minutes_later * 60
+        monkeypatch.setattr(time, "time", lambda: now)
+        monkeypatch.setattr(os, "utime", lambda path, _=None: utime(path, (now, now)))
         Path("pylock.toml").unlink(missing_ok=True)
         return in_process("lock", *TARGET, "--with", "torch==2.6.0").ok().json["packages"]
 
-    began = time.time()
+    began, utime = time.time(), os.utime
     world.flash_attn("2.7.3", "cu11torch2.6cxx11abiFALSE")
     first = newest(0)
-    for record in Cache.default().root.glob("releases/*"):
-        age(record, 90)
     world.flash_attn("2.7.4", "cu11torch2.6cxx11abiFALSE")
     assert newest(40) == first
     assert newest(80)["flash-attn"].startswith("2.7.4")

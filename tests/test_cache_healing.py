@@ -1,6 +1,5 @@
 """Whatever happens to what real commands left in the cache, they give the same result again."""
 
-import json
 import os
 import secrets
 import shutil
@@ -53,12 +52,12 @@ def files_of(section):
     return [path for path in root().glob(f"{section}*/**/*") if path.is_file()]
 
 
-def assert_heals(work, sections):
+def assert_heals(work, sections, damages=DAMAGES):
     """Each section is damaged by itself, since damage to one may hide that to another."""
     expected = work()
     assert set(sections) <= in_process("cache", "show").json["sections"].keys()
     for section in sections:
-        for damage in DAMAGES:
+        for damage in damages:
             for path in files_of(section):
                 damage(path)
             # A verdict, or what is known of a package, would spare the reading of its file.
@@ -128,7 +127,8 @@ def test_building_and_checking_an_image(index, base, engine):
         return built["digest"], in_process("check", "--image", tag).json["findings"]
 
     try:
-        assert_heals(work, ["bytecode", "bases", "images"])
+        # Reading the base is slow, and one checksum finds all damage to content.
+        assert_heals(work, ["bytecode", "bases", "images"], (flip_a_byte, replace_by_a_folder))
     finally:
         engine.discard(tag)
 
@@ -156,6 +156,6 @@ def test_a_failed_compile_and_its_log_are_shown_and_pruned(publish):  # noqa: F8
     publish(kernel_cu="this does not compile")
     lock().ok()
     assert envsmith("build", "--into", "venv").status == 1
-    sections = json.loads(envsmith("cache", "show", "--json").stdout)["sections"]
+    sections = envsmith("cache", "show", "--json").json["sections"]
     assert {"compiling", "logs"} <= sections.keys()
     assert_all_is_pruned()

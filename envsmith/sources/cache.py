@@ -144,7 +144,8 @@ class Cache:
     def _folder(self, name: str) -> Path:
         if not (self.root / name).is_dir():
             self.root.mkdir(parents=True, exist_ok=True)
-            (self.root / MARK).touch()
+            with suppress(FileExistsError):  # It may be another user's.
+                (self.root / MARK).touch(exist_ok=False)
             (self.root / name).mkdir(exist_ok=True)
         return self.root / name
 
