@@ -596,6 +596,9 @@ unknown-gpu:
 would-overwrite:
   kind: settings
   fix: Choose another path, or pass --force to replace it.
+secret-stored:
+  kind: settings
+  fix: Set a variable to the token, and write ${NAME} in its place.
 disk-error:
   kind: host
   fix: Check free space and permissions; ENVSMITH_CACHE moves the cache.

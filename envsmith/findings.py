@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from envsmith.bundled import shipped_yaml
-from envsmith.urls import redact
+from envsmith.urls import shown
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -85,9 +85,9 @@ def finding(
         entry.kind,
         tuple(packages),
         file,
-        tuple(map(redact, evidence)),
-        redact(message),
-        redact(fix or entry.fix),
+        tuple(map(shown, evidence)),
+        shown(message),
+        shown(fix or entry.fix),
     )
 
 

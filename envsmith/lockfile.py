@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import tomli_w
 from packaging.pylock import Pylock, PylockValidationError
@@ -21,12 +23,15 @@ from packaging.version import Version
 from envsmith.errors import UsageError
 from envsmith.files import read_text
 from envsmith.findings import Finding
+from envsmith.lock_paths import LocalPaths
+from envsmith.placeholders import with_placeholders
 from envsmith.request import Listing, Request, driver_text, parse_variable
 from envsmith.target import Gpu, Release, Target
-from envsmith.urls import GitUrl, redact, redact_password
+from envsmith.urls import GitUrl, redact_literal_password, redact_password
 
 DEFAULT_LOCK = Path("pylock.toml")
-# In format 2 a wheel may be an archive. A lock with none is written as 1, which any release reads.
+# In format 2 a wheel may be an archive, and a file's address a relative path or a placeholder.
+# A lock with none of these is written as 1, which any release reads.
 FORMAT_VERSION = 2
 _HEADER = "# Written by envsmith. Change it with `envsmith lock`, not by hand.\n"
 _ESTIMATES = ("files", "seconds", "megabytes")
@@ -151,6 +156,17 @@ class Lock:
     toolkit: Toolkit | None = None
     # A stored lock is written as it was read, since images and attestations record its digest.
     newest_format: int = field(default=FORMAT_VERSION, compare=False)
+    paths: LocalPaths = field(default_factory=LocalPaths, compare=False)
+
+    @property
+    def artifacts(self) -> Iterator[Artifact]:
+        """Every file that a build may fetch."""
+        for package in self.packages:
+            tools = package.source_build.requires if package.source_build else ()
+            yield from (each.artifact for each in (package, *tools))
+            if package.compilation and package.compilation.wheel:
+                yield package.compilation.wheel
+        yield from self.toolkit.files if self.toolkit else ()
 
     @property
     def kept_toolkit(self) -> Toolkit | None:
@@ -175,14 +191,17 @@ def read_lock(path: Path) -> Lock:
         raise UsageError.because(
             "bad-input", f"there is no lock at {path}", "Make one with `envsmith lock --gpu NAME`."
         )
-    return parse_lock(read_text(path), str(path))
+    return parse_lock(read_text(path), str(path), path.parent)
 
 
-def parse_lock(text: str, origin: str) -> Lock:
+def parse_lock(text: str, origin: str, folder: Path = Path()) -> Lock:
+    """Its relative paths start from `folder`."""
     fix = "Restore it from version control, or make it again with `envsmith lock --gpu NAME`."
     try:
         document = tomllib.loads(text)
         Pylock.from_dict(document)
+        for package in document["packages"]:
+            _spell_paths_as_urls(package)
         tool = document.get("tool", {}).get("envsmith")
         if tool is None:
             message = f"{origin} was not made by envsmith, so it names no GPU"
@@ -190,24 +209,83 @@ def parse_lock(text: str, origin: str) -> Lock:
         if tool["format"] > FORMAT_VERSION:
             message = f"{origin} has format {tool['format']}; this envsmith reads {FORMAT_VERSION}"
             raise UsageError.because("bad-input", message, "Upgrade envsmith.")
-        return _lock_from(document["packages"], tool)
+        paths = LocalPaths()
+        packages, tool = _mapped([document["packages"], tool], lambda x: paths.read_urls(x, folder))
+        lock = _lock_from(packages, tool)
+        _require_one_of_each(lock)
+        request = lock.request.with_paths(lambda path: paths.read_path(path, folder))
+        return replace(lock, request=request, paths=paths)
     except KeyError as error:
         raise UsageError.because("bad-input", f"{origin} lacks the key {error}", fix) from error
     except (PylockValidationError, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise UsageError.because("bad-input", f"{origin} is damaged: {error}", fix) from error
 
 
+def _require_one_of_each(lock: Lock) -> None:
+    """A merge that kept both sides of a conflict, or neither, is still valid TOML."""
+    counts = Counter(canonicalize_name(package.name) for package in lock.packages)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"it lists {', '.join(repeated)} more than once")
+    if "torch" not in lock.versions:
+        raise ValueError("it has no torch")
+
+
+def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a document, with each of its texts changed."""
+    if isinstance(value, dict):
+        return {key: _mapped(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mapped(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _files_in(package: Mapping[str, Any]) -> list[dict[str, Any]]:
+    others = (package[key] for key in ("sdist", "archive", "vcs") if key in package)
+    return [*package.get("wheels", []), *others]
+
+
+def _spell_paths_as_urls(package: Mapping[str, Any]) -> None:
+    for file in _files_in(package):
+        if "url" not in file:
+            file["url"] = f"file:{quote(file['path'])}"
+
+
+def _spell_urls_as_paths(package: Mapping[str, Any]) -> None:
+    """To an installer, a relative file is a `path`."""
+    for file in _files_in(package):
+        if re.match("file:(?!/)", file["url"]):
+            file["path"] = unquote(file.pop("url").removeprefix("file:"))
+
+
+def with_texts(lock: Lock, change: Callable[[str], str]) -> Lock:
+    """The lock with every address and message changed."""
+    # Before it is written, which would drop a login that is not yet a placeholder.
+    document = _document(replace(lock, request=lock.request.with_urls(change)))
+    packages, tool = _mapped([document["packages"], document["tool"]["envsmith"]], change)
+    return replace(_lock_from(packages, tool), newest_format=lock.newest_format, paths=lock.paths)
+
+
 def format_lock(lock: Lock) -> str:
+    request = lock.request.with_paths(lock.paths.written_path)
+    document = _mapped(_document(replace(lock, request=request)), lock.paths.written_urls)
+    for package in document["packages"]:
+        _spell_urls_as_paths(package)
+    return _HEADER + tomli_w.dumps(document)
+
+
+def _document(lock: Lock) -> dict[str, Any]:
     target = lock.target
     archives = [p for p in lock.packages if p.may_be_renamed and lock.newest_format >= 2]
-    document = {
+    has_placeholders = any("${" in file.url for file in lock.artifacts)
+    is_format_2 = lock.newest_format >= 2 and (archives or has_placeholders or lock.paths.urls)
+    return {
         "lock-version": "1.0",
         "environments": [f"sys_platform == 'linux' and platform_machine == '{target.machine}'"],
         "requires-python": f"=={target.python}.*",
         "created-by": "envsmith",
         "tool": {
             "envsmith": {
-                "format": 2 if archives else 1,
+                "format": 2 if is_format_2 else 1,
                 "cuda": str(lock.cuda),
                 "min-driver": driver_text(lock.min_driver),
                 "degraded": lock.degraded,
@@ -230,10 +308,16 @@ def format_lock(lock: Lock) -> str:
         },
         "packages": [_package_table(p, as_archive=p in archives) for p in lock.packages],
     }
-    return _HEADER + tomli_w.dumps(document)
+
+
+def comparable(request: Request) -> dict[str, Any]:
+    """What was asked for, less what changes no package: logins, and the spelling of paths."""
+    plain = request.with_urls(with_placeholders).with_urls(redact_password)
+    return request_table(plain.with_paths(os.path.normpath))
 
 
 def request_table(request: Request) -> dict[str, Any]:
+    request = request.with_urls(redact_literal_password)
     return _present(
         {
             "gpu": list(request.gpus),
@@ -241,7 +325,7 @@ def request_table(request: Request) -> dict[str, Any]:
             "driver": _maybe(driver_text, request.driver),
             "python": _maybe(str, request.python),
             "glibc": _maybe(str, request.glibc),
-            "with": [redact_password(str(requirement)) for requirement in request.required],
+            "with": list(map(str, request.required)),
             "without": list(request.without),
             "base": request.base,
             "resolver": request.resolver,
@@ -250,7 +334,7 @@ def request_table(request: Request) -> dict[str, Any]:
             "deepspeed-ops": request.deepspeed_ops or None,
             "build-env": [f"{name}={value}" for name, value in request.build_environment],
             "run-setup": list(request.run_setup),
-            "wheelhouse": _maybe(redact, request.wheelhouse or None),
+            "wheelhouse": request.wheelhouse or None,
             "listing": _maybe(_listing_table, request.listing),
         }
     )
@@ -260,11 +344,12 @@ def _listing_table(listing: Listing) -> dict[str, Any]:
     return _present(
         {
             "files": list(listing.files),
-            "requirements": [redact_password(str(r)) for r in listing.requirements],
-            "constraints": [redact_password(str(r)) for r in listing.constraints],
-            "index": _maybe(redact, listing.index),
-            "extra-indexes": list(map(redact, listing.extra_indexes)),
-            "find-links": list(map(redact, listing.find_links)),
+            "requirements": list(map(str, listing.requirements)),
+            "constraints": list(map(str, listing.constraints)),
+            "index": listing.index,
+            "no-index": listing.no_index or None,
+            "extra-indexes": list(listing.extra_indexes),
+            "find-links": list(listing.find_links),
             "cuda": _maybe(str, listing.cuda),
             "python": str(listing.pythons) or None,
         }
@@ -281,6 +366,7 @@ def _listing_from(table: Mapping[str, Any]) -> Listing:
         find_links=tuple(table.get("find-links", ())),
         cuda=_maybe(Release.parse, table.get("cuda")),
         pythons=SpecifierSet(table.get("python", "")),
+        no_index=table.get("no-index", False),
     )
 
 
@@ -373,10 +459,7 @@ def _package_table(package: LockedPackage, *, as_archive: bool = False) -> dict[
 def _package_from(table: Mapping[str, Any]) -> LockedPackage:
     name, own = table["name"], table.get("tool", {}).get("envsmith", {})
     canonicalize_name(name, validate=True)  # Pylock does not see the names in build-requires.
-    files = [
-        *table.get("wheels", []),
-        *(table[k] for k in ("sdist", "archive", "vcs") if k in table),
-    ]
+    files = _files_in(table)
     if len(files) != 1:
         raise ValueError(f"{name} has {len(files)} files, not one")
     file = files[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -11,7 +12,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envsmith.errors import UsageError
+from envsmith.placeholders import fill_in
 from envsmith.target import Release, Target
+from envsmith.urls import is_url
 
 RESOLVERS = ("uv", "pip-tools")
 _REVOCABLE = ("toolkit", "deepspeed_ops", "wheelhouse")
@@ -29,6 +32,11 @@ class Listing:
     find_links: tuple[str, ...] = ()
     cuda: Release | None = None
     pythons: SpecifierSet = field(default_factory=SpecifierSet)
+    no_index: bool = False
+
+    @property
+    def index_urls(self) -> tuple[str, ...]:
+        return (*filter(None, [self.index]), *self.extra_indexes, *self.find_links)
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,43 @@ class Request:
         listed = self.listing.requirements if self.listing else ()
         return (*(r for r in listed if name_of(r) not in named), *self.required)
 
+    @property
+    def urls(self) -> tuple[str, ...]:
+        """Every address that the user wrote."""
+        listing = self.listing or Listing(())
+        lines = (*self.required, *listing.requirements, *listing.constraints)
+        wheelhouse = [self.wheelhouse] if self.wheelhouse and is_url(self.wheelhouse) else []
+        return (*(line.url for line in lines if line.url), *listing.index_urls, *wheelhouse)
+
+    def with_urls(self, change: Callable[[str], str]) -> Request:
+        def changed(lines: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
+            return tuple(with_url(line, change(line.url)) if line.url else line for line in lines)
+
+        listing, wheelhouse = self.listing, self.wheelhouse
+        if listing:
+            listing = replace(
+                listing,
+                requirements=changed(listing.requirements),
+                constraints=changed(listing.constraints),
+                index=listing.index and change(listing.index),
+                extra_indexes=tuple(map(change, listing.extra_indexes)),
+                find_links=tuple(map(change, listing.find_links)),
+            )
+        if wheelhouse and is_url(wheelhouse):
+            wheelhouse = change(wheelhouse)
+        required = changed(self.required)
+        return replace(self, required=required, listing=listing, wheelhouse=wheelhouse)
+
+    def with_paths(self, change: Callable[[str], str]) -> Request:
+        """For the files and folders that it names: -r, --matrix and --wheelhouse."""
+        listing, wheelhouse = self.listing, self.wheelhouse
+        if listing:
+            listing = replace(listing, files=tuple(map(change, listing.files)))
+        if wheelhouse and not is_url(wheelhouse) and not wheelhouse.startswith("${"):
+            wheelhouse = change(wheelhouse)
+        matrix = self.matrix and change(self.matrix)
+        return replace(self, listing=listing, matrix=matrix, wheelhouse=wheelhouse)
+
     def required_on(self, target: Target) -> list[Requirement]:
         """The requirements whose markers hold on the target."""
         return list(filter(target.admits, self.requirements))
@@ -103,6 +148,12 @@ def with_versions(requirement: Requirement, versions: str) -> Requirement:
     extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
     marker = f"; {requirement.marker}" if requirement.marker else ""
     return Requirement(f"{requirement.name}{extras}{versions}{marker}")
+
+
+def with_url(requirement: Requirement, url: str) -> Requirement:
+    changed = with_versions(requirement, "")
+    changed.url = url
+    return changed
 
 
 def public(version: Version) -> Version:
@@ -173,7 +224,7 @@ def parse_requirement(text: str) -> Requirement:
     except InvalidRequirement as error:
         raise UsageError.because("bad-input", f"{text!r} is not a requirement", fix) from error
     if requirement.url and not re.match(
-        r"(git\+)?(https?|file)://|git\+(ssh|git)://", requirement.url
+        r"(git\+)?(https?|file)://|git\+(ssh|git)://", fill_in(requirement.url)
     ):
         fix = "Write NAME @ git+https://..., https://... or file:///..."
         raise UsageError.because("bad-input", f"{requirement.url!r} is not a URL", fix)

@@ -7,11 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-_USERINFO = re.compile(r"(?<=:/)/?[^/\s]*@")
-_TOKEN = re.compile(
-    r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_\w{30,}|github_pat_\w+|sk-[\w-]{20,}|AKIA[A-Z0-9]{16})"
-    r"|(?i:(?<=bearer )|(?<=api_key=)|(?<=password=)|(?<=signature=)|(?<=[?&]token=))[^\s&'\"]{8,}"
+from envsmith.placeholders import fill_in, masked, with_placeholders
+
+# The second form is a password with a raw slash in it, which no port would be.
+_USERINFO = re.compile(r"(?<=:/)/?(?:[^/\s]*@|[^/\s:\[]*:(?!(?:\d*|\$\{\w+\})/)[^\s@]*@)")
+_KNOWN_TOKEN = (
+    r"\b(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_\w{30,}|github_pat_\w+|(?:sk|glpat|gldt|xox[abp])-[\w-]{20,}"
+    r"|pypi-[\w-]{50,}|wandb_v1_\w+|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]+)"
 )
+_IN_A_QUERY = r"(?i:[?&][\w-]{0,40}(?:secret|password|token|credential|signature|sig|auth|key)=)"
+_IN_A_SETTING = (
+    r"(?i:(?:bearer |(?:api_key|password|signature)=)(?=[^\s&'\"]{8})"
+    # The value must have a digit, so that pad_token=eos_token stays.
+    r"|(?:secret|passw(?:or)?d|token|(?:access|api|secret|private)[_-]?key)['\"]? ?[=:] ?['\"]?"
+    r"(?=[\w+/=%~-]{8})(?=[\w+/=%~-]{0,80}\d))"
+)
+_VALUE = r"(?!\$\{)[^\s&'\"`)]+"
+# A folder whose name looks random, as Cloudsmith has; or anaconda.org's /t/TOKEN.
+_IN_A_PATH = r"/(?=\w*[A-Z])(?=\w*\d[A-Za-z]*[a-z])[A-Za-z0-9]{8,}/|/t/[\w-]{20,}/"
 
 
 def redact(text: str) -> str:
@@ -19,33 +32,64 @@ def redact(text: str) -> str:
     return _USERINFO.sub("/", text)
 
 
+def shown(text: str) -> str:
+    """The same for a message, which has no variable's value and no token of a query either."""
+    hidden = masked(with_placeholders(redact(text)))
+    return re.sub(f"({_IN_A_QUERY}){_VALUE}", r"\1***", hidden)
+
+
 def redact_secrets(text: str) -> str:
     """For a line of someone's log, which may hold tokens as well."""
-    return _TOKEN.sub("***", redact(text))
+    return re.sub(f"{_KNOWN_TOKEN}|({_IN_A_SETTING}){_VALUE}", r"\1***", shown(text))
+
+
+def seems_to_hold_a_token(url: str) -> bool:
+    """Outside its user name and password. A placeholder is none."""
+    url = redact(url)
+    if re.search(f"{_KNOWN_TOKEN}|{_IN_A_QUERY}{_VALUE}", url):
+        return True
+    # A repository's name may look as random, and a folder of this machine is no secret.
+    is_exempt = re.search(r"^git\+|^file:|/(releases|archive|resolve)/", url)
+    return not is_exempt and bool(re.search(_IN_A_PATH, url))
 
 
 def redact_password(text: str) -> str:
-    """The same, less for ssh, whose user is no secret and is needed to connect."""
+    """As `redact`, less for ssh, whose user is no secret and is needed to connect."""
     return text if re.search(r"ssh://[\w.-]+@", text) else redact(text)
+
+
+def redact_literal_password(text: str) -> str:
+    """For a lock, which may keep a login whose secret part is a placeholder."""
+    has_placeholder = re.search(r"://(?:[^/\s:@]*:)?\$\{\w+\}:?@", text)
+    return text if has_placeholder else redact_password(text)
+
+
+def is_well_formed(url: str) -> bool:
+    try:
+        return urlsplit(url).port != 0
+    except ValueError:
+        return False
+
+
+def host_of(url: str) -> str | None:
+    return urlsplit(fill_in(url).removeprefix("git+")).hostname
 
 
 def credentials_for(url: str, index_url: str) -> tuple[str, str] | None:
     """The index's credentials, if `url` is on the same server."""
     index = urlsplit(index_url)
-    if index.username is None or not is_same_server(url, index_url):
+    if index.username is None or "${" in index.netloc or not is_same_server(url, index_url):
         return None
     return unquote(index.username), unquote(index.password or "")
 
 
 def is_same_server(one: str, other: str) -> bool:
-    first, second = urlsplit(one), urlsplit(other)
-    return all(
-        getattr(first, key) == getattr(second, key) for key in ("scheme", "hostname", "port")
-    )
+    first, second = (urlsplit(redact(fill_in(url)).lower()) for url in (one, other))
+    return (first.scheme, first.netloc) == (second.scheme, second.netloc)
 
 
 def is_url(text: str) -> bool:
-    return bool(re.match(r"[a-z+]+://", text))
+    return bool(re.match(r"[a-z+]+://", fill_in(text)))
 
 
 def file_name(url: str) -> str:
@@ -73,7 +117,8 @@ class GitUrl:
         parts = urlsplit(url.removeprefix("git+"))
         path, _, revision = parts.path.partition("@")
         folder = re.search(r"(?:^|&)subdirectory=([^&]+)", parts.fragment)
-        repository = f"{parts.scheme}://{parts.netloc}{path}"
+        # A placeholder may stand for all of it.
+        repository = f"{parts.scheme}://{parts.netloc}{path}" if parts.scheme else path
         return cls(repository, unquote(revision) or None, folder[1] if folder else None)
 
     def __str__(self) -> str:

@@ -29,6 +29,7 @@ from envsmith.build.skeleton import CACHE_VOLUME, support_files
 from envsmith.bundled import bundled
 from envsmith.errors import UsageError
 from envsmith.lockfile import Lock, LockedPackage, SourceBuild
+from envsmith.placeholders import PLACEHOLDER
 from envsmith.urls import local_path
 
 _WORK = "/tmp/envsmith"
@@ -126,7 +127,14 @@ class _Steps:
 
     def _run(self, commands: Iterable[str]) -> str:
         commands = [f"{self.python} -m venv {_WORK}", *commands, f"rm -rf {_WORK}"]
-        return "RUN " + " \\\n && ".join(commands)
+        secrets = sorted(set(PLACEHOLDER.findall("".join(commands))))
+        if secrets:
+            # pip fills placeholders in. It would also print them, and record them in the image.
+            values = " ".join(f'{name}="$(cat /run/secrets/{name})"' for name in secrets)
+            forget = f"rm -f {PREFIX}/lib/{self.python}/site-packages/*.dist-info/direct_url.json"
+            commands = [f"export {values} PIP_QUIET=1", *commands, forget]
+        mounts = "".join(f"--mount=type=secret,id={name},required=true " for name in secrets)
+        return f"RUN {mounts}" + " \\\n && ".join(commands)
 
 
 def _written(path: str, text: str) -> Iterator[str]:

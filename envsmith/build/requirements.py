@@ -55,7 +55,7 @@ def summary_of(lock: Lock) -> str:
 
 def requirement_of(package: LockedPackage, lock: Lock) -> str:
     listing = lock.request.listing
-    has_other_indexes = listing and (listing.index or listing.extra_indexes or listing.find_links)
+    has_other_indexes = listing and listing.index_urls
     # pip looks a bare pin up on the main index alone.
     if package.artifact.source != "pypi" or has_other_indexes:
         return one_line(f"{package.name} @ {package.artifact.url}")

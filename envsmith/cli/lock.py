@@ -28,7 +28,8 @@ def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
     lock_stage(output, options.workspace(sources), flags)
 
 
-def lock_stage(output: Output, workspace: Workspace, flags: dict[str, Any]) -> None:
+def lock_stage(output: Output, workspace: Workspace, flags: dict[str, Any]) -> Workspace:
+    """Gives the workspace in which to build that lock."""
     from envsmith import request as values
     from envsmith.pipeline.locking import LockOptions, make_lock
 
@@ -91,6 +92,7 @@ def lock_stage(output: Output, workspace: Workspace, flags: dict[str, Any]) -> N
     output.record(result.findings, keys)
     if not output.as_json:
         _show(output, result, chosen.output, keys["min_driver"])
+    return replace(workspace, sources=workspace.sources.with_logins_of(result.sources.named_urls))
 
 
 def _toolkit(lock: Lock) -> list[tuple[str, str, str]]:

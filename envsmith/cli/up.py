@@ -28,6 +28,6 @@ def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
     workspace, for_smoke = options.workspace(sources), smoke_options(flags)
     for_smoke.refuse_foreign_report()
     subjects = Subjects(place(flags), workspace)
-    lock_stage(output, workspace, flags)
+    workspace = lock_stage(output, workspace, flags)
     build_stage(output, workspace, flags)
     smoke_stage(output, subjects.built(flags["lock_path"]), for_smoke)

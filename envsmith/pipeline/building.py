@@ -23,6 +23,7 @@ from envsmith.oci.engine import Engine
 from envsmith.parallel import Jobs, once
 from envsmith.pipeline.building_images import ImageBuild, ImageOptions, Traffic
 from envsmith.pipeline.compiling import Extensions, compile_extensions
+from envsmith.pipeline.credentials import with_logins_for
 from envsmith.pipeline.image_files import system_of_image
 from envsmith.pipeline.workspace import Workspace
 from envsmith.resolve.compiling_notes import way_to_a_toolkit
@@ -59,6 +60,7 @@ def build(options: BuildOptions, workspace: Workspace) -> BuildResult:
 
 def _build(options: BuildOptions, workspace: Workspace) -> BuildResult:
     lock = read_lock(options.lock_path)
+    workspace = with_logins_for(lock, workspace)
     image_flags = options.image.flags_given
     if options.into == "venv":
         if image_flags:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envsmith.build.identity import build_id
-from envsmith.lockfile import Lock, LockedPackage, request_table
+from envsmith.lockfile import Lock, LockedPackage, comparable
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def differences(old: Lock, new: Lock) -> Iterator[str]:
 
 
 def _facts(lock: Lock) -> dict[str, object]:
-    request = request_table(lock.request)
+    request = comparable(lock.request)
     listing = request.pop("listing", {})
     return {
         **{f"--{flag}": value for flag, value in request.items()},

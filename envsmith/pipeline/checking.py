@@ -15,6 +15,7 @@ from envsmith.host import host_machine
 from envsmith.lockfile import DEFAULT_LOCK, Lock, is_envsmith_lock, parse_lock, read_lock
 from envsmith.matrix.load import matrix_with
 from envsmith.matrix.model import Matrix
+from envsmith.pipeline.credentials import with_logins_for
 from envsmith.pipeline.targets import settled
 from envsmith.pipeline.workspace import Workspace
 from envsmith.request import Request, name_of
@@ -53,7 +54,8 @@ def check_lock(
         cuda=options.request.cuda,
         toolkit=lock.kept_toolkit,
     )
-    checker = Checker(matrix, remote or Remote(workspace.sources, workspace.cache))
+    sources = with_logins_for(lock, workspace).sources
+    checker = Checker(matrix, remote or Remote(sources, workspace.cache))
     system = None
     if lock.base.location != "registry":
         from envsmith.pipeline.image_files import system_of_base  # Slow to import.

@@ -13,11 +13,12 @@ from packaging.version import Version
 from envsmith.matrix.load import load_matrix
 from envsmith.matrix.prebuilt import Label
 from envsmith.pipeline.workspace import Workspace
+from envsmith.placeholders import with_placeholders
 from envsmith.request import Listing, cuda_in_tag, name_of, pinned_version
 from envsmith.resolve.suppliers import Suppliers
 from envsmith.sources.links import release_in
 from envsmith.sources.ranged import Remote
-from envsmith.sources.selection import Sources
+from envsmith.sources.selection import NO_INDEX, Sources
 from envsmith.target import Release
 from envsmith.urls import file_name, is_same_server, redact, redact_password
 from envsmith.userfiles.model import IndexLine, Line, UserFiles
@@ -47,7 +48,8 @@ def read_listing(
     named = (*filter(None, urls), *(line.url for line in files.indexes))
     sources = replace(workspace.sources, named_urls=named)
     variant, ignored, others = None, [], []
-    for line in files.indexes:
+    # Under --no-index, pip looks only at --find-links.
+    for line in (x for x in files.indexes if x.kind == "links" or not files.no_index):
         source, address, device = _classified(line, sources, workspace)
         is_allowed = sources.allows(line.url) or (source or "") in sources
         if source and device and not cuda_in_tag(device):
@@ -65,8 +67,7 @@ def read_listing(
 
     # The last one counts, as for pip, and --source wins over it.
     index = None if workspace.sources.mirrors.get("pypi") else next(reversed(of_kind("main")), None)
-    if index:
-        sources = replace(sources, mirrors={**sources.mirrors, "pypi": index})
+    sources = with_main_index(sources, Listing((), index=index, no_index=files.no_index))
     suppliers = Suppliers(Remote(sources, workspace.cache), load_matrix(), workspace.progress)
     files = replace(
         files, requirements=tuple(_named(x, suppliers, known) for x in files.requirements)
@@ -81,8 +82,15 @@ def read_listing(
         of_kind("links"),
         next(_cudas_in(requirements), None) or variant or files.cuda,
         files.pythons & _pythons_of_wheels(requirements),
+        files.no_index,
     )
     return UserListing(files, listing, sources, variant, tuple(ignored))
+
+
+def with_main_index(sources: Sources, listing: Listing) -> Sources:
+    """--source wins over a file's --index-url, but not over its --no-index."""
+    index = NO_INDEX if listing.no_index else sources.mirrors.get("pypi") or listing.index
+    return replace(sources, mirrors={**sources.mirrors, "pypi": index}) if index else sources
 
 
 def _classified(
@@ -112,7 +120,10 @@ def _named(line: Line, suppliers: Suppliers, known: Listing | None) -> Line:
     guess, url = line.requirement, str(line.requirement.url)
     if not line.is_name_guessed or not suppliers.remote.sources.allows(url):
         return line
-    earlier = (r for r in (known.requirements if known else ()) if r.url == redact_password(url))
+    stored = redact_password(with_placeholders(url))
+    earlier = (
+        r for r in (known or Listing(())).requirements if redact_password(r.url or "") == stored
+    )
     name = next(map(name_of, earlier), None) or suppliers.describe(suppliers.direct(guess)).name
     renamed = Requirement(str(guess))
     renamed.name = name or name_of(guess)

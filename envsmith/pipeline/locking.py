@@ -10,14 +10,23 @@ from packaging.pylock import is_valid_pylock_path
 
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
 from envsmith.files import read_text, refuse_foreign, write_text
-from envsmith.findings import Finding, by_importance
-from envsmith.lockfile import DEFAULT_LOCK, Lock, format_lock, is_envsmith_lock, read_lock
+from envsmith.findings import Finding, by_importance, finding
+from envsmith.lock_paths import LocalPaths
+from envsmith.lockfile import (
+    DEFAULT_LOCK,
+    FORMAT_VERSION,
+    Lock,
+    format_lock,
+    is_envsmith_lock,
+    read_lock,
+)
 from envsmith.matrix.load import matrix_with
 from envsmith.matrix.model import Matrix
 from envsmith.matrix.proved import Proved
 from envsmith.matrix.rules import Stack
 from envsmith.pipeline.base_pin import pin_base, read_local_base
 from envsmith.pipeline.changes import Change, changes_between, differences
+from envsmith.pipeline.credentials import tokens_in, without_values
 from envsmith.pipeline.sharing import with_shared_wheels
 from envsmith.pipeline.targets import likely_driver, request_for_this_machine
 from envsmith.pipeline.workspace import Workspace
@@ -28,8 +37,8 @@ from envsmith.resolve.locker import Locker
 from envsmith.resolve.previous import Previous
 from envsmith.resolve.suppliers import OPTIONAL_SOURCES
 from envsmith.sources.ranged import Remote
-from envsmith.sources.selection import barred
-from envsmith.urls import is_url, redact
+from envsmith.sources.selection import Sources, barred, usable_url
+from envsmith.urls import is_url, shown
 from envsmith.userfiles.model import Line
 
 
@@ -56,6 +65,8 @@ class LockResult:
     # The nearest proved stack, and what the lock does not share with it.
     proof: Proved | None
     unproved: tuple[str, ...]
+    # With the logins that the request named and the lock does not keep.
+    sources: Sources
 
 
 def make_lock(options: LockOptions, workspace: Workspace) -> LockResult:
@@ -66,9 +77,8 @@ def make_lock(options: LockOptions, workspace: Workspace) -> LockResult:
     refuse_foreign(path, is_envsmith_lock, force=options.force)
     existing = _existing_lock(options)
     request, matrix = _settle(options.request, existing, workspace)
-    user = None
-    # A lock may have been copied without the files that it was made from.
-    if request.listing and not _are_gone(request):
+    user, unread = None, _unread_files(request, options)
+    if request.listing and not unread:
         from envsmith.pipeline.locking_files import read_for_lock  # Slow to import.
 
         user = read_for_lock(request, matrix, workspace, existing)
@@ -76,6 +86,7 @@ def make_lock(options: LockOptions, workspace: Workspace) -> LockResult:
             replace(request, listing=user.listing),
             replace(workspace, sources=user.sources),
         )
+    request = request.with_urls(usable_url)
     workspace = _with_named_servers(request, workspace)
     previous = Previous(existing, request, options.upgrade_packages) if existing else None
     _require_usable(previous, options)
@@ -89,43 +100,60 @@ def make_lock(options: LockOptions, workspace: Workspace) -> LockResult:
     stack = Stack(lock.target, lock.cuda, lock.versions)
     if driver and (need := driver.unmet_need(stack, matrix, lock.min_driver)):
         remarks.append(driver.warning("the stack", need))
-    remarks += note_on_deepspeed(lock)
+    remarks += [*note_on_deepspeed(lock), *unread]
     if user:
         from envsmith.pipeline.locking_files import held_to_files
 
         remarks += held_to_files(lock, user)
 
+    lock = _as_stored(lock, options)
     stale = list(differences(existing, lock)) if existing else []
     if options.locked and stale:
         raise BrokenError.because("lock-stale", f"{path} is stale", evidence=stale)
-    if (
-        existing
-        and not stale
-        and (options.locked or (existing.packages == lock.packages and not lock.degraded))
-    ):
+    if existing and not stale and (options.locked or _needs_no_rewriting(existing, lock)):
         lock = existing  # Its notes tell how it came about, which a second search would not.
+    remarks += tokens_in(lock, path, existing)
     if lock is not existing:
         write_text(path, format_lock(lock))
     changes = tuple(changes_between(existing, lock)) if existing else ()
     proof = _nearest_proof(lock, matrix)
     unproved = tuple(_unproved(lock, proof)) if proof else ()
-    return LockResult(lock, (*lock.notes, *remarks), changes, lock is not existing, proof, unproved)
+    findings, is_written = (*lock.notes, *remarks), lock is not existing
+    return LockResult(lock, findings, changes, is_written, proof, unproved, workspace.sources)
+
+
+def _as_stored(lock: Lock, options: LockOptions) -> Lock:
+    """With no variable's value, and with local files named from the lock's own folder."""
+    paths, folder = LocalPaths(), options.output.parent
+    if options.heeds_this_machine:
+        lock.request.with_paths(lambda path: paths.add_path(path, folder))
+        paths.add_urls([*lock.request.urls, *(file.url for file in lock.artifacts)], folder)
+    return replace(without_values(lock), paths=paths, newest_format=FORMAT_VERSION)
+
+
+def _needs_no_rewriting(existing: Lock, lock: Lock) -> bool:
+    is_clean = without_values(existing) == existing
+    return existing.packages == lock.packages and not lock.degraded and is_clean
 
 
 def _with_named_servers(request: Request, workspace: Workspace) -> Workspace:
-    """The credentials in a URL of --with or --wheelhouse serve its server."""
+    """The credentials in a URL of the request serve its server."""
     urls = [requirement.url for requirement in request.required if requirement.url]
     urls += [request.wheelhouse] if request.wheelhouse and is_url(request.wheelhouse) else []
     for url in urls:
         if not workspace.sources.allows(url):
             raise UsageError(barred(url))
-    named = (*workspace.sources.named_urls, *urls)
-    return replace(workspace, sources=replace(workspace.sources, named_urls=named))
+    sources = workspace.sources.with_logins_of(request.urls)
+    if request.listing:
+        from envsmith.pipeline.listings import with_main_index  # Slow to import.
+
+        sources = with_main_index(sources, request.listing)
+    return replace(workspace, sources=sources)
 
 
 def _with_places(found: Finding, lines: Sequence[Line]) -> Finding:
     blamed = (line for line in lines if name_of(line.requirement) in found.packages)
-    places = (redact(f"{line.place}: {line.requirement}") for line in blamed)
+    places = (shown(f"{line.place}: {line.requirement}") for line in blamed)
     return replace(found, evidence=(*found.evidence, *places))
 
 
@@ -223,11 +251,17 @@ def _settle(flags: Request, existing: Lock | None, workspace: Workspace) -> tupl
     return replace(request, resolver=None if request.resolver == "uv" else request.resolver), matrix
 
 
-def _are_gone(request: Request) -> bool:
+def _unread_files(request: Request, options: LockOptions) -> list[Finding]:
+    """A warning if the lock was copied without its files, so that its record of them must do."""
     listing = request.listing
-    return bool(
-        listing and listing.requirements and not any(Path(f).exists() for f in listing.files)
-    )
+    if not (listing and listing.requirements) or any(Path(f).exists() for f in listing.files):
+        return []
+    missing = f"{options.output} was made from {' and '.join(listing.files)}, which cannot be found"
+    fix = "Restore it, or name the requirements with -r."
+    if options.locked:
+        raise UsageError.because("bad-input", f"{missing}, so the lock may be stale", fix)
+    message = f"{missing}, so the requirements that the lock records were used"
+    return [finding("bad-input", message, severity="warning", fix=fix)]
 
 
 def _require_usable(previous: Previous | None, options: LockOptions) -> None:

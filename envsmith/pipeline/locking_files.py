@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from envsmith.pipeline.workspace import Workspace
 from envsmith.request import Request, name_of
 from envsmith.sources.selection import barred
 from envsmith.target import Target
+from envsmith.userfiles.model import FormatLine, Unusable
 from envsmith.userfiles.read import read_user_files, require_no_clash
 
 
@@ -65,6 +66,25 @@ def held_to_files(lock: Lock, user: UserListing) -> Iterator[Finding]:
     for reason in user.ignored:
         fix = "Remove that line, or allow its source."
         yield finding("bad-input", f"{reason}, so it was not followed", severity="warning", fix=fix)
+    for entry in (*user.files.unfollowed, *_formats_not_met(lock, user.files.formats)):
+        message = f"{entry.place}: {entry.reason}"
+        yield finding("bad-input", message, severity="warning", fix=entry.fix)
     if skipped := user.files.skipped:
         message = f"these are not packages of the index, and were left out: {', '.join(skipped)}"
         yield finding("line-skipped", message, severity="note")
+
+
+def _formats_not_met(lock: Lock, lines: Sequence[FormatLine]) -> Iterator[Unusable]:
+    """As for pip, the last line that names a package counts, and else the last :all:."""
+    unmet: dict[FormatLine, list[str]] = {}
+    for package in lock.packages:
+        named = [line for line in lines if package.name in line.names]
+        ruling = (named or [line for line in lines if line.names & {":all:", ":none:"}])[-1:]
+        for line in ruling:
+            wants_wheel = line.option == "--only-binary"
+            if ":none:" not in line.names and wants_wheel != package.artifact.is_wheel:
+                unmet.setdefault(line, []).append(package.name)
+    for line, names in unmet.items():
+        other = "source code" if line.option == "--only-binary" else "a wheel"
+        reason = f"{line.option} is not followed: the lock has {other} for {', '.join(names)}"
+        yield Unusable(line.place, None, reason, "Name the file that you want, as NAME @ URL.")

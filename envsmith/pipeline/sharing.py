@@ -9,10 +9,9 @@ from pathlib import Path
 from envsmith.build.identity import build_tag, wheelhouse_folder
 from envsmith.files import atomic_file
 from envsmith.findings import Finding, finding
-from envsmith.lockfile import Artifact, Lock, LockedPackage
+from envsmith.lockfile import Artifact, Lock, LockedPackage, comparable
 from envsmith.pipeline.workspace import Workspace
 from envsmith.sources.ranged import Remote
-from envsmith.urls import redact
 
 
 def with_shared_wheels(
@@ -23,7 +22,7 @@ def with_shared_wheels(
     if not wheelhouse:
         return lock
     pins = {}
-    if old and old.request.wheelhouse == redact(wheelhouse):
+    if old and comparable(old.request).get("wheelhouse") == comparable(lock.request)["wheelhouse"]:
         pins = {build_tag(old, p): p.compilation.wheel for p in old.packages if p.compilation}
 
     def pinned(package: LockedPackage) -> LockedPackage:

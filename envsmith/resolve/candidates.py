@@ -210,7 +210,7 @@ def _breaks_a_rule(candidate: Candidate, matrix: Matrix) -> Finding | None:
 def _no_triton(candidate: Candidate, request: Request) -> Finding | None:
     build, machine, listing = candidate.build, candidate.target.machine, request.listing
     has_own = any(r.url and name_of(r) == "triton" for r in request.requirements) or (
-        listing and (listing.index or listing.extra_indexes or listing.find_links)
+        listing and listing.index_urls
     )
     if machine not in build.lacks_triton_on or has_own:
         return None

@@ -56,6 +56,8 @@ class Engine:
             problem = self._problem(target, wanted, constraints)
             result = self.resolver(problem, supply.suppliers.remote)
             if isinstance(result, Unsolvable):
+                if result.lacks_a_project and not self.listing.find_links:
+                    supply.suppliers.require_a_real_index(self.listing.extra_indexes)
                 if not supply.take_as_source(result.without_wheels, target):
                     return supply.explained(result)
             elif (packages := supply.settle(result.links, problem)) is not None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from envsmith.lockfile import Lock, LockedPackage, request_table
+from envsmith.lockfile import Lock, LockedPackage, comparable
 from envsmith.matrix.model import Matrix, TorchBuild
 from envsmith.request import Request, name_of
 from envsmith.resolve.candidates import Candidate
@@ -24,7 +24,7 @@ class Previous:
 
     @property
     def has_same_request(self) -> bool:
-        return request_table(self.lock.request) == request_table(self.request)
+        return comparable(self.lock.request) == comparable(self.request)
 
     @property
     def is_settled(self) -> bool:
@@ -41,7 +41,9 @@ class Previous:
 
     @property
     def urls(self) -> frozenset[str]:
-        return frozenset(redact_password(r.url) for r in self.lock.request.requirements if r.url)
+        """Those that stay on their file or commit. A variable may name another file by now."""
+        urls = (redact_password(r.url) for r in self.lock.request.requirements if r.url)
+        return frozenset(url for url in urls if url.startswith("git+") or "${" not in url)
 
     @property
     def links(self) -> dict[str, Link]:

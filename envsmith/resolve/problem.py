@@ -65,6 +65,12 @@ class Unsolvable:
     # Packages that the resolver passed over because they come only as source.
     without_wheels: tuple[str, ...] = ()
 
+    @property
+    def lacks_a_project(self) -> bool:
+        """In the words of uv, or of pip."""
+        signs = "was not found in the|there (are|is) no versions? of|Could not find a version"
+        return bool(re.search(signs, self.explanation))
+
     def mentions(self, name: str) -> bool:
         # uv's hints name other packages.
         return name in re.findall(r"[\w.-]*\w", self.explanation.partition("hint:")[0].lower())

@@ -13,12 +13,13 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.check.archives import locked_package, requirements_of_link
-from envsmith.errors import UnreachableError, UsageError
+from envsmith.errors import UnfinishedError, UnreachableError, UsageError
 from envsmith.findings import Finding
 from envsmith.lockfile import Artifact, LockedPackage
 from envsmith.matrix.model import Matrix, TorchBuild
 from envsmith.matrix.prebuilt import PREBUILT_SOURCES, Label
 from envsmith.parallel import once
+from envsmith.placeholders import with_placeholders
 from envsmith.progress import Progress
 from envsmith.request import cuda_in_tag, name_of, pinned_version, public
 from envsmith.resolve.source_code import (
@@ -33,7 +34,7 @@ from envsmith.sources.links import Link, preference, release_in, usable, valid_s
 from envsmith.sources.ranged import Remote
 from envsmith.sources.sections import Section
 from envsmith.target import Release, Target
-from envsmith.urls import GitUrl, file_name, redact, redact_password
+from envsmith.urls import GitUrl, file_name, redact, redact_password, shown
 
 # A lock can go on without these.
 OPTIONAL_SOURCES = ("pytorch", *PREBUILT_SOURCES)
@@ -108,6 +109,24 @@ class Suppliers:
                 raise
             self.down.setdefault(source, error.findings[0])
             return []
+
+    def require_a_real_index(self, others: Iterable[str]) -> None:
+        """A wrong address, or a login page, looks to a resolver like an index with no packages."""
+        from envsmith.sources.pages import project_links
+
+        sources, client = self.remote.sources, self.remote.client
+        pages = (
+            project_links(client, index, name)
+            for index in (sources.index_url, *others)
+            for name in ("pip", "torch")
+        )
+        if sources.has_index and not any(pages):
+            message = f"the package index at {sources.index_url} lists neither torch nor pip"
+            fix = (
+                "Check its address, which usually ends in /simple, and its login. "
+                "An index of your own packages alone is an --extra-index-url."
+            )
+            raise UnfinishedError.because("source-unreachable", message, fix)
 
     def _released(self, name: str) -> list[Link] | None:
         """None if there is no list, and assets have to be tried by name."""
@@ -262,7 +281,8 @@ class Suppliers:
         """The file or commit that a requirement's URL names."""
         url, name = str(requirement.url), name_of(requirement)
         if url not in self._direct:
-            kept = self.kept.get(name) if redact_password(url) in self.kept_urls else None
+            is_kept = redact_password(with_placeholders(url)) in self.kept_urls
+            kept = self.kept.get(name) if is_kept else None
             if kept:
                 link = Link.of_artifact(name, kept.version, kept.artifact)
             else:
@@ -274,7 +294,7 @@ class Suppliers:
         if url.startswith("git+"):
             from envsmith.sources.git import pin_commit
 
-            self.progress.step(f"Fetching {redact(url)}")
+            self.progress.step(f"Fetching {shown(url)}")
             commit = pin_commit(name, GitUrl.parse(url), self.remote.sources, self.remote.cache)
             self._artifacts[commit.url] = commit
             return Link.of_artifact(name, Version("0"), commit)

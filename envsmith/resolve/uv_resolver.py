@@ -6,7 +6,9 @@ import re
 import sys
 import tomllib
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
@@ -15,6 +17,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
+from envsmith.placeholders import masked
 from envsmith.resolve.problem import Offer, Picked, Problem, Unsolvable
 from envsmith.sources.cache import cache_key
 from envsmith.sources.links import Link, preference
@@ -49,9 +52,10 @@ def resolve_with_uv(problem: Problem, remote: Remote) -> Picked | Unsolvable:
         }
         for name, text in inputs.items():
             (folder / name).write_text(text, encoding="utf-8")
+        index = sources.chosen_index if sources.has_index else _empty_index(folder)
         result = run_uv(
             *("pip", "compile", "requirements.in", "--constraints", "constraints.txt"),
-            *("--config-file", "uv.toml", "--cache-dir", remote.cache.folder(Section.UV)),
+            *("--config-file", "uv.toml", "--cache-dir", _cache_for(problem, remote)),
             *("--only-binary", ":all:", *(f"--no-binary={s.name}" for s in problem.sdists)),
             *("--python", sys.executable, "--python-version", str(target.python)),
             *("--python-platform", f"{target.machine}-manylinux_2_{glibc}"),
@@ -59,7 +63,7 @@ def resolve_with_uv(problem: Problem, remote: Remote) -> Picked | Unsolvable:
             *([] if problem.has_dependencies else ["--no-deps"]),
             cwd=folder,
             # Not an argument, which other users of the machine could read.
-            environment={"UV_DEFAULT_INDEX": sources.chosen_index} if sources.chosen_index else {},
+            environment={"UV_DEFAULT_INDEX": index} if index else {},
             when_slow=lambda: _require_answers([sources.index_url, *problem.extra_indexes]),
         )
         if result.returncode == 0:
@@ -67,6 +71,26 @@ def resolve_with_uv(problem: Problem, remote: Remote) -> Picked | Unsolvable:
             links = tuple(_link(package, problem, folder) for package in packages)
             return Picked(links, tuple(sorted(_UNKNOWN_EXTRA.findall(result.stderr))))
     return _failure(_tidy(result.stderr), sources.index_url, problem)
+
+
+def _empty_index(folder: Path) -> str:
+    """uv's own --no-index would shut out the offers too."""
+    (folder / "no-index").mkdir()
+    return (folder / "no-index").as_uri()
+
+
+def _cache_for(problem: Problem, remote: Remote) -> Path:
+    """uv's cache keeps every address that it meets, though not its login."""
+    urls = (remote.sources.chosen_index or "", *problem.extra_indexes, *problem.find_links)
+    if any(masked(url) != url for url in map(redact, urls)):
+        return Path(_passing_folder().name)
+    return remote.cache.folder(Section.UV)
+
+
+@cache
+def _passing_folder() -> TemporaryDirectory[str]:
+    """It is removed when the process ends."""
+    return TemporaryDirectory(prefix="envsmith-")
 
 
 def _require_answers(index_urls: list[str]) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import requests
 
+from envsmith.errors import UnfinishedError
 from envsmith.files import CHUNK_SIZE, read_chunks, write_text
 from envsmith.lockfile import Artifact
 from envsmith.parallel import Jobs
@@ -80,6 +81,10 @@ class Fetcher(ExitStack):
             if artifact.commit:
                 archive_commit(artifact.commit, path, client.sources, self._cache)
             elif source := local_path(artifact.url):
+                if not source.is_file():
+                    message = f"the lock names {source}, which is not there"
+                    fix = "Restore that file, or run `envsmith lock` if it has moved."
+                    raise UnfinishedError.because("source-unreachable", message, fix)
                 download.from_file(source)
             else:
                 get = partial(client.get, artifact.url)

@@ -16,9 +16,10 @@ from pathlib import Path
 
 from envsmith.errors import UnfinishedError, UsageError
 from envsmith.lockfile import Artifact
+from envsmith.placeholders import unset_in
 from envsmith.sources.cache import Cache
 from envsmith.sources.sections import Section
-from envsmith.sources.selection import Sources
+from envsmith.sources.selection import Sources, usable_url
 from envsmith.urls import GitUrl, local_path, redact
 
 _SECONDS = 900
@@ -39,6 +40,7 @@ def pin_commit(name: str, url: GitUrl, sources: Sources, cache: Cache) -> Artifa
 
 
 def archive_commit(commit: GitUrl, path: Path, sources: Sources, cache: Cache) -> None:
+    commit = replace(commit, repository=usable_url(commit.repository, "a locked repository"))
     with cache.scratch() as scratch:
         _archive(_fetch(commit, scratch, sources), scratch, path, sources)
 
@@ -55,7 +57,7 @@ def is_whole_archive(path: Path) -> bool:
 def _fetch(url: GitUrl, folder: Path, sources: Sources) -> GitUrl:
     revision = url.revision or "HEAD"
     # A lock has no credentials; the user's own file may.
-    named = (GitUrl.parse(n).repository for n in sources.named_urls if n.startswith("git+"))
+    named = (GitUrl.parse(n).repository for n in sources.named_urls if _is_usable(n))
     address = next((n for n in named if redact(n) == redact(url.repository)), url.repository)
     address = sources.rehomed("github", address)
     _git(folder, "init", "--bare", "--template=")
@@ -72,6 +74,11 @@ def _fetch(url: GitUrl, folder: Path, sources: Sources) -> GitUrl:
         message = f"{url.repository} has no branch, tag or commit {revision}"
         raise UsageError.because("bad-input", message, "Correct what follows the @ in that URL.")
     return replace(url, revision=found.stdout.strip())
+
+
+def _is_usable(url: str) -> bool:
+    """Without the variable that holds its login, git's own credentials may serve."""
+    return url.startswith("git+") and not unset_in(url)
 
 
 def _archive(commit: GitUrl, folder: Path, path: Path, sources: Sources) -> None:

@@ -14,9 +14,11 @@ from requests.adapters import HTTPAdapter
 
 from envsmith.errors import UnfinishedError, UnreachableError
 from envsmith.findings import Finding, finding
+from envsmith.lockfile import Artifact
+from envsmith.placeholders import unset_in
 from envsmith.sources.links import File, release_in
-from envsmith.sources.selection import Sources
-from envsmith.urls import credentials_for, redact
+from envsmith.sources.selection import Sources, usable_url
+from envsmith.urls import credentials_for, file_name, host_of, is_same_server, redact
 from envsmith.uvtool import UNTRUSTED_FIX, certificate_bundle
 
 _PAUSES_BETWEEN_TRIES = (0.5, 1, 3)
@@ -53,6 +55,9 @@ def _session() -> requests.Session:
 class FileClient:
     sources: Sources
     session: requests.Session = field(default_factory=_session)
+    # For files that their locked address does not serve: where a mirror has them.
+    _moved: dict[str, str] = field(default_factory=dict)
+    _failed_hosts: set[str | None] = field(default_factory=set)
 
     def get(
         self,
@@ -62,6 +67,7 @@ class FileClient:
     ) -> requests.Response:
         """A response whose body has yet to be read."""
         sources = self.sources
+        url = usable_url(self._moved.get(url, url), f"the address of {file_name(url)}")
         own = filter(None, (*sources.named_urls, *sources.mirrors.values(), sources.chosen_index))
         login = next(filter(None, (credentials_for(url, other) for other in own)), None)
         response = self.session.get(
@@ -105,9 +111,34 @@ class FileClient:
     def persist(self, file: File, attempt: Callable[[], T]) -> T:
         """Repeat an attempt on the file for as long as its failures may pass."""
         require_allowed(file, self.sources)
+        if host_of(file.url) in self._failed_hosts:
+            self._move(file)
+        try:
+            return self._persist(file, attempt)
+        except UnfinishedError as error:
+            if error.findings[0].cause != "source-unreachable" or not self._move(file):
+                raise
+        self._failed_hosts.add(host_of(file.url))
+        return self._persist(file, attempt)
+
+    def _move(self, file: File) -> bool:
+        """Whether a locked file has a new address to try. Its hash says if it is the same file."""
+        from envsmith.sources.mirrors import on_a_mirror  # It needs this module.
+
+        if not isinstance(file, Artifact) or file.url in self._moved:
+            return False
+        if url := on_a_mirror(file, self):
+            self._moved[file.url] = url
+        return bool(url)
+
+    def _persist(self, file: File, attempt: Callable[[], T]) -> T:
         try:
             return _repeated(attempt, f"download {file.filename}", file.url, file.source)
         except RefusedError as error:
+            own = (url for url in self.sources.named_urls if is_same_server(url, file.url))
+            if error.status in (401, 403) and (unset := unset_in(" ".join(own))):
+                fix = f"Set {unset[0]}, from which the lock takes that server's login."
+                raise UnfinishedError(replace(error.findings[0], fix=fix)) from error
             if error.status not in GONE:
                 raise
             # The source is well, so waiting for it would not help.
@@ -186,7 +217,7 @@ def _unreachable(
 ) -> UnreachableError:
     # It may have been redirected, to an address whose query is a signature.
     host = urlsplit(str(error.request.url) if error.request else url).hostname
-    evidence = [re.sub(r"\?\S+", "", str(error))]
+    evidence = [re.sub(r" with url: \S+|\?\S+", "", str(error))]
     message = f"cannot {doing}: the connection to {host} failed"
     fix = UNTRUSTED_FIX if isinstance(error, requests.exceptions.SSLError) else None
     return UnreachableError(

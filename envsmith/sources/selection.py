@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from urllib.parse import urljoin, urlsplit
 
 from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
+from envsmith.placeholders import fill_in, unset_in
 from envsmith.request import cuda_tag
 from envsmith.sources.index import configured_index, default_index
 from envsmith.target import Release
-from envsmith.urls import redact
+from envsmith.urls import host_of, is_well_formed, redact
 
 SOURCE_NAMES = ("pypi", "pytorch", "github", "astral", "conda-forge", "dockerhub")
+# The main index under --no-index.
+NO_INDEX = "file:///no-index"
 _DOMAINS = {"pytorch": "pytorch.org", "github": "github.com", "astral": "astral.sh"}
 _ADDRESSES = {
     "pytorch": "https://download.pytorch.org/whl",
@@ -31,16 +34,23 @@ class Sources:
     mirrors: Mapping[str, str | None]
     # URLs that the user wrote, whose credentials serve their own servers.
     named_urls: tuple[str, ...] = ()
+    # False if the user has left no source out, and named no mirror.
+    is_limited: bool = True
 
     def __contains__(self, name: str) -> bool:
-        return name in self.mirrors
+        return name in self.mirrors and not (name in _DOMAINS and not self.has_index)
+
+    @property
+    def has_index(self) -> bool:
+        return self.mirrors.get("pypi") != NO_INDEX
+
+    def with_logins_of(self, urls: Iterable[str]) -> Sources:
+        return replace(self, named_urls=(*self.named_urls, *map(fill_in, urls)))
 
     def allows(self, url: str) -> bool:
         """For a URL that the user wrote. Once the sources are limited, only their servers are."""
-        host = urlsplit(url.removeprefix("git+")).hostname
-        if host in (None, "localhost", "127.0.0.1", "::1") or len(self.mirrors) == len(
-            SOURCE_NAMES
-        ):
+        host = host_of(url)
+        if host in (None, "localhost", "127.0.0.1", "::1") or not self.is_limited:
             return True
         mirrors = (urlsplit(m).hostname for m in (*self.mirrors.values(), self.index_url) if m)
         return host in mirrors or _source_at(host) in self.mirrors
@@ -79,7 +89,8 @@ class Sources:
     @cached_property
     def chosen_index(self) -> str | None:
         """None leaves the main index to the client."""
-        return self.mirrors.get("pypi") or configured_index()
+        index = self.mirrors.get("pypi") or configured_index()
+        return index and usable_url(index, "the main index")
 
     @cached_property
     def index_url(self) -> str:
@@ -95,7 +106,7 @@ def _source_at(host: str | None) -> str | None:
 
 def barred(url: str, place: str = "") -> Finding:
     """For a URL that `allows` turned down."""
-    host = urlsplit(url.removeprefix("git+")).hostname
+    host = host_of(url)
     source = _source_at(host)
     fix = f"Add {source} to" if source else "Unset"
     message = f"{place}{host} is not an allowed source"
@@ -113,9 +124,26 @@ def select_sources(flags: Sequence[str] = (), settings: Sequence[str] = ()) -> S
         name, _, mirror = (part.strip() for part in entry.partition("="))
         if name.lower() not in SOURCE_NAMES:
             fix = f"Use {', '.join(SOURCE_NAMES)}, each with =MIRROR if you like."
-            raise UsageError.because("bad-input", f"{redact(name)!r} is not a source", fix)
+            raise UsageError.because("bad-input", f"{_first_word(name)!r} is not a source", fix)
+        mirror = usable_url(mirror, f"the mirror for {name}")
         if mirror and not mirror.startswith(("http://", "https://", "file://")):
             message = f"the mirror for {name} is not a URL"
             raise UsageError.because("bad-input", message, "Begin it with https:// or file://.")
         mirrors[name.lower()] = mirror or None
-    return Sources(mirrors)
+    return Sources(mirrors, is_limited=mirrors != dict.fromkeys(SOURCE_NAMES))
+
+
+def _first_word(entry: str) -> str:
+    """It may be a URL, or what followed a comma in a password."""
+    return redact(entry) if "://" in entry else entry.rpartition("@")[2]
+
+
+def usable_url(url: str, what: str = "a URL") -> str:
+    """With its variables filled in. No message quotes it, since its password may be what is odd."""
+    if unset := unset_in(url):
+        message = f"the variable {unset[0]} is not set, and {what} needs it"
+        raise UsageError.because("bad-input", message, f"Set {unset[0]}.")
+    if not is_well_formed(filled := fill_in(url)):
+        fix = "Check its port. In a password, write / # ? and a comma as %2F %23 %3F and %2C."
+        raise UsageError.because("bad-input", f"{what} is malformed", fix)
+    return filled

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from envsmith.request import name_of
 from envsmith.target import Release
-from envsmith.userfiles.model import IndexLine, Line, Unusable
+from envsmith.userfiles.model import FormatLine, IndexLine, Line, Unusable
 
 
 @dataclass
@@ -19,6 +19,9 @@ class Found:
     from_conda: list[Line] = field(default_factory=list)
     indexes: list[IndexLine] = field(default_factory=list)
     unusable: list[Unusable] = field(default_factory=list)
+    unfollowed: list[Unusable] = field(default_factory=list)
+    formats: list[FormatLine] = field(default_factory=list)
+    no_index: bool = False
     skipped: list[str] = field(default_factory=list)
     # Each with its place.
     pythons: list[tuple[SpecifierSet, str]] = field(default_factory=list)

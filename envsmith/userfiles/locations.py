@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from envsmith.errors import UsageError
+from envsmith.placeholders import fill_in, unset_in
 from envsmith.urls import file_name, local_path
 from envsmith.userfiles.model import IndexKind, IndexLine, Line, Unusable
 from envsmith.userfiles.origin import Origin
@@ -29,6 +30,7 @@ _ARCHIVES = (".tar.gz", ".zip")
 
 
 def parse_entry(text: str, origin: Origin, *, is_editable: bool = False) -> Line | Unusable:
+    text = _filled_in(text, origin)
     try:
         named = None if _LOCATION.match(text) else _NAMED.fullmatch(text)
         if named:
@@ -42,6 +44,7 @@ def parse_entry(text: str, origin: Origin, *, is_editable: bool = False) -> Line
 
 
 def parse_index(kind: IndexKind, location: str, origin: Origin) -> IndexLine:
+    location = _filled_in(location, origin)
     try:
         if re.match(r"https?://", location, re.IGNORECASE):
             _split(location)
@@ -55,6 +58,12 @@ def parse_index(kind: IndexKind, location: str, origin: Origin) -> IndexLine:
         pass
     fix = "Give a URL that begins with https://, or a folder that exists."
     raise origin.error(f"{origin.quoted} names no index", fix)
+
+
+def _filled_in(text: str, origin: Origin) -> str:
+    if unset := unset_in(text):
+        raise origin.error(f"the variable {unset[0]} is not set", f"Set {unset[0]}.")
+    return fill_in(text)
 
 
 def wheel_name(url: str, place: str) -> str:

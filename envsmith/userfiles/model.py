@@ -32,6 +32,16 @@ class IndexLine:
 
 
 @dataclass(frozen=True)
+class FormatLine:
+    """--no-binary or --only-binary."""
+
+    option: str
+    # They may be :all: or :none:.
+    names: frozenset[str]
+    place: str
+
+
+@dataclass(frozen=True)
 class Unusable:
     """A well-formed line that names nothing that can be locked."""
 
@@ -51,3 +61,7 @@ class UserFiles:
     skipped: tuple[str, ...]
     pythons: SpecifierSet
     cuda: Release | None
+    no_index: bool = False
+    formats: tuple[FormatLine, ...] = ()
+    # Options that would change what pip installs.
+    unfollowed: tuple[Unusable, ...] = ()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envsmith.errors import UsageError
-from envsmith.urls import redact
+from envsmith.urls import redact, shown
 from envsmith.userfiles.model import Unusable
 
 # What `redact` cannot know for a secret: the password in a malformed URL, and a query's token.
@@ -36,7 +36,7 @@ class Origin:
         return UsageError.because("bad-input", f"{self.place}: {message}", fix)
 
     def unusable(self, name: str | None, reason: str, fix: str) -> Unusable:
-        return Unusable(self.place, name, redact(reason), fix)
+        return Unusable(self.place, name, shown(reason), fix)
 
     def local(self, location: str) -> Path:
         """pip takes a path from the current folder; people mean it from the file's as often."""

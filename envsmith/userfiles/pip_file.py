@@ -9,11 +9,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from envsmith.files import read_text
+from packaging.utils import canonicalize_name
+
+from envsmith.files import read_edited
+from envsmith.placeholders import fill_in, unset_in
 from envsmith.userfiles.conda_specs import add_conda_spec
 from envsmith.userfiles.found import Found
 from envsmith.userfiles.locations import parse_entry, parse_index
-from envsmith.userfiles.model import IndexKind, Line
+from envsmith.userfiles.model import FormatLine, IndexKind, Line
 from envsmith.userfiles.origin import Origin
 
 _INDEXES: dict[str, IndexKind] = {
@@ -36,12 +39,19 @@ _ALIASES = {
     "-e": "--editable",
     "-C": "--config-settings",
 }
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+# With these, pip might install something else than is locked.
+_NOT_FOLLOWED = {
+    "--pre": "Name the pre-release that you want, as in 'trl>=1.0rc1'.",
+    "--index-strategy": "Remove it. A package is taken from the first index that has it.",
+    "--config-settings": "Set what the build reads with --build-env, or name a wheel.",
+    "--global-option": "Set what the build reads with --build-env, or name a wheel.",
+    "--install-option": "Set what the build reads with --build-env, or name a wheel.",
+}
 _COMMAND = re.compile(
     r"([!%$]\s*|RUN |sudo |\w+=\S+ )*(python[\d.]* -m |uv )?"
     r"(pip[\d.]*|conda|mamba|micromamba|poetry|uv)\s+(install|add|create)\b"
 )
-_CONDA_EXPORT = re.compile(r"[\w.-]+=[^=\s]+=[^=\s]+")
+_CONDA_EXPORT = re.compile(r"\w[\w.-]*=[^=\s]+=[^=\s]+")
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -76,6 +86,14 @@ def add_pip_line(
             constrains = is_constraint or option == "--constraint"
             path = included(value, origin, chain)
             read_pip_file(path, found, is_constraint=constrains, above=chain)
+        elif option == "--no-index":
+            found.no_index = True
+        elif option in ("--no-binary", "--only-binary"):
+            names = frozenset(map(canonicalize_name, value.split(",")))
+            found.formats.append(FormatLine(option, names, origin.place))
+        elif option in _NOT_FOLLOWED:
+            reason = f"{option} is not followed"
+            found.unfollowed.append(origin.unusable(None, reason, _NOT_FOLLOWED[option]))
         elif option == "--hash":
             hashes.update(_sha256(value, origin))
         elif option in ("--editable", None):
@@ -101,12 +119,7 @@ def included(location: str, origin: Origin, above: tuple[Path, ...] = ()) -> Pat
 
 
 def _logical_lines(path: Path) -> Iterator[Origin]:
-    text = read_text(path)
-    if "\0" in text and path.is_file():
-        # UTF-16 with no mark, or appended to other text by PowerShell's >>.
-        text = b"\n".join(path.read_bytes().replace(b"\0", b"").splitlines()).decode("latin-1")
-    # Text pasted from a web page, or joined from several files, has characters that do not show.
-    text = re.sub("[\u200b\ufeff]", "", text.replace("\N{NO-BREAK SPACE}", " "))
+    text = read_edited(path)
     pending, first = "", 0
     for number, raw in enumerate([*text.split("\n"), ""], 1):
         line = _COMMENT.sub("", raw).rstrip()
@@ -120,9 +133,9 @@ def _logical_lines(path: Path) -> Iterator[Origin]:
 def _expanded(origin: Origin, found: Found) -> str:
     """The line with the values of its variables, or nothing if one has none."""
     line = _COMMENT.sub("", origin.text).strip()
-    unset = [name for name in _VARIABLE.findall(line) if not os.environ.get(name)]
+    unset = unset_in(line)
     if not unset:
-        return _VARIABLE.sub(lambda variable: os.environ[variable[1]], line)
+        return fill_in(line)
     name = re.search(r"(?:^(?=\w[\w.-]*\s*[\[@=<>~!])|[#&]egg=)([\w.-]+)", line)
     reason, fix = f"the variable {unset[0]} is not set", f"Set {unset[0]}, or remove the line."
     found.unusable.append(origin.unusable(name and name[1], reason, fix))

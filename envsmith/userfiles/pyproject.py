@@ -82,6 +82,7 @@ def _add_uv(uv: TomlNode, found: Found) -> None:
                     _kind(index_table), index_table["url"].text(), index_table["url"].origin
                 )
             )
+    found.no_index |= bool(uv["no-index"] or uv["pip"]["no-index"])
     for setting, kind in _INDEX_SETTINGS.items():
         found.indexes += (parse_index(kind, url.text(), url.origin) for url in uv[setting].items())
 

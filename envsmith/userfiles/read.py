@@ -47,6 +47,9 @@ def read_user_files(paths: Sequence[Path]) -> UserFiles:
         tuple(dict.fromkeys(chain(*(file.skipped for file in files)))),
         _pythons([pythons for file in files for pythons in file.pythons]),
         _cuda([*chain(*(file.cudas for file in files)), *_runtime_pins(requirements)]),
+        any(file.no_index for file in files),
+        tuple(chain(*(file.formats for file in files))),
+        tuple(chain(*(file.unfollowed for file in files))),
     )
 
 

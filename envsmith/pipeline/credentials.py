@@ -1,0 +1,70 @@
+"""The secrets of private servers: kept out of a lock, and found again to fetch its files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from envsmith.errors import UsageError
+from envsmith.findings import Finding, finding
+from envsmith.lockfile import Lock, with_texts
+from envsmith.pipeline.workspace import Workspace
+from envsmith.placeholders import PLACEHOLDER, is_masking, with_placeholders
+from envsmith.urls import host_of, redact_secrets, seems_to_hold_a_token
+
+_SPREADS = "and so would its exports and images"
+
+
+def without_values(lock: Lock) -> Lock:
+    """With a placeholder wherever a URL has the value of a variable."""
+    return with_texts(lock, with_placeholders) if is_masking() else lock
+
+
+def tokens_in(lock: Lock, path: Path, earlier: Lock | None) -> Iterator[Finding]:
+    """Warnings for what the lock at `path` gives away, or did before it was written again."""
+
+    def warning(message: str, fix: str | None = None) -> Finding:
+        return finding("secret-stored", message, severity="warning", fix=fix)
+
+    if earlier and (exposed := _variables_with_values_in(earlier)):
+        is_kept = lock is earlier
+        message = f"{path} {'holds' if is_kept else 'held'} the value of {', '.join(exposed)}"
+        fix = "If that is a secret, replace it: version control and images may have copies."
+        yield warning(message, f"Run `envsmith lock`. {fix}" if is_kept else fix)
+    stored = without_values(lock)
+    urls = (*stored.request.urls, *(file.url for file in stored.artifacts))
+    for host in dict.fromkeys(host_of(url) for url in urls if seems_to_hold_a_token(url)):
+        message = f"an address at {host} seems to hold a token; {path} keeps it, {_SPREADS}"
+        yield warning(message)
+    for name, value in lock.request.build_environment:
+        if redact_secrets(f"{name}={value}") != f"{name}={value}":
+            message = f"--build-env {name} seems to be a secret; {path} keeps it, {_SPREADS}"
+            yield warning(message, f"Take it back with --build-env {name}=")
+
+
+def _variables_with_values_in(lock: Lock) -> list[str]:
+    urls = (*lock.request.urls, *(file.url for file in lock.artifacts))
+    return sorted(
+        {
+            name
+            for url in urls
+            for name in PLACEHOLDER.findall(with_placeholders(url))
+            if name not in PLACEHOLDER.findall(url)
+        }
+    )
+
+
+def with_logins_for(lock: Lock, workspace: Workspace) -> Workspace:
+    """A lock keeps no literal password, but the files that it was made from may still have it."""
+    urls = [*lock.request.urls, *workspace.settings.request.urls]
+    if lock.request.listing and lock.request.urls:
+        from envsmith.userfiles.read import read_user_files  # Slow to import.
+
+        # Without them a server may refuse, and that error says what to do.
+        with suppress(UsageError):
+            files = read_user_files(list(map(Path, lock.request.listing.files)))
+            urls += [line.url for line in files.indexes]
+            urls += [x.requirement.url or "" for x in (*files.requirements, *files.constraints)]
+    return replace(workspace, sources=workspace.sources.with_logins_of(urls))
