@@ -42,6 +42,10 @@ def whole_values(chunks: Iterable[bytes]) -> Iterator[Any]:
 
 
 def _events(chunks: Iterable[bytes]) -> Events:
+    return chain.from_iterable(_events_by_piece(chunks))
+
+
+def _events_by_piece(chunks: Iterable[bytes]) -> Iterator[list[tuple[str, Any]]]:
     events = ijson.sendable_list()
     parser = ijson.basic_parse_coro(events, use_float=True, multiple_values=True)
     pieces = (chunk[at : at + _PIECE] for chunk in chunks for at in range(0, len(chunk), _PIECE))
@@ -51,13 +55,13 @@ def _events(chunks: Iterable[bytes]) -> Events:
             if not events and len(piece) == _PIECE and not piece.isspace():
                 # The parser scans an unfinished string from its start for each piece of it.
                 parser.send(_rest_of_string(pieces))
-            yield from events
+            yield events
             events.clear()
         parser.close()
     except ijson.JSONError:
-        yield from events  # What stands before the damage is still checked.
+        yield events  # What stands before the damage is still checked.
         raise
-    yield from events
+    yield events
 
 
 def _rest_of_string(pieces: Iterator[bytes]) -> bytearray:
@@ -93,15 +97,23 @@ def _whole(event: str, value: Any, events: Events) -> Any:
     if event == "start_map":
         return {key: _whole(*next(events), events) for key in _keys(events)}
     if event == "start_array":
-        return gathered(_items(events))
+        return _list(events)
     return value[:LONGEST_TEXT] if event == "string" else value
 
 
-def gathered(items: Iterable[Any]) -> Any:
-    """A list; or, in a fifth of the memory, an array if they are all whole numbers."""
-    numbers, rest = array("q"), iter(items)
-    for item in rest:
-        if type(item) is not int or item.bit_length() > 63:
-            return list(chain(numbers, [item], rest))
-        numbers.append(item)
+def _list(events: Events) -> Any:
+    """Whole numbers come as an array, in a fifth of the memory."""
+    numbers = array("q")
+    for event, value in events:
+        if type(value) is int and value.bit_length() < 64:
+            numbers.append(value)
+        elif event == "end_array":
+            break
+        else:
+            return [*numbers, _whole(event, value, events), *_items(events)]
     return np.frombuffer(numbers, np.int64)
+
+
+def gathered(items: Iterable[Any]) -> Any:
+    """The same, of a list that is being streamed."""
+    return _list(("number", item) for item in items)

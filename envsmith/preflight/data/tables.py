@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from envsmith.preflight.data.batch import (
-    LONGEST_TEXT,
     TOKENS_A_BATCH,
     Advance,
     Batch,
@@ -26,8 +23,7 @@ from envsmith.preflight.data.columns import TEXT_COLUMN, is_wanted, lacking_ids,
 
 _PARQUET_BUFFER = 4 << 20
 _MOST_PARQUET_ROWS = 8192
-# Nothing says how long a text is until it is read.
-_TEXTS_AT_ONCE = 64
+_BYTES_A_BATCH = 16 << 20
 
 
 def arrow_batches(path: Path, advance: Advance) -> Iterator[Batch]:
@@ -65,26 +61,29 @@ def parquet_batches(path: Path, advance: Advance) -> Iterator[Batch]:
         names = list(filter(is_wanted, file.schema_arrow.names))
         if not names:
             return
-        texts = _texts(file)
         metadata, size = file.metadata, path.stat().st_size
+        has_text = TEXT_COLUMN in file.schema_arrow.names
+        text_size = _first_text_size(file) if has_text else 0
         for index in range(metadata.num_row_groups):
             group = metadata.row_group(index)
             values = sum(group.column(n).num_values for n in range(group.num_columns))
+            row_size = max(text_size, group.total_byte_size // max(group.num_rows, 1), 1)
             step = min(
-                max(1, group.num_rows * TOKENS_A_BATCH // max(values, 1)), _MOST_PARQUET_ROWS
+                group.num_rows * TOKENS_A_BATCH // max(values, 1),
+                _BYTES_A_BATCH // row_size,
+                _MOST_PARQUET_ROWS,
             )
-            for record in file.iter_batches(step, [index], names):
-                held = list(islice(texts, record.num_rows)) or [None] * record.num_rows
-                yield replace(_batch(record), text=held.__getitem__)
+            for record in file.iter_batches(
+                max(step, 1), [index], names + [TEXT_COLUMN] * has_text
+            ):
+                yield _batch(record)
                 advance(size * record.num_rows // metadata.num_rows)
 
 
-def _texts(file: Any) -> Iterator[str | None]:
-    """The start of each row's, if the Parquet file has any."""
-    if TEXT_COLUMN in file.schema_arrow.names:
-        for record in file.iter_batches(_TEXTS_AT_ONCE, columns=[TEXT_COLUMN], use_threads=False):
-            texts = record[TEXT_COLUMN].to_pylist()
-            yield from (text[:LONGEST_TEXT] if isinstance(text, str) else None for text in texts)
+def _first_text_size(file: Any) -> int:
+    """A text that many rows share is stored once, so the file's own sizes do not show it."""
+    first = next(file.iter_batches(1, columns=[TEXT_COLUMN]), None)
+    return int(first.nbytes) if first else 0
 
 
 def _unread_columns(schema: Any) -> Batch:
