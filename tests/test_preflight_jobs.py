@@ -341,3 +341,9 @@ def test_a_bad_config_is_named(name, text, words):
     result = preflight("--config", name)
     assert result.status == 2
     assert words in result.first["message"]
+
+
+def test_the_locks_own_matrix_names_its_gpu(index):
+    Path("our.yaml").write_text("gpus: {Lab Card: {capability: 7.5}}")
+    in_process("lock", "--gpu", "Lab Card", "--matrix", "our.yaml").ok()
+    assert job("--bf16").causes == ["dtype-unsupported"]

@@ -76,7 +76,7 @@ def test_what_is_not_entered_is_listed(name, monkeypatch):
     for function in ("listdir", "scandir"):
         monkeypatch.setattr(os, function, refusing(getattr(os, function)))
     result = check(name).ok()
-    assert result.json["data"]["files"] == 1
+    assert (result.json["data"]["files"], len(about_the_data(result))) == (1, 6)
     assert {line.partition(":")[0] for line in about_the_data(result)} == {
         *(f"the link d/{link}" for link in links),
         *("d/locked", "d/.old"),

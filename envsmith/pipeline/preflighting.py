@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,7 +14,6 @@ from envsmith.errors import EnvsmithError, UsageError
 from envsmith.findings import Finding, by_importance, finding
 from envsmith.host import host_gpus, host_memory
 from envsmith.lockfile import Lock
-from envsmith.matrix.load import matrix_with
 from envsmith.matrix.model import Matrix
 from envsmith.pipeline.targets import settled
 from envsmith.pipeline.workspace import Workspace
@@ -84,23 +84,33 @@ class Preflight:
 
 
 def preflight(options: PreflightOptions, lock: Lock | None, workspace: Workspace) -> Preflight:
-    matrix = matrix_with(workspace.matrix_file(options.target))
+    matrix = workspace.matrix(options.target.matrix, lock)
     names = settled(options.target, workspace, matrix, lock).gpus
     matrix.gpus.find_all(names)
     jobs, unchecked = read_jobs(options.command, options.configs)
     results = [_checked(job, options, names, lock, matrix, workspace) for job in jobs]
     main = next(one for job, one in zip(jobs, results, strict=True) if job.trains)
     findings = []
-    for number, (job, one) in enumerate(zip(jobs, results, strict=True), 1):
-        is_twice = [other.name for other in jobs].count(job.name) > 1
-        label = f"{job.name} (job {number}): " if is_twice else f"{job.name}: " * (len(jobs) > 1)
+    for label, one in zip(_labels(jobs), results, strict=True):
         findings += [replace(found, message=label + found.message) for found in one.findings]
         unchecked += [label + reason for reason in one.unchecked]
+    unchecked = list(dict.fromkeys(unchecked))
     if (extra := len(unchecked) - _MOST_UNCHECKED) > 0:
         unchecked[_MOST_UNCHECKED // 2 : _MOST_UNCHECKED // 2 + extra] = [
             f"{extra} more files or settings"
         ]
     return replace(main, findings=by_importance(findings), unchecked=unchecked)
+
+
+def _labels(jobs: Sequence[Job]) -> list[str]:
+    """What tells the jobs of one line apart."""
+    if len(jobs) == 1:
+        return [""]
+    counts = Counter(job.name for job in jobs)
+    return [
+        f"{job.name} (job {number}): " if counts[job.name] > 1 else f"{job.name}: "
+        for number, job in enumerate(jobs, 1)
+    ]
 
 
 def _checked(
@@ -202,13 +212,8 @@ def _files(result: Preflight, job: Job, *, is_required: bool) -> list[Path]:
     for name in job.data:
         found = data_files(name)
         if not found.files:
-            reason = (
-                f"{name} holds no data files"
-                if os.path.isdir(name)
-                else f"there is no data at {name}"
-            )
             if is_required:
-                message = f"cannot read {found.unchecked[0]}" if found.unchecked else reason
+                message = f"cannot read {found.unchecked[0]}" if found.unchecked else _no_data(name)
                 fix = "Give a file, a folder or a quoted pattern."
                 raise UsageError.because("bad-input", message, fix)
             result.unchecked.append(f"the data at {name}, which is not on this machine")
@@ -217,6 +222,10 @@ def _files(result: Preflight, job: Job, *, is_required: bool) -> list[Path]:
     if not job.data:
         result.unchecked.append("the data, since nothing names any (--data)")
     return list(dict.fromkeys(files))
+
+
+def _no_data(name: str) -> str:
+    return f"{name} holds no data files" if os.path.isdir(name) else f"there is no data at {name}"
 
 
 def _check_origin(result: Preflight, job: Job, data: Survey, tokenizer: Tokenizer) -> None:

@@ -56,7 +56,7 @@ def parse_launches(arguments: Sequence[str]) -> tuple[list[Launch], list[str]]:
             continue
         if program == "cd":
             unchecked.append(f"`{' '.join(words)}`, since that folder is not here")
-        elif start is None or "install" in words[:start]:
+        elif start is None or "install" in words[:start] or "pip" in words[: start + 3]:
             unchecked.append(f"the command `{program}`, which is no launcher that envsmith reads")
         else:
             launches.append(_launch(command, start))
