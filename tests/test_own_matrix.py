@@ -39,6 +39,16 @@ def test_what_takes_the_locks_gpu_takes_its_matrix(locked):
     Path("requirements.txt").write_text("torch==2.0.1\n")
     assert "Lab Card" in envsmith("matrix", "show").ok().stdout
     envsmith("check", "-r", "requirements.txt").ok()
+    Path("job.yaml").write_text("bf16: true")
+    envsmith("preflight", "--config", "job.yaml").ok()
+
+
+def test_the_probe_has_the_driver_floors_of_the_locks_matrix(locked):
+    floor = '{when: {torch: ""}, driver: 599.1, reason: it hangs, source: our tracker}'
+    Path("ours.yaml").write_text(f"{OURS}driver-floors: [{floor}]")
+    before = envsmith("export", "probe").ok().stdout
+    Path("ours.yaml").write_text(OURS)
+    assert envsmith("export", "probe").ok().stdout != before
 
 
 def test_explain_quotes_the_locks_own_rules(locked):
@@ -89,3 +99,4 @@ def test_another_prebuilt_package_is_locked(index, compiler, tmp_path, monkeypat
         assert name in [each.artifact.filename for each in read_lock(Path("pylock.toml")).packages]
         assert envsmith("check", "--json").ok().verdicts == {"scan.so": "matches"}
         envsmith("lock", "--locked").ok()
+        assert list(envsmith("lock", "--with", "tqdm", "--json").ok().json["changes"]) == []

@@ -15,18 +15,17 @@ from envsmith.oci.pushing import Pusher
 from envsmith.oci.references import Reference
 from envsmith.oci.referrers import attach, referrers
 from envsmith.oci.remote_image import RemoteImage
-from envsmith.smoke.probe.plan import CHECKS
 from envsmith.sources.cache import Cache
 from envsmith.sources.selection import select_sources
 from tests.support.commands import envsmith, in_process, program
 from tests.support.gate import BASIC, PASSWORD
 from tests.support.images import make_base
+from tests.support.reports import report
 from tests.support.servers import refusing_address
 from tests.support.services import private_registry
 
 pytestmark = pytest.mark.usefixtures("no_engine")
 A100, H100 = ("NVIDIA A100-SXM4-80GB", "8.0"), ("NVIDIA H100 80GB HBM3", "9.0")
-NEEDS_A_GPU = ("driver", "cublas", "triton-run", "bitsandbytes", "deepspeed", "nccl")
 
 
 @pytest.fixture(autouse=True)
@@ -42,34 +41,6 @@ def repository(registry):
 
 def build(repository, *flags):
     return in_process("build", "--no-bytecode", "--push", repository, *flags).ok().json
-
-
-def report(image, gpu=None, *, skipped=(), **changes):
-    """The flags that pass one."""
-    skipped = {"flash-attn", *skipped, *(() if gpu else NEEDS_A_GPU)}
-    checks = [
-        {
-            "name": c.name,
-            "status": "skipped" if c.name in skipped else "passed",
-            "reason": "",
-            "seconds": 1,
-        }
-        for c in CHECKS
-        if not c.optional
-    ]
-    gpus = [{"name": gpu[0], "capability": gpu[1], "driver": "550.54.15"}] if gpu else []
-    document = {
-        "schema": 1,
-        "findings": [],
-        "level": "gpu" if gpu else "cpu",
-        "gpus": gpus,
-        "checks": checks,
-        **{key: image[key] for key in ("digest", "image_id")},
-        "lock_digest": read_lock(Path("pylock.toml")).digest,
-    }
-    path = Path(f"{secrets.token_hex(4)}.json")
-    path.write_text(json.dumps(document | changes))
-    return ["--report", path]
 
 
 def proved(repository, *flags):

@@ -17,7 +17,7 @@ from envsmith.urls import redact, redact_secrets, seems_to_hold_a_token
 from tests.support.commands import PYTHON, envsmith, program, uv
 from tests.support.images import make_base
 from tests.support.private import Private
-from tests.test_publish import report
+from tests.support.reports import report
 from tests.support.wheels import make_sdist, make_wheel
 
 pytestmark = pytest.mark.usefixtures("index")

@@ -12,6 +12,7 @@ from envsmith.build.image_config import (
     BYTECODE_LABEL,
     DRIVER_LIBRARIES,
     DRIVER_TOOLS,
+    OCI,
     fixed_variables,
     lock_annotations,
 )
@@ -62,6 +63,8 @@ def as_dockerfile(lock: Lock, base: str) -> str:
             for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH")
         },
     }
+    # The base's own label would name the base's base.
+    labels = {**lock_annotations(lock), BYTECODE_LABEL: "true", f"{OCI}.base.digest": ""}
     values = {
         "summary": summary_of(lock),
         "base": one_line(base),
@@ -71,7 +74,7 @@ def as_dockerfile(lock: Lock, base: str) -> str:
         "installs": "\n\n".join(installs),
         "files": "\n".join(run for file in support_files(lock).items() for run in _written(*file)),
         "variables": _assignments({**fixed_variables(lock), **search_paths}),
-        "labels": _assignments({**lock_annotations(lock), BYTECODE_LABEL: "true"}),
+        "labels": _assignments(labels),
     }
     template = (bundled("dockerfiles") / "export.Dockerfile").read_text("utf-8")
     return re.sub(r"\{\{(\w+)\}\}", lambda match: values[match[1]], template)

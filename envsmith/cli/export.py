@@ -71,14 +71,15 @@ def probe(
     output: Output, lock_path: Path | None, time_limit: float, path: Path | None, force: bool
 ) -> None:
     """The smoke as one Python file, which needs only the environment under test."""
+    from envsmith.cli.display import StderrProgress
     from envsmith.lockfile import DEFAULT_LOCK, read_lock
-    from envsmith.matrix.load import load_matrix
     from envsmith.pipeline.exporting import with_checksum
+    from envsmith.pipeline.workspace import matrix_at_hand
     from envsmith.smoke.exported import as_probe
     from envsmith.smoke.planning import plan_for
 
     lock = read_lock(lock_path or DEFAULT_LOCK) if lock_path or DEFAULT_LOCK.exists() else None
-    text = as_probe(plan_for(lock, load_matrix(), time_limit), lock)
+    text = as_probe(plan_for(lock, matrix_at_hand(lock, StderrProgress()), time_limit), lock)
     _emit(output, with_checksum(text), path, force)
     if lock is None:
         output.say(f"There is no {DEFAULT_LOCK}, so the probe takes any environment.", err=True)

@@ -13,11 +13,10 @@ from envsmith.check.site import Conditions
 from envsmith.errors import UsageError
 from envsmith.host import host_machine
 from envsmith.lockfile import DEFAULT_LOCK, Lock, is_envsmith_lock, parse_lock, read_lock
-from envsmith.matrix.load import matrix_with
 from envsmith.matrix.model import Matrix
 from envsmith.pipeline.credentials import with_logins_for
-from envsmith.pipeline.targets import settled
-from envsmith.pipeline.workspace import Workspace
+from envsmith.pipeline.targets import settled, sound_lock_here
+from envsmith.pipeline.workspace import Workspace, matrix_at_hand
 from envsmith.request import Request, name_of
 from envsmith.sources.ranged import Remote
 from envsmith.target import Release, Target
@@ -41,7 +40,7 @@ def check_lock(
     path: Path, options: CheckOptions, workspace: Workspace, remote: Remote | None = None
 ) -> Report:
     lock, flags = read_lock(path), options.request
-    matrix = matrix_with(workspace.matrix_file(flags) or lock.request.matrix)
+    matrix = workspace.matrix(flags.matrix, lock)
     _require_same("Python", flags.python, lock.target.python, f"{path} is")
     gpus = matrix.gpus.find_all(flags.gpus) or lock.target.gpus
     _require_same("", gpus[0].machine, lock.target.machine, f"{path} is")
@@ -83,7 +82,7 @@ def check_image(reference: str, options: CheckOptions, workspace: Workspace) -> 
     from envsmith.check.installed import prefix_on_path
     from envsmith.pipeline.image_files import open_image
 
-    gpus = matrix_with(workspace.matrix_file(options.request)).gpus.find_all(options.request.gpus)
+    gpus = _matrix_for(None, options, workspace).gpus.find_all(options.request.gpus)
     image = open_image(reference, gpus[0].machine if gpus else "x86_64", workspace)
     prefix = prefix_on_path(image.tree, image.variables.get("PATH", ""))
     if prefix is None:
@@ -103,12 +102,12 @@ def _check_tree(
     from envsmith.check.installed import read_installation
     from envsmith.check.trees import text_at
 
-    matrix = matrix_with(workspace.matrix_file(options.request))
     workspace.progress.step(f"Checking the files in {prefix}")
     found = read_installation(tree, prefix, variables, machine, workspace.cache)
     _require_same("Python", options.request.python, found.python, f"{prefix} is")
     text = text_at(tree, f"{prefix}/{DEFAULT_LOCK}")
     lock = parse_lock(text, f"the lock in {prefix}") if is_envsmith_lock(text) else None
+    matrix = _matrix_for(lock, options, workspace)
     request = settled(options.request, workspace, matrix, lock)
     system = found.site.system
     glibc = options.request.glibc or (system and system.glibc)
@@ -124,6 +123,13 @@ def _check_tree(
         toolkit=lock.kept_toolkit if lock else None,
     )
     return Checker(matrix, Remote(workspace.sources, workspace.cache)).check(found.site, conditions)
+
+
+def _matrix_for(own_lock: Lock | None, options: CheckOptions, workspace: Workspace) -> Matrix:
+    """An environment or an image may have been built where its lock's matrix file is."""
+    if options.request.matrix or workspace.settings.request.matrix:
+        return workspace.matrix(options.request.matrix, None)
+    return matrix_at_hand(own_lock or sound_lock_here(), workspace.progress, workspace.settings)
 
 
 def _requested_in(found: Installation, lock: Lock | None, matrix: Matrix) -> set[str]:

@@ -15,10 +15,9 @@ from envsmith.check.system import System
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.findings import Finding
 from envsmith.lockfile import Artifact, Lock, LockedPackage
-from envsmith.matrix.load import matrix_with
 from envsmith.matrix.model import Matrix
 from envsmith.pipeline.sharing import share
-from envsmith.pipeline.workspace import Workspace
+from envsmith.pipeline.workspace import Workspace, matrix_at_hand
 from envsmith.sources.cache import sha256_of
 from envsmith.sources.download import fetch_all
 from envsmith.sources.ranged import Remote
@@ -47,7 +46,7 @@ def compile_extensions(
     packages = [package for package in lock.packages if package.compilation]
     if not packages:
         return Extensions()
-    matrix = matrix_with(workspace.settings.request.matrix)
+    matrix = matrix_at_hand(lock, workspace.progress, workspace.settings)
     wheelhouse = wheelhouse or lock.request.wheelhouse
     surroundings = (workspace.sources, workspace.cache, workspace.progress)
 

@@ -10,10 +10,11 @@ from envsmith.errors import UsageError, full_disk_behind
 from envsmith.files import refuse_foreign, write_json
 from envsmith.findings import by_importance, finding, json_document
 from envsmith.lockfile import DEFAULT_LOCK, Lock, read_lock
-from envsmith.matrix.load import load_matrix
 from envsmith.parallel import Jobs
 from envsmith.pipeline.subjects import Subject
+from envsmith.pipeline.workspace import matrix_at_hand
 from envsmith.progress import Progress
+from envsmith.settings import Settings
 from envsmith.smoke.exported import ProbeLog, read_log
 from envsmith.smoke.report import Report, is_envsmith_report
 from envsmith.smoke.session import run_smoke
@@ -33,14 +34,18 @@ class SmokeOptions:
 
 
 def smoke(
-    subject: Subject, options: SmokeOptions, progress: Progress, jobs: Jobs | None = None
+    subject: Subject,
+    options: SmokeOptions,
+    progress: Progress,
+    jobs: Jobs | None = None,
+    settings: Settings | None = None,
 ) -> tuple[Report, dict[str, Any]]:
     """The report, and its keys as JSON."""
     options.refuse_foreign_report()
     report = run_smoke(
         subject.runner,
         subject.lock,
-        load_matrix(),
+        matrix_at_hand(subject.lock, progress, settings),
         progress,
         require_gpu=options.require_gpu,
         time_limit=options.time_limit,

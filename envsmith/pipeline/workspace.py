@@ -11,7 +11,6 @@ from envsmith.lockfile import Lock
 from envsmith.matrix.load import load_matrix, matrix_with
 from envsmith.matrix.model import Matrix
 from envsmith.progress import Progress
-from envsmith.request import Request
 from envsmith.settings import Settings, read_settings
 from envsmith.sources.cache import Cache
 from envsmith.sources.selection import Sources, select_sources
@@ -33,9 +32,6 @@ class Workspace:
 
     def base(self, flag: str | None) -> str | None:
         return flag or os.environ.get("ENVSMITH_BASE") or self.settings.request.base
-
-    def matrix_file(self, flags: Request) -> str | None:
-        return flags.matrix or self.settings.request.matrix
 
     def matrix(self, flag: str | None, lock: Lock | None) -> Matrix:
         return _effective_matrix(flag or self.settings.request.matrix, lock)

@@ -11,7 +11,7 @@ import hjson
 import yaml
 
 from envsmith.errors import UsageError
-from envsmith.files import nested_too_deeply, read_text
+from envsmith.files import nested_too_deeply, read_edited
 from envsmith.preflight.statements import Statement
 from envsmith.yamlfile import Node, read_yaml
 
@@ -36,7 +36,7 @@ def read_config(path: Path, *, is_deepspeed: bool = False) -> list[Statement]:
 
 
 def read_json(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
-    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
+    text = read_edited(path)
     try:
         return parse(text) if text.strip() else None
     except RecursionError as error:

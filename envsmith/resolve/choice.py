@@ -153,10 +153,10 @@ class Chooser:
         for name in names:
             self.suppliers.ask_ahead(name, [kept.build])
         found = self._finder.wheels(kept, compiled, own)
-        if found and all(found.values()):
+        found = {name: links for name, links in found.items() if links}
+        newly_required = self.request.required_names - self.previous.versions.keys()
+        if (names - found.keys()).isdisjoint(newly_required):
             yield replace(kept, prebuilt=found)
-        elif names.isdisjoint(self.request.required_names - self.previous.versions.keys()):
-            yield replace(kept, prebuilt={})
 
     def _is_possible(self, candidate: Candidate) -> bool:
         build = candidate.build

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envsmith.errors import UsageError
-from envsmith.files import nested_too_deeply, read_text
+from envsmith.files import nested_too_deeply, read_edited
 from envsmith.userfiles.origin import Origin
 
 Keys = tuple[str | int, ...]
@@ -71,7 +71,7 @@ class TomlNode:
 
 def read_toml(path: Path) -> TomlNode:
     # Text pasted from a web page has spaces that look ordinary and are not.
-    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
+    text = read_edited(path)
     try:
         document = tomllib.loads(text)
         return TomlNode(path, _Locator(text).lines, (), document)

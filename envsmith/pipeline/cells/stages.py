@@ -90,7 +90,7 @@ class Stages:
             fetch = partial(Subjects(place, workspace).image, self._image(cell))
             subjects.append(subject := self.jobs.abandonable(fetch))
             chosen = SmokeOptions(self.time_limit, require_gpu=not self.allow_cpu)
-            report, keys = smoke(subject, chosen, workspace.progress, self.jobs)
+            report, keys = smoke(subject, chosen, workspace.progress, self.jobs, workspace.settings)
             return report.findings, keys
 
         return self._recorded(cell, [smoke_stage(one) for one in smokes], work)
