@@ -12,14 +12,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from envsmith.lockfile import read_lock
-from envsmith.matrix.load import load_matrix
-from envsmith.pipeline.checking import CheckOptions, check_lock
-from envsmith.pipeline.workspace import Workspace
-from envsmith.progress import Progress
-from envsmith.request import Request
-from envsmith.sources.cache import Cache
+from envsmith.check.command import CheckOptions, check_lock
+from envsmith.compat.load import load_matrix
+from envsmith.context import Context
+from envsmith.model.lockfile import read_lock
+from envsmith.model.request import Request
 from envsmith.sources.ranged import Remote
+from envsmith.util.cache.store import Cache
+from envsmith.util.progress import Progress
 
 ENVSMITH, UV = [sys.executable, "-m", "envsmith"], [sys.executable, "-m", "uv", "--quiet"]
 
@@ -51,7 +51,7 @@ def main() -> None:
         modules = ", ".join(name.replace("-", "_") for name in names)
         imports, _ = timed("venv/bin/python", "-c", f"import {modules}", HF_HUB_OFFLINE="1")
 
-        workspace = Workspace.here(Progress())
+        workspace = Context.here(Progress())
         remote = Remote(workspace.sources, Cache(Path(folder, "counted")))
         report = check_lock(Path("pylock.toml"), CheckOptions(Request()), workspace, remote)
     extensions = {extension.package for extension in report.extensions}

@@ -8,8 +8,8 @@ import json
 import sys
 from pathlib import Path
 
-from envsmith.diagnose.scanner import Scanner
-from envsmith.pipeline.explaining import explanation
+from envsmith.explain.command import explanation
+from envsmith.explain.scanner import Scanner
 
 
 def score(path):

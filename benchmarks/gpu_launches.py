@@ -14,10 +14,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from envsmith.abi.elf import read_library
-from envsmith.bytesource import MemoryBytes
-from envsmith.host import host_gpus
-from envsmith.target import Release
+from envsmith.analysis.binary.elf import read_library
+from envsmith.model.host import host_gpus
+from envsmith.model.target import Release
+from envsmith.util.byte_source import MemoryBytes
 
 _SOURCE = """
 __global__ void fill(int *out) { *out = 42; }

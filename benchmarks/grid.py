@@ -18,7 +18,7 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from envsmith.matrix.load import load_matrix
+from envsmith.compat.load import load_matrix
 
 
 def envsmith(folder: str, *arguments: str) -> tuple[int, dict]:

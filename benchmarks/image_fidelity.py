@@ -18,7 +18,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from envsmith.lockfile import read_lock
+from envsmith.model.lockfile import read_lock
 
 PREFIX = "/opt/envsmith"
 # Prints each file under a folder with its hash and whether it is executable.

@@ -22,14 +22,14 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from envsmith.build.layer_plan import is_torch_or_cuda
-from envsmith.build.wheels import wheels_of
-from envsmith.lockfile import read_lock
-from envsmith.parallel import Jobs
-from envsmith.progress import Progress
-from envsmith.sources.cache import Cache
-from envsmith.sources.sections import Section
+from envsmith.build.wheels.provider import wheels_of
+from envsmith.model.lock import is_torch_or_cuda
+from envsmith.model.lockfile import read_lock
 from envsmith.sources.selection import select_sources
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache
+from envsmith.util.parallel import Jobs
+from envsmith.util.progress import Progress
 
 ENVSMITH = (sys.executable, "-m", "envsmith")
 STAGES = ("first", "changed")

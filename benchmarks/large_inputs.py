@@ -47,11 +47,11 @@ def write_arrow(path, tokens, with_labels):
     import numpy as np
     import pyarrow as pa
 
-    from envsmith.preflight.repository import Repository
+    from envsmith.preflight.repository import ModelFiles
     from envsmith.preflight.tokenizer import read_tokenizer
 
     text = "".join(p.read_text() for p in Path("/usr/share/common-licenses").iterdir())
-    ids = np.resize(read_tokenizer(Repository("openai-community/gpt2")).encode(text), 1000 * ROW)
+    ids = np.resize(read_tokenizer(ModelFiles("openai-community/gpt2")).encode(text), 1000 * ROW)
     offsets = np.arange(1001, dtype=np.int32) * ROW
     types = {"input_ids": np.int32, "attention_mask": np.int8, "labels": np.int64}
 

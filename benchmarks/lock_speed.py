@@ -18,10 +18,10 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from envsmith.matrix.load import load_matrix
-from envsmith.request import name_of
-from envsmith.sources.cache import Cache
+from envsmith.compat.load import load_matrix
+from envsmith.model.request import name_of
 from envsmith.sources.selection import select_sources
+from envsmith.util.cache.store import Cache
 
 
 def main() -> None:

@@ -17,18 +17,18 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from envsmith.check.checker import Checker, Report
-from envsmith.check.site import Conditions
-from envsmith.lockfile import LockedPackage
-from envsmith.matrix.load import load_matrix
-from envsmith.resolve.engine import Engine, Resolved
-from envsmith.resolve.suppliers import Suppliers
-from envsmith.resolve.supply import Supply
-from envsmith.sources.cache import Cache
+from envsmith.analysis.checker import Checker, CheckReport
+from envsmith.analysis.package_set import Conditions
+from envsmith.compat.load import load_matrix
+from envsmith.model.lock import LockedPackage
+from envsmith.model.target import Release, Target
+from envsmith.resolve.catalog import Catalog
+from envsmith.resolve.overlay import Overlay
+from envsmith.resolve.resolution import Resolution, Resolved
 from envsmith.sources.index_client import project_files
 from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import select_sources
-from envsmith.target import Release, Target
+from envsmith.util.cache.store import Cache
 
 MATRIX, REMOTE = load_matrix(), Remote(select_sources(), Cache.default())
 CHECKER = Checker(MATRIX, REMOTE)
@@ -37,13 +37,13 @@ files_of = cache(lambda name: project_files(REMOTE.sources, name))
 
 @cache
 def torch_with_dependencies(version: str, target: Target) -> tuple[LockedPackage, ...]:
-    engine = Engine(Supply(Suppliers(REMOTE, MATRIX)))
+    engine = Resolution(Overlay(Catalog(REMOTE, MATRIX)))
     resolved = engine.resolve(target, [Requirement(f"torch=={version}")])
     assert isinstance(resolved, Resolved), resolved
     return resolved.packages
 
 
-def check(row: dict[str, str]) -> Report:
+def check(row: dict[str, str]) -> CheckReport:
     """As the oracle was measured: the extension's wheel beside torch, without its dependencies."""
     target = Target((), Release.parse(row["python"]), MATRIX.defaults.glibc)
     file = next(f for f in files_of(row["package"]) if f.artifact.filename == row["wheel"])
@@ -52,7 +52,7 @@ def check(row: dict[str, str]) -> Report:
     return CHECKER.check(site, Conditions(target, {row["package"]}), follows_imports=False)
 
 
-def disagreement(row: dict[str, str], report: Report) -> str | None:
+def disagreement(row: dict[str, str], report: CheckReport) -> str | None:
     outcome, (detail, _, with_stub) = row["outcome"], row["detail"].partition("; ")
     if outcome == "missing-driver":
         outcome, _, detail = with_stub.removeprefix("with a stub driver: ").partition(" ")

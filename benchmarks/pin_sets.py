@@ -15,15 +15,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from envsmith.check.command import CheckOptions
+from envsmith.check.requirements_files import check_requirements
+from envsmith.compat.load import load_matrix
+from envsmith.compat.matrix import Matrix
+from envsmith.context import Context
 from envsmith.errors import EnvsmithError
 from envsmith.findings import Finding
-from envsmith.matrix.load import load_matrix
-from envsmith.matrix.model import Matrix
-from envsmith.pipeline.checking import CheckOptions
-from envsmith.pipeline.checking_pins import check_requirements
-from envsmith.pipeline.workspace import Workspace
-from envsmith.progress import Progress
-from envsmith.request import Request, parse_cuda, parse_driver, parse_python
+from envsmith.model.request import Request, parse_cuda, parse_driver, parse_python
+from envsmith.util.progress import Progress
 
 IMPORT_FAULT = "package-api-mismatch"
 
@@ -40,7 +40,7 @@ def errors_in(case: dict, matrix: Matrix, fix_time: float = 0) -> list[Finding]:
         path.write_text("\n".join(case["requirements"]))
         try:
             return check_requirements(
-                [path], options, Workspace.here(Progress()), fix_time, matrix
+                [path], options, Context.here(Progress()), fix_time, matrix
             ).errors
         except EnvsmithError as error:
             return list(error.findings)

@@ -16,14 +16,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from envsmith.abi.imports.values import FaultError, Module
-from envsmith.check.imports import ImportCheck
-from envsmith.check.installed import read_installation
-from envsmith.check.site import Conditions
-from envsmith.check.trees import HostTree
-from envsmith.matrix.load import load_matrix
-from envsmith.sources.cache import Cache
-from envsmith.target import Target
+from envsmith.analysis.file_tree import HostTree
+from envsmith.analysis.imports.import_check import ImportCheck
+from envsmith.analysis.imports.values import FaultError, Module
+from envsmith.analysis.installed import read_installation
+from envsmith.analysis.package_set import Conditions
+from envsmith.compat.load import load_matrix
+from envsmith.model.target import Target
+from envsmith.util.cache.store import Cache
 
 IMPORT = """
 import json, os, sys

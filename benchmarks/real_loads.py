@@ -16,12 +16,12 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from envsmith.pipeline.inspecting import inspect
-from envsmith.pipeline.workspace import Workspace
-from envsmith.progress import Progress
-from envsmith.request import parse_python
+from envsmith.check.inspect import inspect
+from envsmith.context import Context
+from envsmith.model.request import parse_python
 from envsmith.sources.index_client import project_files
 from envsmith.sources.ranged import Remote
+from envsmith.util.progress import Progress
 
 LOAD = """
 import ctypes, os, sys, torch
@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("--env", type=Path, action="append", required=True)
     parser.add_argument("--python", type=parse_python, default="3.11")
     parser.add_argument("releases", nargs="+")
-    options, workspace = parser.parse_args(), Workspace.here(Progress())
+    options, workspace = parser.parse_args(), Context.here(Progress())
     loader = next(Path("/lib").glob("*-linux-gnu/ld-linux-*"))
     rows = csv.writer(sys.stdout)
     rows.writerow(COLUMNS)

@@ -13,13 +13,13 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from envsmith.check.archives import locked_package
-from envsmith.lockfile import LockedPackage
-from envsmith.matrix.load import load_matrix
-from envsmith.sources.cache import Cache
+from envsmith.analysis.wheels import locked_package
+from envsmith.compat.load import load_matrix
+from envsmith.model.lock import LockedPackage
 from envsmith.sources.index_client import released_files
 from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import select_sources
+from envsmith.util.cache.store import Cache
 from tests.support.libraries import KEPT, Compiler, fatbin
 from tests.support.real_names import astral_flash_attn, index_torch
 from tests.support.sources import PyTorchIndex

@@ -19,9 +19,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from envsmith.lockfile import Lock, read_lock
-from envsmith.matrix.load import load_matrix
-from envsmith.matrix.proved import Proved
+from envsmith.compat.load import load_matrix
+from envsmith.compat.tested_stacks import Proved
+from envsmith.model.lock import Lock
+from envsmith.model.lockfile import read_lock
 from envsmith.oci.engine import Engine
 
 SHOWN = ("torch", "triton", "deepspeed", "bitsandbytes", "transformers")

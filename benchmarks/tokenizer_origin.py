@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from envsmith.preflight.identity import judge_origin
-from envsmith.preflight.repository import Repository
+from envsmith.preflight.repository import ModelFiles
 from envsmith.preflight.scan import Sample
 from envsmith.preflight.tokenizer import read_tokenizer
 
@@ -67,7 +67,7 @@ def encoded(text, tokenizer):
 
 
 def main():
-    tokenizers = {name: read_tokenizer(Repository.named(name)) for name in NAMES}
+    tokenizers = {name: read_tokenizer(ModelFiles.named(name)) for name in NAMES}
     texts = {name: rows for name, rows in corpora().items() if rows}
     for words in WORDS:
         counts = Counter()

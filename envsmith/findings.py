@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from envsmith.bundled import shipped_yaml
-from envsmith.urls import shown
+from envsmith.secrets.redaction import shown
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -61,9 +60,12 @@ class Finding:
 
 @cache
 def catalogue() -> dict[str, Cause]:
+    import yaml  # Slow to import, and --help needs none.
+
+    text = Path(__file__).with_name("causes.yaml").read_text("utf-8")
     return {
         name: Cause(**{key.replace("-", "_"): value for key, value in entry.items()})
-        for name, entry in shipped_yaml(Path(__file__).with_name("causes.yaml")).items()
+        for name, entry in yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)).items()
     }
 
 

@@ -18,30 +18,30 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envsmith.abi.elf import ForeignFileError, read_library
-from envsmith.abi.library import Library, is_library_name
-from envsmith.abi.symbols import is_importable
-from envsmith.check.archives import Wheel
-from envsmith.check.fingerprints import (
+from envsmith.analysis.binary.elf import ForeignFileError, read_library
+from envsmith.analysis.binary.fingerprints import (
     FINGERPRINTS,
     Fingerprint,
     format_fingerprints,
     read_fingerprints,
 )
-from envsmith.files import atomic_file
-from envsmith.lockfile import Artifact, LockedPackage
-from envsmith.matrix.load import load_matrix
-from envsmith.matrix.model import Matrix
-from envsmith.resolve.engine import Engine, Resolved
-from envsmith.resolve.suppliers import Suppliers
-from envsmith.resolve.supply import Supply
-from envsmith.sources.cache import Cache
+from envsmith.analysis.binary.library import Library, is_library_name
+from envsmith.analysis.binary.symbols import is_importable
+from envsmith.analysis.wheels import Wheel
+from envsmith.compat.load import load_matrix
+from envsmith.compat.matrix import Matrix
+from envsmith.model.lock import Artifact, LockedPackage
+from envsmith.model.target import Gpu, Release, Target
+from envsmith.resolve.catalog import Catalog
+from envsmith.resolve.overlay import Overlay
+from envsmith.resolve.resolution import Resolution, Resolved
 from envsmith.sources.index_client import released_files
-from envsmith.sources.memo import Memo
 from envsmith.sources.ranged import LocalFile, Remote
 from envsmith.sources.selection import select_sources
-from envsmith.target import Gpu, Release, Target
-from envsmith.yamlfile import read_yaml
+from envsmith.util.cache.memo import Memo
+from envsmith.util.cache.store import Cache
+from envsmith.util.files import atomic_file
+from envsmith.util.yaml_nodes import read_yaml
 
 INDEX_PINS = Path(__file__).with_name("index_pins.yaml")
 MEASURED = re.compile(r"torch|triton|nvidia-.*")
@@ -59,7 +59,7 @@ def pin_sets(matrix: Matrix) -> Iterator[tuple[str, Release, list[str]]]:
 
 def pinned_wheels(remote: Remote) -> Iterator[LockedPackage]:
     matrix = load_matrix()
-    engine = Engine(Supply(Suppliers(remote, matrix)))
+    engine = Resolution(Overlay(Catalog(remote, matrix)))
     for machine, python, pins in pin_sets(matrix):
         target = Target((Gpu("any", Release(9, 0), machine),), python, matrix.defaults.glibc)
         resolved = engine.resolve(target, list(map(Requirement, pins)))

@@ -9,7 +9,7 @@ import re
 import requests
 from packaging.version import Version
 
-from envsmith.matrix.load import load_matrix
+from envsmith.compat.load import load_matrix
 from envsmith.sources.selection import select_sources
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}

@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from filelock import FileLock
 
 from envsmith.errors import UsageError
-from envsmith.files import write_json
-from envsmith.lockfile import Lock
+from envsmith.model.lock import Lock
+from envsmith.util.files import write_json
+
+if TYPE_CHECKING:
+    from envsmith.oci.engine import Engine
 
 STATE_FOLDER = Path(".envsmith")
 _RECORDS = STATE_FOLDER / "builds.json"
@@ -124,3 +127,13 @@ def _recorded() -> list[Built]:
         return [Built(**fields) for fields in json.loads(_RECORDS.read_bytes())["builds"]]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return []  # Only pointers are lost, and building again restores them.
+
+
+def require_image(built: Built) -> tuple[Engine, str]:
+    from envsmith.oci.engine import Engine  # Slow to import, and a virtual environment needs none.
+
+    engine = Engine.connect()
+    engine_id = engine.find(str(built.engine_id))
+    if engine_id is None:
+        raise UsageError.because("not-built", f"the engine no longer has {built.image}")
+    return engine, engine_id

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from envsmith.build.platforms import glibc_shortfall
-from envsmith.build.toolkit import ToolkitFiles, write_toolkit
+from envsmith.build.compile.toolkit import ToolkitFiles, write_toolkit
+from envsmith.build.wheels.platforms import glibc_shortfall
 from envsmith.errors import BrokenError, UsageError
-from envsmith.files import is_occupied, read_text
-from envsmith.host import host_glibc
-from envsmith.lockfile import DEFAULT_LOCK, Lock, format_lock, is_envsmith_lock
-from envsmith.uvtool import uv_or_fail
+from envsmith.model.host import host_glibc
+from envsmith.model.lock import Lock
+from envsmith.model.lockfile import DEFAULT_LOCK, format_lock, is_envsmith_lock
+from envsmith.util.files import is_occupied, read_text
+from envsmith.util.uv import uv_or_fail
 
 # From 5.25, transformers would otherwise run kernels from the Hub, which no lock covers.
 DEFAULT_VARIABLES = {"USE_HUB_KERNELS": "NO"}

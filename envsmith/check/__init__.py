@@ -1,1 +1,1 @@
-"""Judge a fixed set of packages from their files, without installing or running any."""
+"""`envsmith check` and `envsmith inspect`."""

@@ -18,9 +18,9 @@ from envsmith.cli.output import Output
 @click.pass_obj
 def command(output: Output, python: str, mirror: str | None, toolkit: bool) -> None:
     """Make a base image from Debian's packages, where none can be pulled."""
-    from envsmith.build.debian_base import make_debian_base
+    from envsmith.build.image.debian_base import make_debian_base
+    from envsmith.model.request import parse_python
     from envsmith.oci.engine import Engine
-    from envsmith.request import parse_python
 
     version, workspace = parse_python(python), options.workspace()
     surroundings = (Engine.connect(), workspace.cache, workspace.progress)

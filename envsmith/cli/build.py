@@ -11,11 +11,11 @@ import click
 
 from envsmith.cli import options
 from envsmith.cli.output import Output
-from envsmith.progress import duration
+from envsmith.util.progress import duration
 
 if TYPE_CHECKING:
-    from envsmith.build.compiling import Compiled
-    from envsmith.pipeline.workspace import Workspace
+    from envsmith.build.compile.compiler import Compiled
+    from envsmith.context import Context
 
 
 def _parse_annotations(
@@ -50,9 +50,9 @@ def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
     build_stage(output, options.workspace(sources), flags)
 
 
-def build_stage(output: Output, workspace: Workspace, flags: dict[str, Any]) -> None:
-    from envsmith.pipeline.building import BuildOptions, build
-    from envsmith.pipeline.building_images import ImageOptions
+def build_stage(output: Output, workspace: Context, flags: dict[str, Any]) -> None:
+    from envsmith.build.command import BuildOptions, build
+    from envsmith.build.image.command import ImageOptions
 
     given = {name: flags[name] for name in ("tag", "oci", "push", "annotations") if name in flags}
     image = ImageOptions(**given, bytecode=not flags["no_bytecode"])

@@ -35,9 +35,9 @@ def show(output: Output) -> None:
     """Where the cache is, and what it holds."""
     from rich.filesize import decimal
 
-    from envsmith.sources.cache import Cache
-    from envsmith.sources.pruning import entries
-    from envsmith.sources.sections import Section
+    from envsmith.util.cache.pruning import entries
+    from envsmith.util.cache.sections import Section
+    from envsmith.util.cache.store import Cache
 
     cache = Cache.default()
     found = entries(cache)
@@ -75,8 +75,8 @@ def prune(
     """Remove what has not been used lately."""
     from rich.filesize import decimal
 
-    from envsmith.sources import pruning
-    from envsmith.sources.cache import Cache
+    from envsmith.util.cache import pruning
+    from envsmith.util.cache.store import Cache
 
     if everything:
         days = float("-inf")

@@ -11,7 +11,7 @@ from envsmith.cli import options
 from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
-    from envsmith.check.checker import Report
+    from envsmith.analysis.checker import CheckReport
 
 
 @click.command("check")
@@ -43,9 +43,9 @@ def command(
     **flags: Any,
 ) -> None:
     """Find undefined symbols, missing kernels and broken imports, with nothing installed or run."""
-    from envsmith.lockfile import DEFAULT_LOCK
-    from envsmith.pipeline import checking
-    from envsmith.request import parse_cuda
+    from envsmith.check import command as checking
+    from envsmith.model.lockfile import DEFAULT_LOCK
+    from envsmith.model.request import parse_cuda
 
     if sum(choice is not None for choice in (lock_path, files or None, env, image)) > 1:
         raise click.UsageError("give only one of LOCK, -r, --env and --image")
@@ -53,7 +53,7 @@ def command(
     chosen = checking.CheckOptions(options.target_request(flags), nvcc, flags["code"])
     workspace = options.workspace(flags["sources"])
     if files:
-        from envsmith.pipeline.checking_pins import check_requirements
+        from envsmith.check.requirements_files import check_requirements
 
         report = check_requirements(files, chosen, workspace, flags["fix_time"])
     elif env is not None:
@@ -66,7 +66,7 @@ def command(
     _show(output, report)
 
 
-def _show(output: Output, report: Report) -> None:
+def _show(output: Output, report: CheckReport) -> None:
     if report.extensions:
         output.table([(extension.verdict, extension.file) for extension in report.extensions])
     output.show(report.findings)

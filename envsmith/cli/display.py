@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from envsmith.cli.output import echo, printable
-from envsmith.progress import Progress
+from envsmith.util.progress import Progress
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bars

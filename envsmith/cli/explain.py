@@ -13,7 +13,7 @@ from envsmith.cli.output import Output, printable
 from envsmith.errors import UsageError
 
 if TYPE_CHECKING:
-    from envsmith.pipeline.explaining import Explanation
+    from envsmith.explain.command import Explanation
 
 _WHERE = {
     "environment": "in the environment",
@@ -33,9 +33,8 @@ _WHERE = {
 def command(output: Output, log: Path | None, lock_path: Path | None) -> int:
     """Find the root cause of a failure in its log."""
     from envsmith.cli.display import StderrProgress
-    from envsmith.lockfile import read_lock
-    from envsmith.pipeline.explaining import explain_log
-    from envsmith.pipeline.targets import sound_lock_here
+    from envsmith.explain.command import explain_log
+    from envsmith.model.lockfile import read_lock, sound_lock_here
 
     if log is None and sys.stdin.isatty():
         raise click.UsageError("name a log, or pipe one in; `-` reads what you paste")

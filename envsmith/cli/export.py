@@ -30,9 +30,9 @@ def _format(function: Callable[..., None]) -> click.Command:
 @_format
 def requirements(output: Output, lock_path: Path, path: Path | None, force: bool) -> None:
     """A requirements.txt with hashes."""
-    from envsmith.build.requirements import as_requirements
-    from envsmith.lockfile import read_lock
-    from envsmith.pipeline.exporting import with_checksum
+    from envsmith.build.export.files import with_checksum
+    from envsmith.build.export.requirements import as_requirements
+    from envsmith.model.lockfile import read_lock
 
     _emit(output, with_checksum(as_requirements(read_lock(lock_path))), path, force)
 
@@ -43,9 +43,9 @@ def dockerfile(
     output: Output, lock_path: Path, path: Path | None, force: bool, base: str | None
 ) -> None:
     """A Dockerfile that stands alone and checks hashes."""
-    from envsmith.build.dockerfile import as_dockerfile
-    from envsmith.lockfile import read_lock
-    from envsmith.pipeline.exporting import base_for_dockerfile, with_checksum
+    from envsmith.build.export.dockerfile import as_dockerfile
+    from envsmith.build.export.files import base_for_dockerfile, with_checksum
+    from envsmith.model.lockfile import read_lock
 
     lock = read_lock(lock_path)
     text = as_dockerfile(lock, base_for_dockerfile(lock, options.workspace().base(base)))
@@ -55,8 +55,8 @@ def dockerfile(
 @_format
 def sbom(output: Output, lock_path: Path, path: Path | None, force: bool) -> None:
     """A CycloneDX bill of materials."""
-    from envsmith.build.sbom import as_sbom
-    from envsmith.lockfile import read_lock
+    from envsmith.build.export.sbom import as_sbom
+    from envsmith.model.lockfile import read_lock
 
     lock = read_lock(lock_path)
     _emit(output, as_sbom(lock, lock.base), path, force)
@@ -71,10 +71,10 @@ def probe(
     output: Output, lock_path: Path | None, time_limit: float, path: Path | None, force: bool
 ) -> None:
     """The smoke as one Python file, which needs only the environment under test."""
+    from envsmith.build.export.files import with_checksum
     from envsmith.cli.display import StderrProgress
-    from envsmith.lockfile import DEFAULT_LOCK, read_lock
-    from envsmith.pipeline.exporting import with_checksum
-    from envsmith.pipeline.workspace import matrix_at_hand
+    from envsmith.context import matrix_at_hand
+    from envsmith.model.lockfile import DEFAULT_LOCK, read_lock
     from envsmith.smoke.exported import as_probe
     from envsmith.smoke.planning import plan_for
 
@@ -86,7 +86,7 @@ def probe(
 
 
 def _emit(output: Output, text: str, path: Path | None, force: bool) -> None:
-    from envsmith.pipeline.exporting import write_export
+    from envsmith.build.export.files import write_export
 
     output.record([], {"text": text})
     if path is None:

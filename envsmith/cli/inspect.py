@@ -18,11 +18,11 @@ from envsmith.cli.output import Output
 @click.pass_obj
 def command(output: Output, /, subject: str, python: str | None, sources: tuple[str, ...]) -> None:
     """Show what compiled code needs, and which GPUs it has kernels for."""
-    from envsmith.check.provenance import as_ranges
-    from envsmith.pipeline.inspecting import inspect
-    from envsmith.pipeline.targets import sound_lock_here
-    from envsmith.pipeline.workspace import matrix_at_hand
-    from envsmith.request import parse_python
+    from envsmith.analysis.binary.torch_versions import as_ranges
+    from envsmith.check.inspect import inspect
+    from envsmith.context import matrix_at_hand
+    from envsmith.model.lockfile import sound_lock_here
+    from envsmith.model.request import parse_python
 
     workspace = options.workspace(sources)
     matrix = matrix_at_hand(sound_lock_here(), workspace.progress, workspace.settings)

@@ -12,9 +12,9 @@ from envsmith.cli import options
 from envsmith.cli.output import Output
 
 if TYPE_CHECKING:
-    from envsmith.lockfile import Lock
-    from envsmith.pipeline.locking import LockResult
-    from envsmith.pipeline.workspace import Workspace
+    from envsmith.context import Context
+    from envsmith.lock.command import LockResult
+    from envsmith.model.lock import Lock
 
 
 @click.command("lock")
@@ -28,10 +28,10 @@ def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
     lock_stage(output, options.workspace(sources), flags)
 
 
-def lock_stage(output: Output, workspace: Workspace, flags: dict[str, Any]) -> Workspace:
+def lock_stage(output: Output, workspace: Context, flags: dict[str, Any]) -> Context:
     """Gives the workspace in which to build that lock."""
-    from envsmith import request as values
-    from envsmith.pipeline.locking import LockOptions, make_lock
+    from envsmith.lock.command import LockOptions, make_lock
+    from envsmith.model import request as values
 
     if sum(map(bool, (flags["upgrade"], flags["upgrade_package"], flags["locked"]))) > 1:
         raise click.UsageError("give only one of --upgrade, --upgrade-package and --locked")
@@ -122,8 +122,8 @@ def _show(output: Output, result: LockResult, path: Path, min_driver: object) ->
     from packaging.requirements import Requirement
     from rich.filesize import decimal
 
-    from envsmith.matrix.load import load_matrix
-    from envsmith.request import name_of
+    from envsmith.compat.load import load_matrix
+    from envsmith.model.request import name_of
 
     lock = result.lock
     reasons = {name_of(Requirement(bound)): reason for bound, reason in lock.bounds.items()}

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from envsmith.cli import cells, options
+from envsmith.cli import ci as cells
+from envsmith.cli import options
 from envsmith.cli.output import Output
 
 if TYPE_CHECKING:
-    from envsmith.matrix.model import Matrix
-    from envsmith.pipeline.surveying import Survey
+    from envsmith.compat.matrix import Matrix
+    from envsmith.lock.matrix_show import BuildTable
 
 
 @click.group("matrix")
@@ -34,9 +35,10 @@ def show(output: Output, /, pins: tuple[str, ...], **flags: Any) -> None:
     """List the torch builds that serve a target, or say why a version is not chosen."""
     from dataclasses import replace
 
-    from envsmith.pipeline.surveying import Survey
-    from envsmith.pipeline.targets import lock_here, settled
-    from envsmith.request import parse_requirement
+    from envsmith.context import settled
+    from envsmith.lock.matrix_show import BuildTable
+    from envsmith.model.lockfile import lock_here
+    from envsmith.model.request import parse_requirement
 
     workspace, given = options.workspace(flags["sources"]), options.target_request(flags)
     lock = lock_here()
@@ -47,7 +49,7 @@ def show(output: Output, /, pins: tuple[str, ...], **flags: Any) -> None:
     if not request.gpus:
         _show_gpus(output, matrix)
         return
-    survey = Survey.of(request, matrix, workspace.sources, lock)
+    survey = BuildTable.of(request, matrix, workspace.sources, lock)
     reasons = {pin: survey.why_not(parse_requirement(pin)) for pin in pins}
     best = survey.best and str(survey.best.candidate.build.full_version)
     output.record((), {"builds": [r.to_json() for r in survey.rows], "best": best, "why": reasons})
@@ -75,8 +77,8 @@ def _show_gpus(output: Output, matrix: Matrix) -> None:
     output.say("Name one with --gpu to see the builds that serve it.")
 
 
-def _show_builds(output: Output, survey: Survey) -> None:
-    from envsmith.request import driver_text
+def _show_builds(output: Output, survey: BuildTable) -> None:
+    from envsmith.model.request import driver_text
     from envsmith.resolve.candidates import spans
 
     table = [("CUDA", "torch", "from", "driver", "flash-attn for torch", "proved")]
@@ -119,15 +121,15 @@ def refresh(output: Output, /, write: Path | None, verify: bool, sources: tuple[
     """Measure the releases that the matrix lacks, and print their rows."""
     from dataclasses import replace
 
+    from envsmith.compat.load import load_matrix
     from envsmith.findings import finding
-    from envsmith.matrix.load import load_matrix
-    from envsmith.pipeline.refreshing import propose, write_rows
-    from envsmith.resolve.suppliers import Suppliers
+    from envsmith.lock.matrix_refresh import propose, write_rows
+    from envsmith.resolve.catalog import Catalog
     from envsmith.sources.ranged import Remote
 
     workspace = options.workspace(sources)
     remote = Remote(workspace.sources, workspace.cache)
-    suppliers = Suppliers(remote, load_matrix(write), workspace.progress)
+    suppliers = Catalog(remote, load_matrix(write), workspace.progress)
     proposal = propose(suppliers, verify=verify)
     if write:
         write_rows(proposal, write)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from envsmith.pipeline.workspace import Workspace
-    from envsmith.request import Request
+    from envsmith.context import Context
+    from envsmith.model.request import Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
@@ -25,17 +25,17 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-def workspace(sources: tuple[str, ...] = ()) -> Workspace:
+def workspace(sources: tuple[str, ...] = ()) -> Context:
     from envsmith.cli.display import StderrProgress
-    from envsmith.pipeline.workspace import Workspace
+    from envsmith.context import Context
 
-    here = Workspace.here(StderrProgress(), sources)
+    here = Context.here(StderrProgress(), sources)
     click.get_current_context().with_resource(here.cache.in_use())
     return here
 
 
 def target_request(flags: dict[str, Any]) -> Request:
-    from envsmith import request as values
+    from envsmith.model import request as values
 
     def parsed(name: str, parser: Any) -> Any:
         return None if flags[name] is None else parser(flags[name])

@@ -12,7 +12,7 @@ from envsmith.cli import options
 from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
-    from envsmith.pipeline.preflighting import Preflight
+    from envsmith.preflight.command import Preflight
 
 _COUNT = click.IntRange(1, 10**9)
 _TITLES = {
@@ -70,9 +70,8 @@ def command(
         raise click.UsageError(
             "give --model and --data, a --config, or the launch command after --"
         )
-    from envsmith.lockfile import read_lock
-    from envsmith.pipeline.preflighting import PreflightOptions, preflight
-    from envsmith.pipeline.targets import lock_here
+    from envsmith.model.lockfile import lock_here, read_lock
+    from envsmith.preflight.command import PreflightOptions, preflight
 
     own = {name: flags[name] for name in PreflightOptions.__dataclass_fields__ if name in flags}
     chosen = PreflightOptions(options.target_request(flags), launch, **own)

@@ -29,7 +29,7 @@ def command(
 ) -> None:
     """Attach the smoke reports to an image, and tag it if they prove it."""
     from envsmith.oci.references import Reference
-    from envsmith.pipeline.publishing import PublishOptions, publish
+    from envsmith.publish.command import PublishOptions, publish
 
     reference = Reference.parse(name)
     if name == f"{reference.name}@{reference.digest}":

@@ -14,7 +14,7 @@ import tty
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
-from envsmith.programs import ending_with_parent
+from envsmith.util.programs import ending_with_parent
 
 _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGINT", "SIGQUIT")
 _POLL_SECONDS = 0.1

@@ -17,7 +17,7 @@ from envsmith.cli.output import Output
 
 if TYPE_CHECKING:
     from envsmith.build.records import Built
-    from envsmith.diagnose.scanner import Scanner
+    from envsmith.explain.scanner import Scanner
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -32,10 +32,10 @@ def command(
     from envsmith.build.records import build_of, latest_build
     from envsmith.build.venv import activated_environment
     from envsmith.cli import relay
-    from envsmith.diagnose.scanner import Scanner
-    from envsmith.lockfile import read_lock
-    from envsmith.pipeline.running import staleness
-    from envsmith.pipeline.subjects import in_engine, require_venv
+    from envsmith.explain.scanner import Scanner
+    from envsmith.model.lockfile import read_lock
+    from envsmith.run.container import staleness
+    from envsmith.smoke.environment import in_engine, require_venv
 
     built = build_of(read_lock(lock_path), lock_path) if lock_path else latest_build()
     output.show(staleness(built), err=True)
@@ -65,9 +65,9 @@ def _in_container(
     output: Output, built: Built, arguments: tuple[str, ...], scanner: Scanner | None
 ) -> int:
     from envsmith.cli.terminal import attach
-    from envsmith.diagnose.messages import refused_gpus
-    from envsmith.host import host_gpus
-    from envsmith.pipeline.running import job_container
+    from envsmith.model.error_causes import refused_gpus
+    from envsmith.model.host import host_gpus
+    from envsmith.run.container import job_container
 
     tty = sys.stdin.isatty() and sys.stdout.isatty()
     with job_container(built, arguments, tty=tty) as container:
@@ -79,8 +79,8 @@ def _in_container(
 
 def _explain(output: Output, scanner: Scanner, status: int, built: Built) -> None:
     from envsmith.cli.explain import show
-    from envsmith.pipeline.explaining import explanation
-    from envsmith.pipeline.running import lock_of
+    from envsmith.explain.command import explanation
+    from envsmith.run.container import lock_of
 
     # A process that is killed says nothing, so its status is evidence too.
     scanner.feed(f"\nthe command ended with exit code {status}\n".encode())

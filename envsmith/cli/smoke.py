@@ -12,9 +12,9 @@ from envsmith.cli import options
 from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
-    from envsmith.pipeline.smoking import SmokeOptions
-    from envsmith.pipeline.subjects import Place, Subject
-    from envsmith.smoke.report import Report
+    from envsmith.smoke.command import SmokeOptions
+    from envsmith.smoke.environment import Place, Subject
+    from envsmith.smoke.report import SmokeReport
 
 
 @click.command("smoke")
@@ -35,9 +35,9 @@ def command(
     output: Output, /, lock_path: Path | None, env: Path | None, image: str | None, **flags: Any
 ) -> None:
     """Load the extensions and take a tiny fine-tuning step in the built environment."""
-    from envsmith.lockfile import DEFAULT_LOCK
-    from envsmith.pipeline.smoking import smoke_from_log
-    from envsmith.pipeline.subjects import Subjects
+    from envsmith.model.lockfile import DEFAULT_LOCK
+    from envsmith.smoke.command import smoke_from_log
+    from envsmith.smoke.environment import Subjects
 
     if sum(choice is not None for choice in (lock_path, env, image)) > 1:
         raise click.UsageError("give only one of LOCK, --env and --image")
@@ -59,7 +59,7 @@ def command(
 
 
 def place(flags: dict[str, Any]) -> Place:
-    from envsmith.pipeline.subjects import Place
+    from envsmith.smoke.environment import Place
 
     if flags["slurm_options"] and flags["on"] != "slurm":
         raise click.UsageError("--slurm-option needs --on slurm")
@@ -67,19 +67,19 @@ def place(flags: dict[str, Any]) -> Place:
 
 
 def smoke_options(flags: dict[str, Any]) -> SmokeOptions:
-    from envsmith.pipeline.smoking import SmokeOptions
+    from envsmith.smoke.command import SmokeOptions
 
     return SmokeOptions(flags["time_limit"], flags["require_gpu"], flags["report"], flags["force"])
 
 
 def smoke_stage(output: Output, subject: Subject, chosen: SmokeOptions) -> None:
     from envsmith.cli.display import StderrProgress
-    from envsmith.pipeline.smoking import smoke
+    from envsmith.smoke.command import smoke
 
     _show(output, *smoke(subject, chosen, StderrProgress()))
 
 
-def _show(output: Output, report: Report, keys: dict[str, Any]) -> None:
+def _show(output: Output, report: SmokeReport, keys: dict[str, Any]) -> None:
     output.record(report.findings, keys)
     for gpu, checks in groupby(report.checks, key=lambda check: check.simulated):
         if gpu:
@@ -94,7 +94,7 @@ def _show(output: Output, report: Report, keys: dict[str, Any]) -> None:
     output.say(_last_line(report))
 
 
-def _last_line(report: Report) -> str:
+def _last_line(report: SmokeReport) -> str:
     from envsmith.smoke.probe.summary import passed_on_cpu
 
     if failure := failure_line(report.findings):

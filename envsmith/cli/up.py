@@ -23,7 +23,7 @@ from envsmith.cli.smoke import place, smoke_options, smoke_stage
 @click.pass_obj
 def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
     """Lock, build and smoke in one go."""
-    from envsmith.pipeline.subjects import Subjects
+    from envsmith.smoke.environment import Subjects
 
     workspace, for_smoke = options.workspace(sources), smoke_options(flags)
     for_smoke.refuse_foreign_report()

@@ -10,8 +10,8 @@ from envsmith.cli import options
 from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
-    from envsmith.pipeline.verifying import Verdict
     from envsmith.publish.proof import Run
+    from envsmith.publish.verify import Verdict
 
 _SIGNATURES = {
     "none": "none on the evidence",
@@ -43,12 +43,12 @@ def command(
     sources: tuple[str, ...],
 ) -> None:
     """Say what a published image was proved for, without pulling it."""
-    from envsmith.matrix.load import matrix_with
+    from envsmith.compat.load import matrix_with
+    from envsmith.model.request import parse_driver
     from envsmith.oci.references import Reference
     from envsmith.oci.remote_image import RemoteImage
-    from envsmith.pipeline.verifying import verify
     from envsmith.publish.cosign import Cosign
-    from envsmith.request import parse_driver
+    from envsmith.publish.verify import verify
 
     workspace = options.workspace(sources)
     asked = list(map(matrix_with(workspace.settings.request.matrix).gpus.find, gpus))
@@ -73,8 +73,8 @@ def _place_of(run: Run) -> str | None:
 
 
 def _show(output: Output, verdict: Verdict) -> None:
+    from envsmith.model.request import driver_text
     from envsmith.publish.proof import added_since
-    from envsmith.request import driver_text
 
     output.say(verdict.image.name)
     if (lock := verdict.lock) and verdict.runs:

@@ -16,10 +16,10 @@ from docker.types import LogConfig
 from docker.utils.socket import STDERR, frames_iter
 
 from envsmith.errors import UnfinishedError
-from envsmith.files import CHUNK_SIZE, stream_of
 from envsmith.oci.engine import Engine, engine_errors
 from envsmith.oci.gpu_access import NO_GPUS, clearest, gpu_groups, gpu_settings, ways_to_gpus
 from envsmith.oci.temporary import temporary_container
+from envsmith.util.files import CHUNK_SIZE, stream_of
 
 
 @dataclass(frozen=True)

@@ -18,15 +18,15 @@ import requests
 from docker.errors import DockerException, NotFound
 
 from envsmith.errors import MALFORMED, UnfinishedError, UsageError
-from envsmith.files import CHUNK_SIZE, atomic_file
+from envsmith.model.target import Release
 from envsmith.oci.image import BaseImage
 from envsmith.oci.layers import StoredLayer
 from envsmith.oci.references import Reference
 from envsmith.oci.ssh import local_address
-from envsmith.sources.cache import Cache
-from envsmith.sources.sections import Section
-from envsmith.target import Release
-from envsmith.urls import redact
+from envsmith.secrets.redaction import redact
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache
+from envsmith.util.files import CHUNK_SIZE, atomic_file
 
 TEMPORARY_LABELS = {"envsmith.temporary": "true"}
 _SECONDS_TO_ANSWER = 10

@@ -12,8 +12,8 @@ from typing import Any
 
 from docker.types import DeviceRequest
 
+from envsmith.model.target import Release
 from envsmith.oci.engine import Traits
-from envsmith.target import Release
 
 _FIRST_PODMAN_WITH_CDI = Release(5, 4)
 _DEVICES = Path("/dev")

@@ -12,7 +12,7 @@ from typing import BinaryIO, Protocol, cast
 from isal import igzip, isal_zlib
 
 from envsmith.errors import UsageError
-from envsmith.files import read_chunks
+from envsmith.util.files import read_chunks
 
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"

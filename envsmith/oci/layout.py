@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envsmith.errors import MALFORMED, UnfinishedError, UsageError
-from envsmith.files import atomic_file, is_occupied, write_json
 from envsmith.oci.image import INDEX_TYPES, MANIFEST_TYPE, BaseImage, Image, descriptor
 from envsmith.oci.manifests import Descriptor, for_machine, hex_of, read_image
+from envsmith.util.files import atomic_file, is_occupied, write_json
 
 LAYOUT_PREFIX = "oci:"
 _NAME = "org.opencontainers.image.ref.name"

@@ -9,18 +9,18 @@ from pathlib import Path
 from threading import Semaphore
 
 from envsmith.errors import MALFORMED, UnfinishedError
-from envsmith.files import atomic_file
 from envsmith.oci.image import BaseImage
 from envsmith.oci.layers import digest_of
 from envsmith.oci.manifests import Descriptor, hex_of, read_image
 from envsmith.oci.references import Reference
 from envsmith.oci.registry import Repository
-from envsmith.parallel import Jobs
-from envsmith.progress import Progress
-from envsmith.sources.cache import Cache, sha256_of
 from envsmith.sources.resumable import Download
-from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache, sha256_of
+from envsmith.util.files import atomic_file
+from envsmith.util.parallel import Jobs
+from envsmith.util.progress import Progress
 
 _PARALLEL_DOWNLOADS = 4
 

@@ -16,9 +16,9 @@ from envsmith.oci.image import MANIFEST_TYPE, Image
 from envsmith.oci.layers import digest_of
 from envsmith.oci.references import Reference
 from envsmith.oci.registry import Repository, unless_absent
-from envsmith.sources.cache import Cache, cache_key
-from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache, cache_key
 
 _PARALLEL_UPLOADS = 5
 

@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 
 from envsmith.errors import UsageError
+from envsmith.secrets.redaction import redact
 from envsmith.sources.selection import Sources
-from envsmith.urls import redact
 
 HUB_API = "https://registry-1.docker.io"
 _HUB_NAMES = ("docker.io", "index.docker.io")

@@ -20,9 +20,9 @@ from envsmith.oci.layers import digest_of
 from envsmith.oci.login import Authorization, Login
 from envsmith.oci.manifests import hex_of
 from envsmith.oci.references import Reference, is_loopback
+from envsmith.secrets.redaction import redact
 from envsmith.sources.http import retried, trusted_certificates
 from envsmith.sources.selection import Sources
-from envsmith.urls import redact
 
 _TIMEOUTS = (4, 30)
 # The first also bounds each write. After the last one, a registry may hash the whole layer.

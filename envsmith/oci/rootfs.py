@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from envsmith.errors import UsageError
+from envsmith.model.target import Release
 from envsmith.oci.image import BaseImage
 from envsmith.oci.layers import DAMAGED_STREAM
-from envsmith.sources.cache import Cache, cache_key
-from envsmith.sources.sections import Section
-from envsmith.target import Release
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache, cache_key
 
 WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"

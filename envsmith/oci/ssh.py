@@ -15,7 +15,7 @@ from functools import cache
 from urllib.parse import unquote, urlsplit
 
 from envsmith.errors import UsageError
-from envsmith.programs import require_program
+from envsmith.util.programs import require_program
 
 
 @cache

@@ -11,9 +11,9 @@ import hjson
 import yaml
 
 from envsmith.errors import UsageError
-from envsmith.files import nested_too_deeply, read_edited
 from envsmith.preflight.statements import Statement
-from envsmith.yamlfile import Node, read_yaml
+from envsmith.util.files import nested_too_deeply, read_edited
+from envsmith.util.yaml_nodes import Node, read_yaml
 
 _DEEPEST, _MOST_VALUES = 20, 50_000
 

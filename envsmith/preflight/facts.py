@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
 
-from envsmith.bundled import bundled, shipped_yaml
-from envsmith.target import Gpu, Release
+from envsmith.model.target import Gpu, Release
+from envsmith.util.bundled import bundled, shipped_yaml
 
 
 @dataclass(frozen=True)

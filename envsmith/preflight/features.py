@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
+from envsmith.compat.matrix import Matrix
 from envsmith.findings import Finding, Severity, finding
-from envsmith.matrix.model import Matrix
+from envsmith.model.target import Gpu, Release
 from envsmith.preflight.facts import flash_limits
 from envsmith.preflight.job import Job
 from envsmith.preflight.model import Model
-from envsmith.target import Gpu, Release
 
 Versions = Mapping[str, Version]
 _AMPERE, _ADA = Release(8, 0), Release(8, 9)

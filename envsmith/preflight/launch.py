@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envsmith.preflight.scripts import module_file
-from envsmith.preflight.shell import Command, assignments, commands_of
+from envsmith.preflight.shell import ShellCommand, assignments, commands_of
 from envsmith.preflight.statements import Statement, setting_of, vocabulary
 
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
@@ -65,7 +65,7 @@ def parse_launches(arguments: Sequence[str]) -> tuple[list[Launch], list[str]]:
     return launches, unchecked
 
 
-def _launch(command: Command, start: int) -> Launch:
+def _launch(command: ShellCommand, start: int) -> Launch:
     # Before it stand variables, and wrappers such as srun, nohup and env.
     variables = {**command.variables, **assignments(command.words[:start])}
     program, *words = command.words[start:]

@@ -10,7 +10,7 @@ from envsmith.errors import UsageError
 from envsmith.preflight.facts import Family, family_of
 from envsmith.preflight.job import Dtype
 from envsmith.preflight.reading import dtype_named
-from envsmith.preflight.repository import Repository
+from envsmith.preflight.repository import ModelFiles
 
 Task = Literal["tokens", "row-classes", "token-classes", "other"]
 _TASKS: dict[str, Task] = {
@@ -92,11 +92,11 @@ class Model:
         return self.shape.block_parameters + self.embedding_parameters
 
 
-def read_model(repository: Repository) -> Model:
+def read_model(repository: ModelFiles) -> Model:
     config = repository.json("config.json")
     adapter = repository.json("adapter_config.json") if config is None else None
     if adapter and isinstance(base := adapter.get("base_model_name_or_path"), str):
-        config = Repository.named(base).json("config.json")
+        config = ModelFiles.named(base).json("config.json")
     if config is None:
         fix = "Give the folder that save_pretrained wrote, or a name on the hub."
         raise UsageError.because("bad-input", f"{repository.name} has no config.json", fix)

@@ -16,12 +16,12 @@ _HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
 
 
 @dataclass(frozen=True)
-class Repository:
+class ModelFiles:
     name: str
     revision: str | None = None
 
     @classmethod
-    def named(cls, name: str, revision: str | None = None) -> Repository:
+    def named(cls, name: str, revision: str | None = None) -> ModelFiles:
         path = Path(os.path.expanduser(name))
         if os.path.exists(path):
             return cls(str(path if path.is_dir() else path.parent))

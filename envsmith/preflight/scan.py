@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from envsmith.preflight.data.batch import LONGEST_TEXT, Advance, Batch, Column, UnreadableError
 from envsmith.preflight.data.columns import BARE_COLUMN, is_labels
 from envsmith.preflight.data.files import batches_in
-from envsmith.progress import Progress
+from envsmith.util.progress import Progress
 
 IGNORED_LABEL = -100
 _WORTH_A_BAR = 32 << 20
@@ -69,7 +69,7 @@ class Sample:
 
 
 @dataclass
-class Survey:
+class DataScan:
     limits: Limits
     files: int = 0
     sampled_files: int = 0
@@ -214,8 +214,8 @@ class Survey:
             )
 
 
-def survey(files: Sequence[Path], limits: Limits, progress: Progress) -> Survey:
-    result = Survey(limits)
+def survey(files: Sequence[Path], limits: Limits, progress: Progress) -> DataScan:
+    result = DataScan(limits)
     total = sum(os.path.getsize(path) for path in files if os.path.isfile(path))
     step = -(-len(files) // _SAMPLED_FILES)
     with (progress if total > _WORTH_A_BAR else Progress()).transfer(

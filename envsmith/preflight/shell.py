@@ -30,14 +30,14 @@ _SHELLS = ("bash", "sh", "zsh")
 
 
 @dataclass(frozen=True)
-class Command:
+class ShellCommand:
     words: tuple[str, ...] = ()
     folder: Path = Path()
     # Those that it inherits.
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
-def commands_of(arguments: Sequence[str], variables: Mapping[str, str]) -> list[Command]:
+def commands_of(arguments: Sequence[str], variables: Mapping[str, str]) -> list[ShellCommand]:
     """One argument is a quoted line. Several were split by the user's shell already."""
     line = arguments[0] if len(arguments) == 1 else " ".join(map(_requoted, arguments))
     try:
@@ -76,7 +76,7 @@ class _Shell:
     variables: dict[str, str]
     exported: set[str]
 
-    def run(self, line: str) -> Iterator[Command]:
+    def run(self, line: str) -> Iterator[ShellCommand]:
         shells = [self]
         for quoted, end in _split(line):
             yield from shells[-1]._run([w for word in quoted for w in shells[-1]._expanded(word)])
@@ -97,7 +97,7 @@ class _Shell:
             return [Template(text).safe_substitute(known) for text in shlex.split(word)]
         return shlex.split(Template(word).safe_substitute(known))
 
-    def _run(self, words: list[str]) -> Iterator[Command]:
+    def _run(self, words: list[str]) -> Iterator[ShellCommand]:
         program, *rest = words or [""]
         if all(map(ASSIGNMENT.match, words)):
             self.variables |= assignments(words)
@@ -115,7 +115,7 @@ class _Shell:
             yield from inner.run(words[start])
         else:
             inherited = {k: v for k, v in self.variables.items() if k in self.exported}
-            yield Command(tuple(words), self.folder, inherited)
+            yield ShellCommand(tuple(words), self.folder, inherited)
 
     def _place(self, name: str) -> Path:
         return self.folder / os.path.expanduser(name)

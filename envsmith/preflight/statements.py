@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from envsmith.bundled import shipped_yaml
 from envsmith.errors import UsageError
+from envsmith.util.bundled import shipped_yaml
 
 _YES, _NO = ("true", "yes", "on", "1", "t", "y"), ("false", "no", "off", "0", "f", "n")
 _UNSET = ("", "auto", "none", "null")

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from envsmith.errors import UsageError
-from envsmith.files import read_text
-from envsmith.preflight.repository import Repository
+from envsmith.preflight.repository import ModelFiles
+from envsmith.util.files import read_text
 
 FILE_NAMES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
 
@@ -34,7 +34,7 @@ class Tokenizer:
         return max(self.vocabulary.values()) + 1
 
 
-def read_tokenizer(repository: Repository) -> Tokenizer | None:
+def read_tokenizer(repository: ModelFiles) -> Tokenizer | None:
     found = ((name, repository.file(name)) for name in FILE_NAMES)
     path = next((path for _, path in found if path), None)
     if path is None:
@@ -69,13 +69,13 @@ def read_tokenizer(repository: Repository) -> Tokenizer | None:
     )
 
 
-def _added_tokens(repository: Repository, config: Mapping[str, Any]) -> dict[str, int]:
+def _added_tokens(repository: ModelFiles, config: Mapping[str, Any]) -> dict[str, int]:
     listed = config.get("added_tokens_decoder") or {}
     added = {token["content"]: int(id_) for id_, token in listed.items()}
     return added or {t: int(i) for t, i in (repository.json("added_tokens.json") or {}).items()}
 
 
-def _definition(path: Path, repository: Repository, config: Mapping[str, Any]) -> dict[str, Any]:
+def _definition(path: Path, repository: ModelFiles, config: Mapping[str, Any]) -> dict[str, Any]:
     """As tokenizer.json has it. The two older layouts are GPT-2's and BERT's."""
     if path.name == "tokenizer.json":  # Larger than any other text that is read whole.
         return {**json.loads(path.read_bytes()), "truncation": None, "padding": None}

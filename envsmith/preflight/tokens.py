@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from envsmith.findings import Finding, Severity, finding
 from envsmith.preflight.job import Job
 from envsmith.preflight.model import Model
-from envsmith.preflight.scan import IGNORED_LABEL, Limits, Offence, Survey, Test
+from envsmith.preflight.scan import IGNORED_LABEL, DataScan, Limits, Offence, Test
 from envsmith.preflight.tokenizer import Tokenizer
 
 _RESIZE = "call model.resize_token_embeddings(len(tokenizer))"
@@ -36,7 +36,7 @@ def limits_of(job: Job, model: Model | None, rows: int | None) -> Limits:
 
 
 def data_faults(
-    survey: Survey, job: Job, model: Model | None, tokenizer: Tokenizer | None
+    survey: DataScan, job: Job, model: Model | None, tokenizer: Tokenizer | None
 ) -> Iterator[Finding]:
     offences, limits = survey.offences, survey.limits
     tables: dict[Test, int | None]

@@ -9,13 +9,13 @@ from __future__ import annotations
 import json
 
 from envsmith.findings import json_document
-from envsmith.lockfile import Lock
+from envsmith.model.lock import Lock
+from envsmith.model.request import driver_text
 from envsmith.oci.image import canonical_json
 from envsmith.oci.manifests import hex_of
 from envsmith.oci.remote_image import RemoteImage
 from envsmith.publish.proof import Run
-from envsmith.request import driver_text
-from envsmith.smoke.report import Report
+from envsmith.smoke.report import SmokeReport
 
 MEDIA_TYPE = "application/vnd.in-toto+json"
 FORMAT_VERSION = 1
@@ -67,4 +67,4 @@ def run_in(data: bytes, origin: str) -> Run | None:
     if ours["format"] > FORMAT_VERSION:
         raise ValueError("it is of a later format; upgrade envsmith")
     digest, lock_digest = (f"sha256:{part['digest']['sha256']}" for part in (subject, lock))
-    return Run(origin, Report.from_json(ours), str(ours["image_id"]), digest, lock_digest)
+    return Run(origin, SmokeReport.from_json(ours), str(ours["image_id"]), digest, lock_digest)

@@ -14,7 +14,7 @@ from functools import cached_property
 from envsmith.errors import UnfinishedError, UsageError
 from envsmith.oci.referrers import referrers
 from envsmith.oci.remote_image import RemoteImage
-from envsmith.programs import last_words, require_program, run_program
+from envsmith.util.programs import last_words, require_program, run_program
 
 KEYLESS = "keyless"
 _SECONDS = 300

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from envsmith.build.image_config import LOCK_LABEL
+from envsmith.build.image.config import LOCK_LABEL
 from envsmith.errors import MALFORMED
 from envsmith.findings import Finding, finding
-from envsmith.lockfile import Lock, format_lock, parse_lock
+from envsmith.model.lock import Lock
+from envsmith.model.lockfile import format_lock, parse_lock
 from envsmith.oci.pushing import Pusher
 from envsmith.oci.referrers import Referrer, attach, referrers
 from envsmith.oci.remote_image import RemoteImage
@@ -33,7 +34,7 @@ def attach_evidence(
     pusher: Pusher, image: RemoteImage, lock: Lock, runs: Sequence[Run]
 ) -> list[str]:
     """The digests of the test results. They come last, since they are what counts as proof."""
-    from envsmith.build.sbom import as_sbom  # Slow to import.
+    from envsmith.build.export.sbom import as_sbom  # Slow to import.
 
     subject = image.descriptor
     attach(pusher, subject, _LOCK_TYPE, "pylock.toml", format_lock(lock).encode())

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envsmith.build.image_config import OCI
-from envsmith.build.stamp import stamp_of
+from envsmith.build.image.config import OCI
+from envsmith.build.image.stamp import stamp_of
 from envsmith.errors import MALFORMED, UsageError
-from envsmith.files import read_text
 from envsmith.findings import Finding, Severity, finding
-from envsmith.lockfile import BasePin, Lock
+from envsmith.model.lock import BasePin, Lock
+from envsmith.model.target import Gpu, Release
 from envsmith.oci.remote_image import RemoteImage
 from envsmith.smoke.probe.plan import CHECKS, Check
-from envsmith.smoke.report import Report
-from envsmith.target import Gpu, Release
+from envsmith.smoke.report import SmokeReport
+from envsmith.util.files import read_text
 
 # These pass with no GPU too, so no level is shown without them.
 _RUN_ANYWHERE = ("packages", "torch", "extensions", "finetune")
@@ -30,7 +30,7 @@ class Run:
     """A report, and the image that it says it is about."""
 
     origin: str
-    report: Report
+    report: SmokeReport
     image_id: str | None
     digest: str | None
     lock_digest: str | None
@@ -52,7 +52,7 @@ def read_run(path: Path) -> Run:
                 "bad-input", f"{path} is of a later format", "Upgrade envsmith."
             )
         keys = (document.get(key) for key in ("image_id", "digest", "lock_digest", "image_stamp"))
-        return Run(str(path), Report.from_json(document), *keys)
+        return Run(str(path), SmokeReport.from_json(document), *keys)
     except MALFORMED as error:
         fix = "Give the file that `envsmith smoke --report FILE` wrote."
         raise UsageError.because("bad-input", f"{path} is not a smoke report", fix) from error

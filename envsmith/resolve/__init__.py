@@ -1,1 +1,1 @@
-"""Turn a request into a lock."""
+"""Find a set of packages that breaks no rule and passes the checks."""

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from envsmith.compat.matrix import Matrix, TorchBuild
+from envsmith.compat.rules import Stack
 from envsmith.findings import Finding, finding
-from envsmith.matrix.model import Matrix, TorchBuild
-from envsmith.matrix.rules import Stack
-from envsmith.request import Request, driver_meets, driver_text, name_of
+from envsmith.model.request import Request, driver_meets, driver_text, name_of
+from envsmith.model.target import Release, Target
 from envsmith.sources.links import Link, release_in
 from envsmith.sources.selection import Sources
-from envsmith.target import Release, Target
-from envsmith.urls import file_name
+from envsmith.util.urls import file_name
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 
-from envsmith.request import name_of
+from envsmith.model.request import name_of
 
 _BUILD_FILES = ("setup.py", "pyproject.toml", "CMakeLists.txt")
 _IMPORTS_TORCH = re.compile(r"(?m)^\s*(import|from)\s+torch\b")
@@ -21,7 +21,7 @@ _NOT_ITS_OWN = re.compile(r"(^|/)(third[_-]?party|3rdparty|cutlass|tests?|exampl
 
 
 @dataclass(frozen=True)
-class Extension:
+class ExtensionSource:
     uses_cuda: bool
     cpp_files: int
     cuda_files: int
@@ -34,7 +34,7 @@ def extension_in(
     texts: Mapping[str, str],
     build_requires: Iterable[str],
     requires: Iterable[str],
-) -> Extension | None:
+) -> ExtensionSource | None:
     """For source that compiles something. None if that is not done against torch."""
     script = "\n".join(texts.get(name, "") for name in _BUILD_FILES)
     own = [path for path in paths if not _NOT_ITS_OWN.search(path)]
@@ -49,7 +49,7 @@ def extension_in(
         environment["FORCE_CUDA"] = "1"
     if uses_cuda and _ASKS_FOR_A_GPU.search(script) and "FORCE_CUDA" not in script:
         environment["ENVSMITH_ANSWER_AS_GPU"] = "1"
-    return Extension(uses_cuda, cpp, cuda if uses_cuda else 0, environment)
+    return ExtensionSource(uses_cuda, cpp, cuda if uses_cuda else 0, environment)
 
 
 def _compiled(paths: Iterable[str], suffixes: tuple[str, ...], script: str) -> int:

@@ -24,13 +24,13 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from envsmith.errors import UnfinishedError, UsageError
-from envsmith.request import name_of, pinned_version
-from envsmith.resolve.problem import Offer, Picked, Problem, Unsolvable
-from envsmith.resolve.suppliers import Suppliers
+from envsmith.model.request import name_of, pinned_version
+from envsmith.model.target import Release, Target
+from envsmith.resolve.catalog import Catalog
+from envsmith.resolve.problem import Offer, Picked, ResolverInput, Unsolvable
 from envsmith.sources.links import Link, usable
 from envsmith.sources.pages import page_links, project_links
 from envsmith.sources.ranged import Remote
-from envsmith.target import Release, Target
 
 _IMPOSSIBLE = re.compile(r"ResolutionImpossible|DistributionNotFound|ResolutionTooDeep")
 _UNKNOWN_EXTRA = re.compile(r"([\w.-]+) \S+ does not provide the extra '([^']+)'")
@@ -50,10 +50,10 @@ def require_own_interpreter(target: Target) -> None:
 
 
 class PipResolver:
-    def __init__(self, suppliers: Suppliers) -> None:
+    def __init__(self, suppliers: Catalog) -> None:
         self._suppliers = suppliers
 
-    def __call__(self, problem: Problem, remote: Remote) -> Picked | Unsolvable:
+    def __call__(self, problem: ResolverInput, remote: Remote) -> Picked | Unsolvable:
         require_own_interpreter(problem.target)
         index = _MetadataIndex(problem, self._suppliers)
         with index, remote.cache.scratch() as folder:
@@ -107,7 +107,7 @@ def _explanation(stderr: str) -> Iterator[str]:
 
 
 class _MetadataIndex(ThreadingHTTPServer):
-    def __init__(self, problem: Problem, suppliers: Suppliers) -> None:
+    def __init__(self, problem: ResolverInput, suppliers: Catalog) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self._problem, self._suppliers = problem, suppliers
         self._sdists = {sdist.name: sdist for sdist in problem.sdists}

@@ -9,11 +9,11 @@ from itertools import combinations, takewhile
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from envsmith.compat.prebuilt import PREBUILT_SOURCES
 from envsmith.findings import Finding
-from envsmith.matrix.prebuilt import PREBUILT_SOURCES
-from envsmith.request import Request, name_of, public
+from envsmith.model.request import Request, name_of, public
 from envsmith.resolve.candidates import Candidate, pythons_for
-from envsmith.resolve.suppliers import Suppliers, has_right_abi
+from envsmith.resolve.catalog import Catalog, has_right_abi
 from envsmith.sources.links import Link
 
 # Each is a download of some hundred megabytes.
@@ -23,7 +23,7 @@ _MOST_REJECTED = 8
 @dataclass
 class PrebuiltFinder:
     request: Request
-    suppliers: Suppliers
+    suppliers: Catalog
     # What the checks had against each wheel that they rejected.
     faults: list[Finding] = field(default_factory=list)
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envsmith.matrix.model import Sdist
+from envsmith.compat.matrix import Sdist
+from envsmith.model.target import Target
 from envsmith.sources.links import Link
 from envsmith.sources.ranged import Remote
-from envsmith.target import Target
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Problem:
+class ResolverInput:
     target: Target
     # None has a URL.
     requirements: Sequence[Requirement]
@@ -76,4 +76,4 @@ class Unsolvable:
         return name in re.findall(r"[\w.-]*\w", self.explanation.partition("hint:")[0].lower())
 
 
-Resolver = Callable[[Problem, Remote], Picked | Unsolvable]
+Resolver = Callable[[ResolverInput, Remote], Picked | Unsolvable]

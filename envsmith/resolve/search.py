@@ -12,15 +12,15 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from envsmith.check.checker import Report
+from envsmith.analysis.checker import CheckReport
+from envsmith.compat.matrix import Matrix
+from envsmith.compat.rules import Conflict, Stack, cuda_tagged
 from envsmith.findings import Finding
-from envsmith.lockfile import LockedPackage
-from envsmith.matrix.model import Matrix
-from envsmith.matrix.rules import Conflict, Stack, cuda_tagged
-from envsmith.request import cuda_in_tag, name_of, pinned_version, public
-from envsmith.resolve.engine import Engine, Resolved
-from envsmith.resolve.inspection import Inspector, is_same_fault
+from envsmith.model.lock import LockedPackage
+from envsmith.model.request import cuda_in_tag, name_of, pinned_version, public
 from envsmith.resolve.problem import Unsolvable
+from envsmith.resolve.resolution import Resolution, Resolved
+from envsmith.resolve.verify import Inspector, is_same_fault
 
 _MOST_RESOLUTIONS = 80
 
@@ -40,7 +40,7 @@ class Solution:
     stack: Stack
     unknown_extras: tuple[tuple[str, str], ...]
     detours: tuple[Detour, ...] = ()
-    report: Report = field(default_factory=lambda: Report(()))
+    report: CheckReport = field(default_factory=lambda: CheckReport(()))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class _Choices:
 
 @dataclass
 class Search:
-    engine: Engine
+    engine: Resolution
     matrix: Matrix
     # What is known before resolving: the target, and torch if it has been chosen.
     start: Stack

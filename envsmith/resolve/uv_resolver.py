@@ -17,14 +17,15 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
-from envsmith.placeholders import masked
-from envsmith.resolve.problem import Offer, Picked, Problem, Unsolvable
-from envsmith.sources.cache import cache_key
+from envsmith.resolve.problem import Offer, Picked, ResolverInput, Unsolvable
+from envsmith.secrets.placeholders import masked
+from envsmith.secrets.redaction import redact
 from envsmith.sources.links import Link, preference
 from envsmith.sources.ranged import Remote
-from envsmith.sources.sections import Section
-from envsmith.urls import file_name, redact
-from envsmith.uvtool import UNTRUSTED_FIX, run_uv
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import cache_key
+from envsmith.util.urls import file_name
+from envsmith.util.uv import UNTRUSTED_FIX, run_uv
 
 _NO_SOLUTION = "No solution found when resolving dependencies"
 _WHEELS_REQUIRED = re.compile(r"Wheels are required for `([^`]+)`")
@@ -38,7 +39,7 @@ _DAMAGED = re.compile(
 _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
 
 
-def resolve_with_uv(problem: Problem, remote: Remote) -> Picked | Unsolvable:
+def resolve_with_uv(problem: ResolverInput, remote: Remote) -> Picked | Unsolvable:
     target, sources = problem.target, remote.sources
     described = [f"{sdist.name}{sdist.described}" for sdist in problem.sdists]
     glibc = max(minor for minor in _UV_GLIBC_MINORS if minor <= max(target.glibc.minor, 17))
@@ -79,7 +80,7 @@ def _empty_index(folder: Path) -> str:
     return (folder / "no-index").as_uri()
 
 
-def _cache_for(problem: Problem, remote: Remote) -> Path:
+def _cache_for(problem: ResolverInput, remote: Remote) -> Path:
     """uv's cache keeps every address that it meets, though not its login."""
     urls = (remote.sources.chosen_index or "", *problem.extra_indexes, *problem.find_links)
     if any(masked(url) != url for url in map(redact, urls)):
@@ -100,7 +101,7 @@ def _require_answers(index_urls: list[str]) -> None:
         require_an_answer(url)
 
 
-def _failure(complaint: str, index_url: str, problem: Problem) -> Unsolvable:
+def _failure(complaint: str, index_url: str, problem: ResolverInput) -> Unsolvable:
     evidence = complaint.splitlines()
     if "parse requirement in" in complaint:
         message = "uv cannot read one of the requirements"
@@ -125,7 +126,7 @@ def _failure(complaint: str, index_url: str, problem: Problem) -> Unsolvable:
     raise UnfinishedError.because("source-unreachable", message, advice, evidence=evidence)
 
 
-def _configuration(problem: Problem, folder: Path) -> dict[str, Any]:
+def _configuration(problem: ResolverInput, folder: Path) -> dict[str, Any]:
     requires = {(s.name, v): s.requirements_of(v) for s in problem.sdists for v in s.releases}
     offers = {(o.link.name, o.link.version): o for some in problem.offers.values() for o in some}
     requires |= {release: list(offer.requires) for release, offer in offers.items()}
@@ -175,7 +176,7 @@ def _tidy(stderr: str) -> str:
     return "\n".join(line for line in lines if line and not line.startswith("warning:"))
 
 
-def _link(package: Mapping[str, Any], problem: Problem, folder: Path) -> Link:
+def _link(package: Mapping[str, Any], problem: ResolverInput, folder: Path) -> Link:
     name, version = package["name"], Version(package["version"])
     for offer in problem.offers.get(name, ()):
         if offer.link.version == version:

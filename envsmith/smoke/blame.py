@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from envsmith.abi.symbols import demangle, nvidia_supplier, string_abi
-from envsmith.diagnose.messages import cause_in, missing_library_in, undefined_symbol_in
+from envsmith.analysis.binary.symbols import demangle, nvidia_supplier, string_abi
 from envsmith.findings import Finding, Severity, finding
-from envsmith.request import name_of
+from envsmith.model.error_causes import cause_in, missing_library_in, undefined_symbol_in
+from envsmith.model.request import name_of
 from envsmith.smoke.probe.outcome import Problem
 
 _MILDER: dict[str, Severity] = {"warning": "warning", "note": "note"}

@@ -7,16 +7,16 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from envsmith.build.requirements import EXPORT_HEADER
+from envsmith.build.export.requirements import EXPORT_HEADER
 from envsmith.errors import MALFORMED, UsageError
-from envsmith.files import read_text
-from envsmith.lockfile import Lock
+from envsmith.model.lock import Lock
+from envsmith.smoke.backends.runners import BOOTSTRAP, IN_SCRATCH, probe_bundle
 from envsmith.smoke.probe import log_lines
 from envsmith.smoke.probe.plan import Plan
 from envsmith.smoke.probe.standalone import LOG_FORMAT
 from envsmith.smoke.report import checks_release_in
-from envsmith.smoke.runners import BOOTSTRAP, IN_SCRATCH, probe_bundle
 from envsmith.smoke.verdict import Observed
+from envsmith.util.files import read_text
 
 _FILE = '''\
 {header}

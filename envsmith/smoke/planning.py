@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envsmith.lockfile import Lock
-from envsmith.matrix.model import Matrix
-from envsmith.matrix.rules import Stack
-from envsmith.request import driver_text, name_of
+from envsmith.compat.matrix import Matrix
+from envsmith.compat.rules import Stack
+from envsmith.model.lock import Lock
+from envsmith.model.request import driver_text, name_of
+from envsmith.model.target import Gpu
 from envsmith.smoke.probe.plan import Plan
-from envsmith.target import Gpu
 
 
 def plan_for(lock: Lock | None, matrix: Matrix, time_limit: float) -> Plan:

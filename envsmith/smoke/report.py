@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from envsmith.findings import Finding
+from envsmith.model.target import Release
 from envsmith.smoke.probe.plan import CHECKS_RELEASE
-from envsmith.target import Release
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class SeenGpu:
 
 
 @dataclass(frozen=True)
-class Report:
+class SmokeReport:
     level: Literal["gpu", "cpu"]
     gpus: tuple[SeenGpu, ...]
     checks: tuple[CheckResult, ...]
@@ -64,7 +64,7 @@ class Report:
         }
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Report:
+    def from_json(cls, document: Mapping[str, Any]) -> SmokeReport:
         """Raises LookupError, TypeError or ValueError if it is not one."""
         checks = (
             CheckResult(

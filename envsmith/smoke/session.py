@@ -11,18 +11,18 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
-from envsmith.diagnose.messages import cause_in
+from envsmith.compat.matrix import Matrix
 from envsmith.errors import BrokenError, UnfinishedError, full_disk_behind
-from envsmith.lockfile import Lock
-from envsmith.matrix.model import Matrix
-from envsmith.parallel import Jobs
-from envsmith.progress import Progress, duration
+from envsmith.model.error_causes import cause_in
+from envsmith.model.lock import Lock
+from envsmith.smoke.backends.runners import Runner, RunningProbe
 from envsmith.smoke.planning import plan_for
 from envsmith.smoke.probe.plan import LINE_PREFIX
 from envsmith.smoke.probe.summary import name_on
-from envsmith.smoke.report import Report
-from envsmith.smoke.runners import Runner, RunningProbe
+from envsmith.smoke.report import SmokeReport
 from envsmith.smoke.verdict import Observed, judge
+from envsmith.util.parallel import Jobs
+from envsmith.util.progress import Progress, duration
 
 # The probe enforces each check's limit itself. This is for when the probe is what hangs.
 _GRACE_SECONDS = 60
@@ -40,7 +40,7 @@ def run_smoke(
     require_gpu: bool,
     time_limit: float,
     jobs: Jobs,
-) -> Report:
+) -> SmokeReport:
     plan = plan_for(lock, matrix, time_limit)
     observed: list[Observed] = []
     log: deque[str] = deque(maxlen=_LOG_LINES)

@@ -8,13 +8,13 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from envsmith.diagnose.messages import refused_gpus
 from envsmith.findings import Finding, by_importance, finding
-from envsmith.lockfile import Lock, LockedPackage
+from envsmith.model.error_causes import refused_gpus
+from envsmith.model.lock import Lock, LockedPackage
 from envsmith.smoke.blame import Installed, findings_for
 from envsmith.smoke.probe.outcome import Outcome
 from envsmith.smoke.probe.summary import gap_in_gpu_proof, name_on
-from envsmith.smoke.report import CheckResult, Report, SeenGpu, SimulatedGpu
+from envsmith.smoke.report import CheckResult, SeenGpu, SimulatedGpu, SmokeReport
 
 _MOST_NAMED = 10
 
@@ -48,7 +48,7 @@ def _dotted(capability: int) -> str:
 
 def judge(
     observed: list[Observed], lock: Lock | None, gpu_refusal: str | None, *, require_gpu: bool
-) -> Report:
+) -> SmokeReport:
     outcomes = {check.name: check.outcome for check in observed if not check.simulated}
 
     def facts(name: str) -> Mapping[str, Any]:
@@ -82,7 +82,7 @@ def judge(
         )
     simulated = (c.simulated for c in observed if c.simulated and c.outcome.status != "skipped")
     replaced = (sentence for c in observed for sentence in c.outcome.facts.get("replaced", ()))
-    return Report(
+    return SmokeReport(
         "cpu" if gap or has_failed else "gpu",
         gpus,
         tuple(check.result for check in observed),

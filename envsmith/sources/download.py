@@ -12,18 +12,18 @@ from pathlib import Path
 import requests
 
 from envsmith.errors import UnfinishedError
-from envsmith.files import CHUNK_SIZE, read_chunks, write_text
-from envsmith.lockfile import Artifact
-from envsmith.parallel import Jobs
-from envsmith.progress import Progress
-from envsmith.sources.cache import Cache, cache_key, sha256_of
+from envsmith.model.lock import Artifact
 from envsmith.sources.git import archive_commit, is_whole_archive
 from envsmith.sources.http import GONE, FileClient, require_allowed
 from envsmith.sources.links import Link
 from envsmith.sources.resumable import Download
-from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
-from envsmith.urls import local_path
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache, cache_key, sha256_of
+from envsmith.util.files import CHUNK_SIZE, read_chunks, write_text
+from envsmith.util.parallel import Jobs
+from envsmith.util.progress import Progress
+from envsmith.util.urls import local_path
 
 _LARGE = 16 << 20
 _DOWNLOADS_IN_A_LANE = 4

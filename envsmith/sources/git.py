@@ -15,12 +15,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from envsmith.errors import UnfinishedError, UsageError
-from envsmith.lockfile import Artifact
-from envsmith.placeholders import unset_in
-from envsmith.sources.cache import Cache
-from envsmith.sources.sections import Section
+from envsmith.model.lock import Artifact
+from envsmith.secrets.placeholders import unset_in
+from envsmith.secrets.redaction import redact
 from envsmith.sources.selection import Sources, usable_url
-from envsmith.urls import GitUrl, local_path, redact
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache
+from envsmith.util.urls import GitUrl, local_path
 
 _SECONDS = 900
 _DEEPEST_SUBMODULE = 5

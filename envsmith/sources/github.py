@@ -11,12 +11,13 @@ import requests
 
 from envsmith.errors import UnreachableError
 from envsmith.findings import finding
-from envsmith.sources.cache import Cache, cache_key
+from envsmith.secrets.redaction import redact
 from envsmith.sources.http import FileClient, RefusedError
 from envsmith.sources.links import Link, release_in, valid_sha256
-from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
-from envsmith.urls import is_same_server, redact
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache, cache_key
+from envsmith.util.urls import is_same_server
 
 _SITE = "https://github.com"
 _API = "https://api.github.com"

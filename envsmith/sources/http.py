@@ -14,12 +14,13 @@ from requests.adapters import HTTPAdapter
 
 from envsmith.errors import UnfinishedError, UnreachableError
 from envsmith.findings import Finding, finding
-from envsmith.lockfile import Artifact
-from envsmith.placeholders import unset_in
+from envsmith.model.lock import Artifact
+from envsmith.secrets.placeholders import unset_in
+from envsmith.secrets.redaction import redact
 from envsmith.sources.links import File, release_in
 from envsmith.sources.selection import Sources, usable_url
-from envsmith.urls import credentials_for, file_name, host_of, is_same_server, redact
-from envsmith.uvtool import UNTRUSTED_FIX, certificate_bundle
+from envsmith.util.urls import credentials_for, file_name, host_of, is_same_server
+from envsmith.util.uv import UNTRUSTED_FIX, certificate_bundle
 
 _PAUSES_BETWEEN_TRIES = (0.5, 1, 3)
 _TIMEOUTS = (10, 60)  # To connect, and between bytes.

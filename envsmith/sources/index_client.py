@@ -9,13 +9,13 @@ import requests
 from packaging.version import Version
 
 from envsmith.errors import UnfinishedError
-from envsmith.lockfile import Artifact
+from envsmith.model.lock import Artifact
+from envsmith.secrets.redaction import redact
 from envsmith.sources.http import FileClient, trusted_certificates
 from envsmith.sources.links import Link
 from envsmith.sources.pages import project_links
 from envsmith.sources.selection import Sources
-from envsmith.urls import redact
-from envsmith.uvtool import is_switched_on
+from envsmith.util.uv import is_switched_on
 
 _SECONDS_TO_CONNECT = 5
 # A request, and the seconds of silence that end it. A mirror that is up has longer for a page,

@@ -11,8 +11,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from envsmith.lockfile import Artifact
-from envsmith.target import Target
+from envsmith.model.lock import Artifact
+from envsmith.model.target import Target
 
 _SDIST = re.compile(r"(.+?)-(\d[^-]*)\.(tar\.gz|zip)")
 

@@ -6,12 +6,13 @@ import re
 from urllib.parse import urlsplit
 
 from envsmith.errors import UnfinishedError
-from envsmith.lockfile import Artifact
-from envsmith.request import cuda_in_tag
+from envsmith.model.lock import Artifact
+from envsmith.model.request import cuda_in_tag
+from envsmith.secrets.redaction import redact
 from envsmith.sources.http import FileClient
 from envsmith.sources.links import Link, release_in
 from envsmith.sources.pages import cuda_links, project_links
-from envsmith.urls import local_path, redact
+from envsmith.util.urls import local_path
 
 # How many parts at the end of a file's path are the same on every mirror.
 _SHARED_PARTS = {"github": 6, "conda-forge": 2}

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from envsmith.errors import UnreachableError
 from envsmith.findings import finding
+from envsmith.model.target import Release
+from envsmith.secrets.redaction import redact
 from envsmith.sources.http import FileClient, RefusedError
 from envsmith.sources.links import Link, release_in, valid_sha256
-from envsmith.target import Release
-from envsmith.urls import file_name, local_path, redact
+from envsmith.util.urls import file_name, local_path
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage

@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envsmith.bytesource import FileBytes, pieces, require_within
 from envsmith.errors import UnfinishedError
-from envsmith.files import CHUNK_SIZE
-from envsmith.lockfile import Artifact
-from envsmith.progress import Progress
-from envsmith.sources.cache import Cache
+from envsmith.model.lock import Artifact
 from envsmith.sources.links import File
-from envsmith.sources.sections import Section
 from envsmith.sources.selection import Sources
-from envsmith.urls import local_path
+from envsmith.util.byte_source import FileBytes, pieces, require_within
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache
+from envsmith.util.files import CHUNK_SIZE
+from envsmith.util.progress import Progress
+from envsmith.util.urls import local_path
 
 if TYPE_CHECKING:
     import requests

@@ -10,7 +10,7 @@ from pathlib import Path
 import requests
 
 from envsmith.errors import UnfinishedError
-from envsmith.files import CHUNK_SIZE, read_chunks
+from envsmith.util.files import CHUNK_SIZE, read_chunks
 
 # What was read of a piece is lost when its connection breaks.
 _PIECE = CHUNK_SIZE // 4

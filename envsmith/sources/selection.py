@@ -11,11 +11,12 @@ from urllib.parse import urljoin, urlsplit
 
 from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
-from envsmith.placeholders import fill_in, unset_in
-from envsmith.request import cuda_tag
-from envsmith.sources.index import configured_index, default_index
-from envsmith.target import Release
-from envsmith.urls import host_of, is_well_formed, redact
+from envsmith.model.request import cuda_tag
+from envsmith.model.target import Release
+from envsmith.secrets.placeholders import fill_in, unset_in
+from envsmith.secrets.redaction import redact
+from envsmith.sources.index_settings import configured_index, default_index
+from envsmith.util.urls import host_of, is_well_formed
 
 SOURCE_NAMES = ("pypi", "pytorch", "github", "astral", "conda-forge", "dockerhub")
 # The main index under --no-index.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from isal import isal_zlib
 
-from envsmith.bytesource import DamagedError
-from envsmith.files import CHUNK_SIZE
 from envsmith.sources.ranged import LocalFile, RemoteFile
+from envsmith.util.byte_source import DamagedError
+from envsmith.util.files import CHUNK_SIZE
 
 # torch's is 1.2 MB, and the largest on PyPI about 6 MB.
 _LARGEST_DIRECTORY = 24 << 20

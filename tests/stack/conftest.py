@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from envsmith.sources.cache import Cache
+from envsmith.util.cache.store import Cache
 from tests.support.commands import envsmith
 
 # Read before any fixture moves it: several gigabytes are worth keeping between runs.

@@ -1,9 +1,9 @@
 import pytest
 
-from envsmith.lockfile import read_lock
-from envsmith.progress import Progress
+from envsmith.model.lockfile import read_lock
 from envsmith.sources.download import fetch_all
 from envsmith.sources.selection import select_sources
+from envsmith.util.progress import Progress
 from tests.stack.conftest import LASTING_CACHE
 from tests.support.images import docker_build
 from tests.support.index import Index

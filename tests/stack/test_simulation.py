@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from pypi_simple import PyPISimple
 
-from envsmith.diagnose.messages import cause_in
+from envsmith.model.error_causes import cause_in
 from envsmith.smoke.probe.plan import Plan
 from tests.stack.test_broken import install
 from tests.support.commands import uv

@@ -4,7 +4,7 @@ import json
 import secrets
 from pathlib import Path
 
-from envsmith.lockfile import read_lock
+from envsmith.model.lockfile import read_lock
 from envsmith.smoke.probe.plan import CHECKS
 
 NEEDS_A_GPU = ("driver", "cublas", "triton-run", "bitsandbytes", "deepspeed", "nccl")

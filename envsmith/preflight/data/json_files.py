@@ -14,7 +14,6 @@ from typing import Any, cast
 import ijson
 import numpy as np
 
-from envsmith.files import CHUNK_SIZE, read_chunks, stream_of
 from envsmith.preflight.data.batch import Advance, Batch, UnreadableError
 from envsmith.preflight.data.columns import BARE_COLUMN, is_ids, is_wanted, lacking_ids, passed_over
 from envsmith.preflight.data.json_values import (
@@ -24,8 +23,9 @@ from envsmith.preflight.data.json_values import (
     whole_values,
 )
 from envsmith.preflight.data.rows import Row, batches_of
-from envsmith.progress import advancing
-from envsmith.streams import DAMAGE, as_utf8
+from envsmith.util.files import CHUNK_SIZE, read_chunks, stream_of
+from envsmith.util.large_text import DAMAGE, as_utf8
+from envsmith.util.progress import advancing
 
 # A shorter line is parsed in one call, which is faster than streaming it.
 _LONG_LINE = 8 << 20

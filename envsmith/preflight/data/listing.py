@@ -27,13 +27,13 @@ _NOT_DATA = {
 
 
 @dataclass
-class Listing:
+class DataFiles:
     files: list[Path] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
 
 
-def data_files(name: str) -> Listing:
-    path, listing = Path(os.path.expanduser(name)), Listing()
+def data_files(name: str) -> DataFiles:
+    path, listing = Path(os.path.expanduser(name)), DataFiles()
     is_pattern = is_wild(name) and not os.path.lexists(path)
     waiting = [(Path(), _pattern(path)) if is_pattern else (path, ())]
     # Two links may lead to one folder.
@@ -64,7 +64,7 @@ def _pattern(path: Path) -> Pattern:
     return parts[:-1] if parts[-1] == _ANY_DEPTH else parts
 
 
-def _next_steps(folder: Path, pattern: Pattern, listing: Listing) -> list[tuple[Path, Pattern]]:
+def _next_steps(folder: Path, pattern: Pattern, listing: DataFiles) -> list[tuple[Path, Pattern]]:
     if not pattern:
         return [(path, ()) for path in _contents(folder, listing)]
     first, rest = pattern[0], pattern[1:]
@@ -78,7 +78,7 @@ def _next_steps(folder: Path, pattern: Pattern, listing: Listing) -> list[tuple[
     return [(path, rest) for path in matches if first[0] == "." or _is_shown(path, listing)]
 
 
-def _contents(folder: Path, listing: Listing) -> list[Path]:
+def _contents(folder: Path, listing: DataFiles) -> list[Path]:
     saved = _saved_files(folder)
     contents = []
     for name in sorted({*os.listdir(folder), *saved} - _NOT_DATA):
@@ -103,7 +103,7 @@ def _saved_files(folder: Path) -> set[str]:
         return set()
 
 
-def _is_shown(path: Path, listing: Listing) -> bool:
+def _is_shown(path: Path, listing: DataFiles) -> bool:
     """Whether a wildcard takes it in. What it leaves out is noted, if that may be data."""
     if path.name.startswith("."):
         if path.name not in _NOT_DATA and (os.path.isdir(path) or reader_of(path)):

@@ -1,1 +1,0 @@
-"""Facts about compiled code."""

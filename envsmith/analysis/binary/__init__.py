@@ -1,0 +1,1 @@
+"""Compiled code: its symbols, its GPU kernels, and whether it loads."""

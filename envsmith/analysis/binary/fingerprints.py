@@ -1,0 +1,150 @@
+"""The facts of libraries too large to read on every machine: torch's, Triton's and NVIDIA's.
+
+matrices/fingerprints.xz is a line of JSON and then every symbol's name, sorted. A library's symbols
+are runs of bytes in that list, since neighbouring releases share most of them. A library is known
+by its name, size and checksum in a wheel's directory, so no other build is mistaken for it.
+"""
+
+from __future__ import annotations
+
+import json
+import lzma
+import posixpath
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from envsmith.analysis.binary.library import Library
+from envsmith.util.bundled import bundled
+from envsmith.util.files import CHUNK_SIZE
+
+FINGERPRINTS = bundled("matrices") / "fingerprints.xz"
+_UNPACKING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    package: str
+    version: str
+    path: str
+    # The same library is built once for each Python, with another checksum each time.
+    checksums: tuple[str, ...]
+    library: Library
+
+
+class Fingerprints:
+    def __init__(self, data: bytearray) -> None:
+        end = data.index(b"\n")
+        document = json.loads(data[:end])
+        self._rows: list[dict[str, Any]] = document["libraries"]
+        self._system: str = document["system"]
+        self._names = memoryview(data)[end + 1 :]
+        self._by_checksum = {
+            (posixpath.basename(row["path"]), checksum): row
+            for row in self._rows
+            for checksum in row["checksums"]
+        }
+
+    def __iter__(self) -> Iterator[Fingerprint]:
+        for row in self._rows:
+            identity = (row["package"], row["version"], row["path"], tuple(row["checksums"]))
+            yield Fingerprint(*identity, self._library(row))
+
+    def knows(self, path: str, checksum: str) -> bool:
+        return (posixpath.basename(path), checksum) in self._by_checksum
+
+    def library(self, path: str, checksum: str) -> Library | None:
+        row = self._by_checksum.get((posixpath.basename(path), checksum))
+        return self._library(row) if row else None
+
+    @cached_property
+    def system_symbols(self) -> frozenset[str]:
+        """What the C and C++ runtimes export."""
+        return frozenset(self._symbols(self._system))
+
+    def torch_releases_exporting(self, symbols: Iterable[str], machine: str) -> list[str]:
+        wanted = set(symbols)
+        missing: dict[str, set[str]] = {}
+        for row in self._rows:
+            if row["package"] == "torch" and row["machine"] == machine:
+                left = missing.setdefault(row["version"], set(wanted))
+                left.difference_update(self._symbols(row["exports"]) if left else ())
+        return [version for version, left in missing.items() if not left]
+
+    def _lines(self, runs: str) -> str:
+        slices, position = [], 0
+        lengths = map(int, runs.split())
+        for gap, length in zip(lengths, lengths, strict=True):
+            position += gap + length
+            slices.append(self._names[position - length : position])
+        return b"".join(slices)[:-1].decode("latin-1")
+
+    def _symbols(self, runs: str) -> list[str]:
+        return self._lines(runs).split("\n") if runs else []
+
+    def _library(self, row: Mapping[str, Any]) -> Library:
+        return Library(
+            machine=row["machine"],
+            soname=row["soname"],
+            needs=tuple(row["needs"]),
+            rpath=tuple(row["rpath"]),
+            runpath=tuple(row["runpath"]),
+            imports={file: tuple(self._symbols(runs)) for file, runs in row["imports"].items()},
+            versions_needed={file: tuple(names) for file, names in row["versions_needed"].items()},
+            versions_defined=tuple(row["versions_defined"]),
+            export_lines=self._lines(row["exports"]),
+            fatbins={tuple(images.split()): count for images, count in row["fatbins"].items()},
+        )
+
+
+def shipped_fingerprints() -> Fingerprints:
+    with _UNPACKING:
+        return read_fingerprints(FINGERPRINTS)
+
+
+@cache
+def read_fingerprints(path: Path) -> Fingerprints:
+    data = bytearray()  # Grown in place; joining the pieces would hold them twice.
+    with lzma.open(path) as stream:
+        while piece := stream.read(CHUNK_SIZE):
+            data += piece
+    return Fingerprints(data)
+
+
+def format_fingerprints(fingerprints: Sequence[Fingerprint], system: Iterable[str]) -> bytes:
+    system = set(system)
+    every = set(system)
+    for library in (fingerprint.library for fingerprint in fingerprints):
+        every.update(library.export_lines.split(), *library.imports.values())
+    ordered = sorted(every)
+    start_of = dict(
+        zip(ordered, accumulate((len(n) + 1 for n in ordered), initial=0), strict=False)
+    )
+
+    def runs(names: Iterable[str]) -> str:
+        lengths: list[int] = []
+        end = 0
+        for name in sorted(names):
+            if not lengths or start_of[name] != end:
+                lengths += [start_of[name] - end, 0]
+            lengths[-1] += len(name) + 1
+            end = start_of[name] + len(name) + 1
+        return " ".join(map(str, lengths))
+
+    def row(fingerprint: Fingerprint) -> dict[str, Any]:
+        fields = {**vars(fingerprint), **fingerprint.library.to_plain()}
+        library = fields.pop("library")
+        fields["exports"] = runs(fields.pop("export_lines").split())
+        fields["imports"] = {file: runs(names) for file, names in library.imports.items()}
+        fields["fatbins"] = {" ".join(images): count for images, count in library.fatbins.items()}
+        return fields
+
+    header = json.dumps({"system": runs(system), "libraries": [row(f) for f in fingerprints]})
+    data = "\n".join([header, *ordered, ""]).encode("latin-1")
+    # The dictionary is what unpacking costs in memory.
+    options = {"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 16 << 20}
+    return lzma.compress(data, filters=[options])

@@ -1,0 +1,221 @@
+"""Run every check on a set of packages."""
+
+from __future__ import annotations
+
+import gc
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from packaging.version import Version
+
+from envsmith.analysis import rule_check as rules
+from envsmith.analysis.binary.link_check import BinaryCheck, BinaryReport, Extension
+from envsmith.analysis.binary.torch_process import entry_libraries
+from envsmith.analysis.binary.used_libraries import Selection, select
+from envsmith.analysis.collisions import find_collisions
+from envsmith.analysis.imports.import_check import ImportCheck, ImportReport
+from envsmith.analysis.package import PackageFiles
+from envsmith.analysis.package_set import Conditions, Site
+from envsmith.analysis.sdists import NEEDS_COMPILING
+from envsmith.analysis.system import System
+from envsmith.analysis.wheels import Wheel, locked_package
+from envsmith.compat.matrix import Matrix
+from envsmith.errors import BrokenError
+from envsmith.findings import Finding, by_importance
+from envsmith.model.lock import Artifact, LockedPackage
+from envsmith.sources.ranged import Remote
+
+_PARALLEL_REQUESTS = 8
+# Each holds a library's tables in memory.
+_PARALLEL_LIBRARIES = 3
+_ALWAYS_LOADED = re.compile(r"torch/lib/libtorch_(cpu|python|cuda(_cu|_cpp)?)\.so")
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    # From the packages' own files.
+    measured: tuple[Finding, ...]
+    # From the matrix and the packages' metadata.
+    declared: tuple[Finding, ...] = ()
+    extensions: tuple[Extension, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    # What compiling PTX calls for.
+    ptx_driver: Version | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return by_importance([*self.measured, *self.declared])
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [found for found in self.findings if found.severity == "error"]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"extensions": [vars(e) for e in self.extensions], "unchecked": list(self.unchecked)}
+
+
+@dataclass
+class Checker:
+    matrix: Matrix
+    remote: Remote
+    # A search judges many sets that share most of their packages.
+    _packages: dict[Artifact, PackageFiles] = field(default_factory=dict)
+
+    def site_of(self, locked: Iterable[LockedPackage], system: System | None = None) -> Site:
+        packages = {}
+        for package in locked:
+            key = package.artifact
+            packages[key] = self._packages.get(key) or locked_package(package, self.remote)
+        self._packages = packages
+        return Site({package.name: package for package in packages.values()}, system)
+
+    def read_listings(self, site: Site) -> None:
+        unread = [package for package in site.packages.values() if "requires" not in package.memo]
+        with self._pool(_PARALLEL_REQUESTS) as pool:
+            list(pool.map(lambda package: (package.files, package.requirement_lines), unread))
+
+    def check(
+        self,
+        site: Site,
+        conditions: Conditions,
+        *,
+        follows_imports: bool = True,
+    ) -> CheckReport:
+        with _without_collection(), self._pool(_PARALLEL_LIBRARIES) as pool:
+            try:
+                self.read_listings(site)
+                return self._check(site, conditions, pool, follows_imports)
+            except BrokenError as error:
+                reason = f"everything else, since {error.findings[0].packages[0]} cannot be read"
+                return CheckReport(error.findings, unchecked=(reason,))
+            finally:
+                site.save()
+
+    @contextmanager
+    def _pool(self, size: int) -> Iterator[ThreadPoolExecutor]:
+        pool = ThreadPoolExecutor(size)
+        try:
+            yield pool
+        except BaseException:
+            self.remote.cancelled.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+            self.remote.cancelled.clear()
+
+    def _check(
+        self,
+        site: Site,
+        conditions: Conditions,
+        pool: ThreadPoolExecutor,
+        follows_imports: bool,
+    ) -> CheckReport:
+        matrix = self.matrix
+        stack = rules.stack_of(site, conditions, matrix)
+        python, lore = conditions.target.python, matrix.binaries
+        selections = {p: select(site, p, python, stack.cuda, lore) for p in site.packages.values()}
+        # Libraries are fetched and unpacked on other cores while this one follows the imports.
+        reading = [pool.submit(read) for read in _library_reads(site, selections)]
+        imports = (
+            ImportCheck(site, conditions, matrix.imports).run()
+            if follows_imports
+            else ImportReport()
+        )
+        for job in reading:
+            job.result()
+        binaries = self._binaries(site, conditions, selections, imports)
+        failed = {e.package for e in binaries.extensions if e.verdict == "fails"}
+        sound = {e.package for e in binaries.extensions} - failed
+        measured = (
+            *binaries.findings,
+            *imports.findings,
+            *find_collisions(site, binaries.loaded, lore),
+            *site.findings,
+        )
+        declared = [
+            *rules.host_faults(site, stack, conditions, matrix),
+            *rules.broken_rules(site, stack, matrix, sound),
+            *rules.unmet_requirements(site, conditions, matrix),
+        ]
+        if site.torch_lacks_cuda:  # It is the root of every other fault of a GPU package.
+            measured = (declared.pop(0), *measured)
+        return CheckReport(
+            measured,
+            tuple(found for found in declared if not _is_repeated(found, measured)),
+            tuple(binaries.extensions),
+            (
+                *site.unchecked,
+                *binaries.unchecked,
+                *imports.unchecked,
+                *self._not_looked_at(site, conditions),
+            ),
+            max(binaries.drivers, default=None),
+        )
+
+    def _binaries(
+        self,
+        site: Site,
+        conditions: Conditions,
+        selections: dict[PackageFiles, Selection],
+        imports: ImportReport,
+    ) -> BinaryReport:
+        check = BinaryCheck(site, conditions, self.matrix)
+        for package, selection in selections.items():
+            check.examine(package, selection, imports)
+        return check.report
+
+    def _not_looked_at(self, site: Site, conditions: Conditions) -> Iterator[str]:
+        if not conditions.target.gpus:
+            yield "GPU code and the rules about GPUs: no GPU was named"
+        for package in site.packages.values():
+            sdist = self.matrix.sdists.get(package.name)
+            if package.is_source and (
+                sdist.compiles if sdist else NEEDS_COMPILING in package.files
+            ):
+                yield f"{package} is not link-checked: the index has only its source"
+
+
+def _library_reads(
+    site: Site, selections: dict[PackageFiles, Selection]
+) -> Iterator[Callable[[], None]]:
+    def read(package: PackageFiles, path: str) -> None:
+        with suppress(BrokenError):  # It is met again, and reported, where the library is needed.
+            package.library(path)
+
+    wanted = [(package, path) for package, chosen in selections.items() for path in chosen.paths]
+    if torch := site.packages.get("torch"):
+        paths = filter(_ALWAYS_LOADED.fullmatch, site.library_paths(torch))
+        wanted[:0] = [(torch, path) for path in {*paths, *entry_libraries(site, torch)}]
+    unread = [(package, path) for package, path in wanted if f"library {path}" not in package.memo]
+    for package, path in unread:
+        if isinstance(package.contents, Wheel):
+            package.contents.expect([path])
+    return (partial(read, package, path) for package, path in unread)
+
+
+def _is_repeated(found: Finding, measured: Iterable[Finding]) -> bool:
+    return any(
+        (other.cause, other.severity) in ((found.cause, found.severity), (found.cause, "error"))
+        and set(other.packages) == set(found.packages)
+        for other in measured
+    )
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Syntax trees and outlines are millions of objects with no cycles, and imports nest deeply."""
+    limit, was_enabled = sys.getrecursionlimit(), gc.isenabled()
+    gc.disable()
+    sys.setrecursionlimit(max(limit, 4000))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,142 @@
+"""A model of the import system: which module a name leads to, each executed once."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from envsmith.analysis.imports.finder import Distribution, Finder, Location, holds_module
+from envsmith.analysis.imports.missing_names import Absence
+from envsmith.analysis.imports.outline import Step
+from envsmith.analysis.imports.values import External, FaultError, Module
+from envsmith.model.target import Release
+
+_DEEPEST_IMPORT = 100
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    python: Release
+    machine: str
+    standard_modules: Collection[str]
+    # In the standard library, but not on Linux.
+    foreign_modules: Collection[str]
+    # Modules whose sources list the names that compiled code adds, but for those of the pattern.
+    listed_modules: Mapping[str, str]
+    # Whether a top-level module that no file supplies may come from somewhere else.
+    may_appear: Callable[[str], bool]
+    # Whether the script that is being run has a module of this name beside it.
+    is_beside_script: Callable[[str], bool]
+
+
+class Importer:
+    def __init__(
+        self,
+        finder: Finder,
+        interpreter: Interpreter,
+        absence: Absence,
+        run: Callable[[Module, Sequence[Step]], object],
+        changes: Iterable[str],
+    ) -> None:
+        self._finder, self._interpreter, self._absence, self._run = (
+            finder,
+            interpreter,
+            absence,
+            run,
+        )
+        self.modules: dict[str, Module] = {}
+        # Those whose failure to load would be caught by a `try` around their import.
+        self.optional: set[str] = set()
+        # What the modules so far have set outside themselves, as in an outline.
+        self.changes = set(changes)
+        self._running: list[Module] = []
+        self._guards = 0
+        # The packages that have edited sys.path, and so may have copies of others of their own.
+        self._path_editors: set[Distribution] = set()
+
+    def load(self, name: str) -> Module | External:
+        """Import a module. Raises FaultError where Python would raise."""
+        is_from_script = self._running and self._running[-1].name == "__main__"
+        if is_from_script and self._interpreter.is_beside_script(name.partition(".")[0]):
+            return Module(name, None)
+        if name not in self.modules:
+            parent_name, _, last = name.rpartition(".")
+            parent = self.load(parent_name) if parent_name else None
+            if isinstance(parent, External) or self._is_standard(name):
+                return External(name)
+            if name not in self.modules:
+                self._execute(Module(name, self._locate(name, parent, last)))
+        module = self.modules[name]
+        if not self._guards:
+            self.optional.discard(name)
+        if module.fault:
+            raise module.fault
+        return module
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        """Whatever is first imported in here may fail without harm."""
+        self._guards += 1
+        try:
+            yield
+        finally:
+            self._guards -= 1
+
+    @contextlib.contextmanager
+    def running(self, module: Module) -> Iterator[None]:
+        self._running.append(module)
+        try:
+            yield
+        finally:
+            self._running.pop()
+
+    def _is_standard(self, name: str) -> bool:
+        if name in self._interpreter.foreign_modules:
+            raise FaultError("ModuleNotFoundError", is_reportable=False)
+        return name in self._interpreter.standard_modules
+
+    def can_import(self, name: str) -> bool | None:
+        top = name.partition(".")[0]
+        if self._finder.find(name) or name in self._interpreter.standard_modules:
+            return True
+        return None if top != name or self._may_appear(top) else False
+
+    def _locate(self, name: str, parent: Module | None, last: str) -> Location | None:
+        user = self._running[-1] if self._running else Module("", None)
+        location = self._finder.find(name) if parent is None or parent.location else None
+        if location or name in self.changes:
+            return location
+        if parent is None and self._may_appear(name):
+            return None
+        if name == "cython" and user.location and user.location.is_also_compiled:
+            return None  # Only its compiler read that line.
+        if parent is not None:
+            parts = parent.name.split(".")
+            ancestors = [self.modules[".".join(parts[: n + 1])] for n in range(len(parts))]
+            is_own = parent.owner == user.owner  # A file that its build makes, or an alias.
+            if is_own or not self._absence.lacks_submodule(ancestors, last, user):
+                return None
+        supplier = parent.owner if parent else None
+        raise FaultError("ModuleNotFoundError", f"No module named {name!r}", name, None, supplier)
+
+    def _may_appear(self, name: str) -> bool:
+        if self._interpreter.may_appear(name):
+            return True
+        return name in self.changes or any(holds_module(e, name) for e in self._path_editors)
+
+    def _execute(self, module: Module) -> None:
+        self.modules[module.name] = module
+        if self._guards:
+            self.optional.add(module.name)
+        outline = module.location.outline if module.location else None
+        if outline is None or len(self._running) > _DEEPEST_IMPORT:
+            return
+        self.changes |= outline.changes
+        if module.location and "extends-path" in outline.tricks:
+            self._path_editors.add(module.location.distribution)
+        try:
+            with self.running(module):
+                self._run(module, outline.steps)
+        except FaultError as fault:
+            module.fault = fault

@@ -1,0 +1,85 @@
+"""The user's own training code, dressed as a distribution for the import check."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from envsmith.analysis.file_tree import HostTree
+from envsmith.analysis.imports.dynamic_features import settings_in, stores_in, tricks_in
+from envsmith.analysis.imports.parsing import decode
+from envsmith.errors import UsageError
+from envsmith.util.byte_source import DamagedError
+
+USER_CODE = "(your code)"
+_NOT_THE_USERS = ("node_modules", "site-packages", "dist-packages", "__pycache__")
+_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+_IMPORT = re.compile(r"^[ \t]*(?:from|import) (.*)", re.MULTILINE)
+T = TypeVar("T")
+
+
+class _NoMemory:
+    def get(self, key: str, compute: Callable[[], T]) -> T:
+        return compute()
+
+
+class UserCode:
+    name, version, is_source, memo = USER_CODE, "", False, _NoMemory()
+
+    def __init__(self, path: Path) -> None:
+        if not path.exists():
+            raise UsageError.because("bad-input", f"there is nothing at {path}", "Check --code.")
+        self._root = path if path.is_dir() else path.parent
+        every = self._python_files()
+        self.files = dict.fromkeys(every if path.is_dir() else [path.name], "")
+        if not self.files:
+            fix = "Name the folder that holds your training code."
+            raise UsageError.because("bad-input", f"{path} holds no Python files", fix)
+        self._stems = {file.removesuffix(".py") for file in every}
+        self._names = {part for stem in self._stems for part in stem.split("/")}
+        # A workaround in any file may serve them all.
+        self.changes: set[str] = set()
+        self.edits_path = False
+        self._imported: set[str] = set()
+        for file in self.files:
+            with suppress(DamagedError):
+                text = decode(self.read(file))
+                self.changes |= settings_in(text) | stores_in(text)
+                self.edits_path |= "extends-path" in tricks_in(text)
+                self._imported.update(re.findall(r"\w+", " ".join(_IMPORT.findall(text))))
+
+    def is_imported(self, path: str) -> bool:
+        return posixpath.basename(path).removesuffix(".py") in self._imported
+
+    def _python_files(self) -> list[str]:
+        found = []
+        for folder, folders, files in os.walk(self._root):
+            if folder != str(self._root) and _ENVIRONMENT_MARKS & {*folders, *files}:
+                folders.clear()
+                continue
+            folders[:] = sorted(f for f in folders if f[0] != "." and f not in _NOT_THE_USERS)
+            paths = (Path(folder, file) for file in sorted(files) if file.endswith(".py"))
+            found += [path.relative_to(self._root).as_posix() for path in paths if path.is_file()]
+        return found
+
+    def read(self, path: str) -> bytes:
+        return HostTree().read(str(self._root / path))
+
+    def shown(self, path: str) -> str:
+        return str(self._root / path)
+
+    def has_beside(self, script: str, module: str) -> bool:
+        """Whether a module of the user's would hide an installed one of this name."""
+        if self.edits_path:
+            return module in self._names
+        folders = ("", posixpath.dirname(script))
+        stems = (posixpath.join(f, module) + end for f in folders for end in ("", "/__init__"))
+        return not self._stems.isdisjoint(stems)
+
+    def has_anywhere(self, module: str) -> bool:
+        return module in self._names

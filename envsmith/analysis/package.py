@@ -1,0 +1,149 @@
+"""A package as the checks see it, whether it is a wheel, an sdist or installed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.parser import HeaderParser
+from functools import cache, cached_property
+from typing import Protocol, TypeVar
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
+
+from envsmith.analysis.binary.elf import ForeignFileError
+from envsmith.analysis.binary.library import Library
+from envsmith.errors import BrokenError
+from envsmith.findings import finding
+from envsmith.model.request import name_of
+from envsmith.model.target import Target
+from envsmith.util.byte_source import DamagedError, OversizedError
+from envsmith.util.cache.memo import Memo
+
+LARGEST_SOURCE = 16 << 20
+_MOST_SYMBOL_BYTES = 80 << 20
+T = TypeVar("T")
+
+
+class Contents(Protocol):
+    def listing(self) -> Mapping[str, str]:
+        """Each file's path from site-packages, with a checksum where one is known."""
+
+    def read(self, path: str) -> bytes: ...
+
+    def library(self, path: str) -> Library: ...
+
+    def metadata(self) -> str: ...
+
+
+@dataclass(eq=False)
+class PackageFiles:
+    name: str
+    version: Version
+    # The site-packages folder that holds it, or would.
+    root: str
+    contents: Contents
+    memo: Memo
+    # An sdist: its compiled parts do not exist yet.
+    is_source: bool = False
+    # False for one that is known to come from another source than the main index.
+    is_main: bool = True
+    _files: Mapping[str, str] | None = None
+    _symbol_bytes: int = 0
+    _libraries: dict[str, Library | None] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    # Not cached_property, whose one lock would make the threads take turns before Python 3.12.
+    @property
+    def files(self) -> Mapping[str, str]:
+        if self._files is None:
+            self._files = self._reading(None, self.contents.listing)
+        return self._files
+
+    @cached_property
+    def top_level(self) -> set[str]:
+        """The first part of each path, less any suffix."""
+        return self.memo.get(
+            "top level", lambda: {path.partition("/")[0].partition(".")[0] for path in self.files}
+        )
+
+    @cached_property
+    def has_path_file(self) -> bool:
+        """Whether it has a .pth file, which can put any of its folders on sys.path."""
+        files = self.files
+        return self.memo.get("pth", lambda: any(p.endswith(".pth") and "/" not in p for p in files))
+
+    @property
+    def requirement_lines(self) -> list[str]:
+        def declared() -> list[str]:
+            headers = HeaderParser().parsestr(self._reading("METADATA", self.contents.metadata))
+            return [str(line) for line in headers.get_all("Requires-Dist") or ()]
+
+        return self.memo.get("requires", declared)
+
+    @property
+    def requires(self) -> tuple[Requirement, ...]:
+        return unconditional(self.requirement_lines)
+
+    def requirement_on(self, name: str, target: Target) -> Requirement | None:
+        return next((r for r in self.requires if name_of(r) == name and target.admits(r)), None)
+
+    def read(self, path: str) -> bytes:
+        return self._reading(path, lambda: self.contents.read(path))
+
+    def text(self, path: str) -> str:
+        """A small file that is needed on every run."""
+        return self.memo.get(f"text {path}", lambda: self.read(path).decode(errors="replace"))
+
+    def library(self, path: str) -> Library | None:
+        """None for a file that is named like a library, and is something else."""
+
+        def read() -> dict[str, object] | None:
+            try:
+                self._require_room()
+                library = self.contents.library(path)
+            except ForeignFileError:
+                return None
+            self._symbol_bytes += library.symbol_bytes
+            return library.to_plain()
+
+        if path not in self._libraries:
+            plain = self.memo.get(f"library {path}", lambda: self._reading(path, read))
+            self._libraries[path] = Library(**plain) if plain else None  # type: ignore[arg-type]
+        return self._libraries[path]
+
+    def _require_room(self) -> None:
+        if self._symbol_bytes > _MOST_SYMBOL_BYTES:
+            raise OversizedError(
+                f"the package has more than {_MOST_SYMBOL_BYTES >> 20} MB of symbols"
+            )
+
+    def _reading(self, path: str | None, read: Callable[[], T]) -> T:
+        try:
+            return read()
+        except DamagedError as error:
+            message = f"cannot read {f'{path} of ' if path else ''}{self}: {error}"
+            fix = (
+                f"Fetch or install {self.name} again; if that changes nothing, use another release."
+            )
+            cause = "package-oversized" if isinstance(error, OversizedError) else "package-damaged"
+            raise BrokenError(
+                finding(cause, message, fix=fix, packages=[self.name], file=path)
+            ) from error
+
+
+def unconditional(lines: Iterable[str]) -> tuple[Requirement, ...]:
+    """The requirements that belong to no extra."""
+    return _parsed(tuple(line for line in lines if "extra" not in line.partition(";")[2]))
+
+
+@cache
+def _parsed(lines: tuple[str, ...]) -> tuple[Requirement, ...]:
+    requirements = []
+    for line in lines:
+        with suppress(InvalidRequirement):  # Old releases have such lines as `torch (>=1.9.*)`.
+            requirements.append(Requirement(line))
+    return tuple(requirements)

@@ -1,0 +1,126 @@
+"""The set of packages that is judged, and the machine that it is judged for."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from packaging.version import Version
+
+from envsmith.analysis.binary.library import is_library_name
+from envsmith.analysis.binary.loader import Filesystem, Placed
+from envsmith.analysis.package import PackageFiles
+from envsmith.analysis.system import System
+from envsmith.findings import Finding
+from envsmith.model.lock import Toolkit
+from envsmith.model.target import Release, Target
+
+# Among the unread packages, it stands for all that the listed ones require.
+UNREAD_DEPENDENCIES = "their dependencies"
+
+
+@dataclass(frozen=True)
+class Conditions:
+    target: Target
+    # The packages that will be imported. The rest matter only as far as these reach them.
+    requested: Collection[str]
+    driver: Version | None = None
+    nvcc: Release | None = None
+    # False where the target's glibc is only the usual one.
+    knows_glibc: bool = True
+    code: Path | None = None
+    # The CUDA that the user expects torch to be built for.
+    cuda: Release | None = None
+    # pip lets a setup.py fetch a wheel in place of compiling.
+    is_installed_by_pip: bool = False
+    # The environment's own, which has none of CUDA's shared libraries.
+    toolkit: Toolkit | None = None
+
+
+@dataclass
+class Site:
+    packages: Mapping[str, PackageFiles]
+    # The operating system's libraries, where they can be seen.
+    system: System | None = None
+    is_installed: bool = False
+    # Top-level modules that come from outside the packages' own files, such as editable installs.
+    other_modules: frozenset[str] = frozenset()
+    # Packages that belong to the set, and whose files cannot be had.
+    unread: frozenset[str] = frozenset()
+    unchecked: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    _libraries: dict[str, list[str]] = field(default_factory=dict)
+
+    def library_paths(self, package: PackageFiles) -> list[str]:
+        if package.name not in self._libraries:
+            paths = package.memo.get(
+                "libraries", lambda: sorted(filter(is_library_name, package.files))
+            )
+            self._libraries[package.name] = paths
+        return self._libraries[package.name]
+
+    @cached_property
+    def _owners(self) -> dict[str, tuple[PackageFiles, str]]:
+        return {
+            posixpath.normpath(f"{package.root}/{path}"): (package, path)
+            for package in reversed(list(self.packages.values()))
+            for path in self.library_paths(package)
+        }
+
+    @cached_property
+    def by_file_name(self) -> dict[str, list[tuple[PackageFiles, str]]]:
+        holders: dict[str, list[tuple[PackageFiles, str]]] = {}
+        for package, path in self._owners.values():
+            holders.setdefault(posixpath.basename(path), []).append((package, path))
+        return holders
+
+    def placed(self, package: PackageFiles, path: str) -> Placed | None:
+        library = package.library(path)
+        where = posixpath.normpath(f"{package.root}/{path}")
+        return Placed(where, library, package.name) if library else None
+
+    def shown(self, placed: Placed) -> str:
+        """Its path from site-packages; whole if it is the system's."""
+        return self._owners[placed.path][1] if placed.owner else placed.path
+
+    def filesystem(self) -> Filesystem:
+        system = self.system
+
+        def library_at(path: str) -> Placed | None:
+            is_real = system is not None and self.is_installed
+            path = system.canonical(path) if system and is_real else posixpath.normpath(path)
+            if path in self._owners:
+                return self.placed(*self._owners[path])
+            return system.library_at(path) if system else None
+
+        def system_library(name: str) -> Placed | None:
+            return next(
+                filter(None, map(library_at, system.candidates(name) if system else ())), None
+            )
+
+        return Filesystem(library_at, system_library, system.library_path if system else ())
+
+    @cached_property
+    def torch_record(self) -> str:
+        """torch/version.py, where torch says what it was built for."""
+        torch = self.packages.get("torch")
+        return torch.text("torch/version.py") if torch and "torch/version.py" in torch.files else ""
+
+    @property
+    def torch_cuda(self) -> Release | None:
+        match = re.search(r"""^cuda\b.*=\s*["'](\d+\.\d+)""", self.torch_record, re.MULTILINE)
+        return Release.parse(match[1]) if match else None
+
+    @property
+    def torch_lacks_cuda(self) -> bool:
+        return bool(re.search(r"^cuda\b.*=\s*None", self.torch_record, re.MULTILINE))
+
+    def save(self) -> None:
+        for package in self.packages.values():
+            package.memo.save()
+        if self.system:
+            self.system.memo.save()

@@ -1,0 +1,121 @@
+"""What the matrix and the packages' own metadata say about a fixed set."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from envsmith.analysis.package import PackageFiles, unconditional
+from envsmith.analysis.package_set import UNREAD_DEPENDENCIES, Conditions, Site
+from envsmith.compat.matrix import Matrix
+from envsmith.compat.rules import Conflict, Stack, cuda_tagged
+from envsmith.findings import Finding, finding
+from envsmith.model.request import driver_meets, driver_text, name_of, public
+
+# Rules with these causes describe PyPI's files, and another build of that release may differ.
+_ABOUT_BYTES = (
+    "cuda-library-missing",
+    "cxx11-abi-mismatch",
+    "glibc-too-old",
+    "gpu-arch-unsupported",
+)
+
+
+def stack_of(site: Site, conditions: Conditions, matrix: Matrix) -> Stack:
+    packages, torch = site.packages.values(), site.packages.get("torch")
+    stack = Stack(
+        conditions.target,
+        site.torch_cuda if site.torch_record else matrix.cuda_of(torch.version if torch else None),
+        {package.name: public(package.version) for package in packages},
+        frozenset(package.name for package in packages if package.is_source),
+        conditions.toolkit.release if conditions.toolkit else conditions.nvcc,
+        elsewhere=frozenset(p.name for p in packages if p.version.local or not p.is_main),
+        cuda_tagged=cuda_tagged({package.name: package.version for package in packages}),
+    )
+    return matrix.as_pip_installs(stack) if conditions.is_installed_by_pip else stack
+
+
+def broken_rules(
+    site: Site, stack: Stack, matrix: Matrix, sound: Collection[str]
+) -> Iterator[Finding]:
+    """`sound` names the packages whose libraries were read and found in order."""
+    for name in sorted(stack.from_source & matrix.prebuilt.keys()):
+        message = f"{site.packages[name]} has to be compiled with nvcc, which takes hours"
+        fix = (
+            f"Use a torch, Python and release of {name} that have a wheel: `envsmith matrix show`."
+        )
+        yield finding("source-build-needed", message, severity="warning", fix=fix, packages=[name])
+    for rule in matrix.conflicts_in(stack):
+        if not _is_refuted(rule, site, sound):
+            escape = next(rule.escapes(), None)
+            yield rule.describe(stack, f"Use {escape}." if escape else None)
+    for need in matrix.undeclared:
+        if need.condition.holds(stack) and need.needs not in {*stack.versions, *site.unread}:
+            names = list(need.condition.packages)
+            message = f"{site.packages[names[0]]} needs {need.needs}: {need.reason}"
+            fix = f"Add {need.needs} to the requirements."
+            yield finding(
+                "package-api-mismatch", message, severity="warning", fix=fix, packages=names
+            )
+
+
+def _is_refuted(rule: Conflict, site: Site, sound: Collection[str]) -> bool:
+    subject = site.packages[list(rule.condition.packages)[-1]]
+    may_differ = site.is_installed or subject.version.local is not None or not subject.is_main
+    return rule.cause in _ABOUT_BYTES and may_differ and subject.name in sound
+
+
+def host_faults(
+    site: Site, stack: Stack, conditions: Conditions, matrix: Matrix
+) -> Iterator[Finding]:
+    torch, driver = site.packages.get("torch"), conditions.driver
+    if site.torch_lacks_cuda:
+        yield finding(
+            "cpu-only-torch",
+            f"{torch} is built without CUDA",
+            severity="error" if conditions.target.gpus else "warning",
+            packages=["torch"],
+        )
+    elif driver and stack.cuda and not driver_meets(driver, floor := matrix.min_driver(stack)):
+        message = (
+            f"{torch} (CUDA {stack.cuda}) and what comes with it need driver {driver_text(floor)}, "
+            f"and the target has {driver_text(driver)}"
+        )
+        yield finding("driver-too-old", message, packages=["torch"])
+    if stack.cuda and conditions.cuda not in (None, stack.cuda):
+        message = (
+            f"CUDA {conditions.cuda} was asked for, and {torch} is the CUDA {stack.cuda} build"
+        )
+        yield finding("cuda-substituted", message, severity="warning", packages=["torch"])
+
+
+def unmet_requirements(site: Site, conditions: Conditions, matrix: Matrix) -> Iterator[Finding]:
+    for package in site.packages.values():
+        for requirement in unconditional(requirement_lines(package, matrix)):
+            other = site.packages.get(name_of(requirement))
+            if other and requirement.specifier.contains(other.version, prereleases=True):
+                continue
+            if not conditions.target.admits(requirement):
+                continue
+            is_set_aside = not site.unread.isdisjoint([name_of(requirement), UNREAD_DEPENDENCIES])
+            if other is None and is_set_aside and not site.is_installed:
+                continue  # It is listed as unchecked.
+            wanted = f"{requirement.name}{requirement.specifier}"
+            absent = "it is not installed" if site.is_installed else "the set lacks it"
+            found = f"the set has {other.version}" if other else absent
+            yield finding(
+                "requirement-conflict",
+                f"{package} requires {wanted}, and {found}",
+                # An installer refuses such a set, but one that is installed may well work.
+                severity="warning" if site.is_installed else "error",
+                fix=f"Use {wanted}, or another release of {package.name}.",
+                packages=[package.name, name_of(requirement)],
+                evidence=[wanted],
+            )
+
+
+def requirement_lines(package: PackageFiles, matrix: Matrix) -> list[str]:
+    """The matrix's word counts for the sdists that it describes."""
+    sdist = matrix.sdists.get(package.name) if package.is_source and package.is_main else None
+    if sdist and package.version in sdist.described:
+        return sdist.requirements_of(package.version)
+    return package.requirement_lines

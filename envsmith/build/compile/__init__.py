@@ -1,0 +1,1 @@
+"""Compile CUDA extensions against the locked torch."""

@@ -1,0 +1,178 @@
+"""Where an extension is compiled: a container with no network, or a scratch environment."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from importlib.resources import files as package_files
+from pathlib import Path
+from typing import IO, Any, Protocol, cast
+
+from envsmith.build.image.assembly import deliver_image
+from envsmith.build.image.base import Base
+from envsmith.build.image.config import image_annotations
+from envsmith.build.image.delivery import Delivery
+from envsmith.build.image.placement import INTERPRETER, PREFIX
+from envsmith.build.venv import build_venv
+from envsmith.build.wheels.provider import wheels_of
+from envsmith.errors import UnfinishedError
+from envsmith.model.lock import Lock, LockedPackage
+from envsmith.oci.containers import Container, piped_container
+from envsmith.oci.engine import Engine
+from envsmith.oci.references import Reference
+from envsmith.oci.tar import TIMESTAMP
+from envsmith.sources.selection import Sources
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache, cache_key
+from envsmith.util.files import stream_of
+from envsmith.util.parallel import Jobs
+from envsmith.util.progress import Progress
+
+_INSIDE = package_files("envsmith.build.inside")
+_SURVEY, _DRIVER = (_INSIDE.joinpath(f"{n}.py").read_text("utf-8") for n in ("survey", "driver"))
+
+
+@dataclass(frozen=True)
+class Channel:
+    """To and from inside/driver.py."""
+
+    send: Callable[[bytes], object]
+    answers: IO[bytes]
+    # What it wrote to stderr, once it has ended.
+    complaints: Callable[[], bytes]
+
+
+@dataclass(frozen=True)
+class Environment:
+    prefix: str
+    start_driver: Callable[[], AbstractContextManager[Channel]]
+
+
+class Builder(Protocol):
+    @property
+    def where(self) -> str: ...
+
+    def survey(self) -> dict[str, Any]: ...
+
+    def environment(self, lock: Lock, folder: Path) -> AbstractContextManager[Environment]:
+        """`folder` is the same at every attempt, since its path is part of each compiler call."""
+
+
+def builder_lock(lock: Lock, package: LockedPackage) -> Lock:
+    """The lock's own wheels, whose layers the final image then shares, with the package's tools."""
+    recipe, work = package.source_build, package.compilation
+    assert recipe is not None
+    assert work is not None
+    wheels = {p.name: p for p in (*lock.packages, *recipe.requires) if not p.source_build}
+    request = replace(lock.request, toolkit=work.uses_cuda)
+    return replace(lock, packages=tuple(wheels[name] for name in sorted(wheels)), request=request)
+
+
+@dataclass(frozen=True)
+class ContainerBuilder:
+    engine: Engine
+    base: Base
+    has_bytecode: bool
+    # Ends once the final image is in the engine, and holds the layers that they share.
+    afterwards: ExitStack
+    sources: Sources
+    cache: Cache
+    progress: Progress
+    where = "the base"
+
+    def survey(self) -> dict[str, Any]:
+        def look() -> Any:
+            with Delivery([], None, self.cache, self.progress, Jobs()) as delivery:
+                image = self.base.engine_id or delivery.runnable(self.base.image, self.engine)
+            with piped_container(self.engine, image, [self.base.python, "-Ic", _SURVEY]) as running:
+                channel = _channel(running)
+                return _surveyed(channel.answers.read(), channel.complaints(), self.where)
+
+        key = cache_key(_SURVEY, self.base.image.config, self.base.python)
+        return dict(self.cache.remembered(Section.LAYERS, key, look))
+
+    @contextmanager
+    def environment(self, lock: Lock, folder: Path) -> Iterator[Environment]:
+        base, jobs, shared = self.base, Jobs(), (self.cache, self.progress)
+        labels = image_annotations(lock, base, TIMESTAMP, bytecode=self.has_bytecode)
+        with Delivery([], self.engine, *shared, jobs) as delivery:
+            wheels = wheels_of(lock, self.sources, *shared, jobs)
+            compiler = self.engine if self.has_bytecode else None
+            _, engine_id = deliver_image(lock, base, wheels, compiler, labels, delivery)
+        assert engine_id
+        # If envsmith is killed, the name tells what it is, and the next attempt takes it over.
+        name = f"envsmith-builder:{folder.name}"
+        self.engine.tag(engine_id, Reference.parse(name))
+        self.afterwards.callback(self.engine.discard, name)
+
+        @contextmanager
+        def start_driver() -> Iterator[Channel]:
+            command = [INTERPRETER, "-Ic", _DRIVER, "/tmp/envsmith"]
+            with piped_container(self.engine, engine_id, command, is_writable=True) as running:
+                yield _channel(running)
+
+        yield Environment(PREFIX, start_driver)
+
+
+@dataclass(frozen=True)
+class HostBuilder:
+    python: Path
+    sources: Sources
+    cache: Cache
+    progress: Progress
+    where = "this machine"
+
+    def survey(self) -> dict[str, Any]:
+        result = subprocess.run([self.python, "-Ic", _SURVEY], capture_output=True, check=False)
+        return _surveyed(result.stdout, result.stderr, self.where)
+
+    @contextmanager
+    def environment(self, lock: Lock, folder: Path) -> Iterator[Environment]:
+        venv, work = folder / "venv", folder / "work"
+
+        @contextmanager
+        def start_driver() -> Iterator[Channel]:
+            shutil.rmtree(work, ignore_errors=True)
+            command = [str(venv / "bin/python"), "-Ic", _DRIVER, str(work)]
+            pipe = subprocess.PIPE
+            # In its own session Ctrl-C spares it, so that it can stop the compilers.
+            driver = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+            )
+            into, out, errors = cast(list[IO[bytes]], [driver.stdin, driver.stdout, driver.stderr])
+            with suppress(BrokenPipeError), driver:
+                yield Channel(lambda data: (into.write(data), into.flush()), out, errors.read)
+
+        try:
+            with wheels_of(lock, self.sources, self.cache, self.progress, Jobs()) as wheels:
+                build_venv(lock, wheels.paths(), self.python, venv, wheels.toolkit())
+            yield Environment(str(venv), start_driver)
+        finally:
+            shutil.rmtree(venv, ignore_errors=True)
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def _channel(container: Container) -> Channel:
+    complaints = bytearray()
+
+    def answers() -> Iterator[bytes]:
+        for is_stderr, data in container.output():
+            if is_stderr:
+                complaints.extend(data)
+            elif data:
+                yield data
+
+    return Channel(container.send, stream_of(answers()), lambda: bytes(complaints))
+
+
+def _surveyed(output: bytes, complaints: bytes, where: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(output))
+    except ValueError as error:
+        message = f"the Python of {where} could not be run to compile with"
+        evidence = complaints.decode(errors="replace").splitlines()
+        raise UnfinishedError.because("build-failed", message, evidence=evidence) from error

@@ -1,0 +1,130 @@
+"""A CUDA toolkit in one layout, whatever its source. The environment's wheels lend it libraries."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from envsmith.build.image.wheel_layers import File, Symlink
+from envsmith.build.image.zip_members import StoredFile
+from envsmith.build.wheels.stored_zips import cached_zip, write_zip
+from envsmith.model.lock import Toolkit
+from envsmith.model.target import Release
+from envsmith.sources.download import Fetcher
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache, cache_key
+
+# Below the environment's prefix.
+TOOLKIT_FOLDER = "cuda"
+# Raise this whenever the same toolkit would give other files.
+_TOOLKIT_FORMAT = 1
+_ROOT = re.compile(r"^(nvidia/cu\d+|targets/[^/]+)/")
+_KEPT = re.compile(r"(bin|include|nvvm/(bin|libdevice))/.*|lib64/(stubs/.*|libcu[^/]*\.a)")
+_LICENCE = re.compile(r"(info|[^/]+\.dist-info)/(licenses/.*|License\.txt)")
+_LENT_HEADER = re.compile(r"nvidia/[^/]+/(include/.+\.h(?:pp)?)")
+_LENT_LIBRARY = re.compile(
+    r"(?:nvidia/[^/]+|torch)/lib/(lib(?:cu|nv|nccl)\w+)(?:-\w+)?\.so\.[\d.]+"
+)
+_PROFILE = """\
+TOP = $(_HERE_)/..
+CICC_PATH = $(TOP)/nvvm/bin
+NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
+PATH += $(CICC_PATH):$(_HERE_):
+INCLUDES += "-I$(TOP)/include" $(_SPACE_)
+LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64" "-L$(TOP)/lib64/stubs"
+"""
+# nvcc finds its parts from where it was started, so a link will not do.
+_NVCC = f'#!/bin/sh\nexec "$(dirname "$0")/../{TOOLKIT_FOLDER}/bin/nvcc" "$@"\n'
+_CUDA_HOME = (
+    f"import os, sys; os.environ.setdefault('CUDA_HOME', sys.prefix + '/{TOOLKIT_FOLDER}')\n"
+)
+# By path below the environment's prefix.
+ToolkitFiles = dict[str, File | Symlink]
+
+
+def toolkit_key(toolkit: Toolkit) -> str:
+    return cache_key(_TOOLKIT_FORMAT, [file.sha256 for file in toolkit.files])
+
+
+def toolkit_files(
+    toolkit: Toolkit, lenders: Iterable[Path], python: Release, fetcher: Fetcher, cache: Cache
+) -> ToolkitFiles:
+    """`lenders` are the environment's wheels of torch and CUDA."""
+
+    def make(folder: Path) -> Path:
+        archives = map(fetcher.fetch, toolkit.files)
+        return write_zip(folder / "toolkit.zip", _members(archives, cache))
+
+    path = cached_zip(cache, Section.TOOLKITS, toolkit_key(toolkit), make)
+    site = f"lib/python{python}/site-packages"
+    files: ToolkitFiles = {}
+    for name, lent in _lent(lenders):
+        where = f"{TOOLKIT_FOLDER}/{name}"
+        files.setdefault(where, Symlink(posixpath.relpath(f"{site}/{lent}", f"{where}/..")))
+    with zipfile.ZipFile(path) as archive:
+        for info in archive.infolist():
+            is_executable = bool(info.external_attr >> 16 & 0o100)
+            files[f"{TOOLKIT_FOLDER}/{info.filename}"] = File(StoredFile(path, info), is_executable)
+    return files | {
+        f"{TOOLKIT_FOLDER}/bin/nvcc.profile": File(_PROFILE.encode()),
+        f"{TOOLKIT_FOLDER}/lib": Symlink("lib64"),
+        "bin/nvcc": File(_NVCC.encode(), executable=True),
+        f"{site}/_envsmith_toolkit.pth": File(_CUDA_HOME.encode()),
+    }
+
+
+def write_toolkit(files: ToolkitFiles, prefix: Path) -> None:
+    for name, entry in files.items():
+        path = prefix / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # It may be a hard link into uv's cache.
+        if isinstance(entry, Symlink):
+            path.symlink_to(entry.target)
+            continue
+        path.write_bytes(entry.read())
+        path.chmod(0o755 if entry.executable else 0o644)
+
+
+def _lent(wheels: Iterable[Path]) -> Iterator[tuple[str, str]]:
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            names = sorted(archive.namelist())
+        for name in names:
+            if header := _LENT_HEADER.fullmatch(name):
+                yield _placed(header[1]), name
+            elif library := _LENT_LIBRARY.fullmatch(name):
+                yield f"lib64/{library[1]}.so", name
+
+
+def _placed(name: str) -> str:
+    """From CUDA 13 on, thrust and cub lie in a folder that only nvcc itself would search."""
+    return re.sub(r"^lib/", "lib64/", _ROOT.sub("", name)).replace("include/cccl/", "include/")
+
+
+def _members(archives: Iterable[Path], cache: Cache) -> Iterator[tuple[str, bool, bytes]]:
+    seen = set()
+    for archive in archives:
+        for name, content in _contents(archive, cache):
+            is_licence = _LICENCE.fullmatch(name)
+            name = f"licenses/{archive.stem}/{Path(name).name}" if is_licence else _placed(name)
+            if name not in seen and (is_licence or _KEPT.fullmatch(name)):
+                seen.add(name)
+                yield name, "bin/" in name and content.startswith((b"\x7fELF", b"#!")), content
+
+
+def _contents(archive: Path, cache: Cache) -> Iterator[tuple[str, bytes]]:
+    if archive.suffix == ".whl":
+        with zipfile.ZipFile(archive) as wheel:
+            names = (name for name in sorted(wheel.namelist()) if not name.endswith("/"))
+            yield from ((name, wheel.read(name)) for name in names if ".." not in name.split("/"))
+        return
+    from rattler.package_streaming import extract  # Slow to import.
+
+    with cache.scratch() as folder:
+        extract(archive, folder)
+        for path in sorted(folder.rglob("*"), key=str):
+            if path.is_file() and not path.is_symlink():
+                yield path.relative_to(folder).as_posix(), path.read_bytes()

@@ -1,0 +1,1 @@
+"""`envsmith export`: a lock in other tools' formats."""

@@ -1,0 +1,163 @@
+"""A lock as a Dockerfile that needs neither envsmith nor a build context."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from shlex import quote
+
+from envsmith.build.export.requirements import (
+    hash_option,
+    installable_by_pip,
+    one_line,
+    requirement_of,
+    summary_of,
+)
+from envsmith.build.image.config import (
+    BYTECODE_LABEL,
+    DRIVER_LIBRARIES,
+    DRIVER_TOOLS,
+    OCI,
+    fixed_variables,
+    lock_annotations,
+)
+from envsmith.build.image.placement import INTERPRETER, PREFIX
+from envsmith.build.image.support_files import CACHE_VOLUME, support_files
+from envsmith.build.wheels.pure_python import FIXED_VARIABLES
+from envsmith.errors import UsageError
+from envsmith.model.lock import Lock, LockedPackage, SourceBuild, is_torch_or_cuda
+from envsmith.secrets.placeholders import PLACEHOLDER
+from envsmith.util.bundled import bundled
+from envsmith.util.urls import local_path
+
+_WORK = "/tmp/envsmith"
+# A RUN is one argument to the shell, and Linux allows an argument 128 kB.
+_LONGEST_RUN = 60_000
+_PIP_OPTIONS = "--no-deps --no-cache-dir --disable-pip-version-check"
+
+
+def as_dockerfile(lock: Lock, base: str) -> str:
+    packages = installable_by_pip(lock)
+    wheels = [package for package in packages if not package.source_build]
+    if lock.kept_toolkit and lock.kept_toolkit.files:
+        message = "the lock keeps a CUDA toolkit, which a Dockerfile cannot lay out with pip"
+        fix = (
+            "Lock with --no-toolkit and export with a --base that has one, or use `envsmith build`."
+        )
+        raise UsageError.because("bad-input", message, fix)
+    stable = [package for package in wheels if is_torch_or_cuda(package.name)]
+    rest = [package for package in wheels if package not in stable]
+    steps = _Steps(lock)
+    installs = [
+        *(["# torch and CUDA change least.\n" + steps.install(stable)] if stable else []),
+        *([steps.install(rest)] if rest else []),
+        *(steps.build(p, p.source_build) for p in packages if p.source_build),
+    ]
+    search_paths = {
+        "PATH": f"{PREFIX}/bin:${{PATH}}:{DRIVER_TOOLS}",
+        **{
+            name: f"${{{name}:+${{{name}}}:}}{DRIVER_LIBRARIES}"
+            for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH")
+        },
+    }
+    # The base's own label would name the base's base.
+    labels = {**lock_annotations(lock), BYTECODE_LABEL: "true", f"{OCI}.base.digest": ""}
+    values = {
+        "summary": summary_of(lock),
+        "base": one_line(base),
+        "python": steps.python,
+        "prefix": PREFIX,
+        "volume": CACHE_VOLUME,
+        "installs": "\n\n".join(installs),
+        "files": "\n".join(run for file in support_files(lock).items() for run in _written(*file)),
+        "variables": _assignments({**fixed_variables(lock), **search_paths}),
+        "labels": _assignments(labels),
+    }
+    template = (bundled("dockerfiles") / "export.Dockerfile").read_text("utf-8")
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: values[match[1]], template)
+
+
+class _Steps:
+    """Each RUN borrows the base's pip, so that the environment gets only what is locked."""
+
+    def __init__(self, lock: Lock) -> None:
+        self._lock = lock
+        self.python = f"python{lock.target.python}"
+        self._pip = f"{_WORK}/lib/{self.python}/site-packages/pip"
+
+    def install(self, packages: Sequence[LockedPackage]) -> str:
+        return self._run(self._listed(packages, f"{INTERPRETER} {self._install}"))
+
+    def build(self, package: LockedPackage, recipe: SourceBuild) -> str:
+        builder, wheels = f"{_WORK}/builder/bin/python", f"{_WORK}/wheels"
+        variables = {**FIXED_VARIABLES, **recipe.environment}
+        settings = " ".join(quote(one_line(f"{n}={value}")) for n, value in variables.items())
+        options = f"{_PIP_OPTIONS} --use-pep517 --no-build-isolation"
+        wheel = f"env {settings} {builder} {self._pip} wheel {options}"
+        return self._run(
+            [
+                f"{self.python} -m venv --without-pip {_WORK}/builder",
+                *self._listed(recipe.requires, f"{builder} {self._install}"),
+                *self._listed([package], f"{wheel} -w {wheels}"),
+                f"{INTERPRETER} {self._install} --no-index -f {wheels} {quote(package.name)}",
+            ]
+        )
+
+    @property
+    def _install(self) -> str:
+        return f"{self._pip} install {_PIP_OPTIONS} --ignore-installed"
+
+    def _listed(self, packages: Sequence[LockedPackage], command: str) -> list[str]:
+        for package in packages:
+            if local_path(package.artifact.url.removeprefix("git+")):
+                message = (
+                    f"{package.name} is a file on this machine, which a Dockerfile cannot reach"
+                )
+                fix = "Lock it from an index or a URL, or use `envsmith build`."
+                raise UsageError.because("bad-input", message, fix, packages=[package.name])
+        # git checks a commit by its id, and pip has no hash for one.
+        has_hashes = not any(package.artifact.commit for package in packages)
+        lines = [
+            requirement_of(p, self._lock) + (f" {hash_option(p)}" if has_hashes else "")
+            for p in packages
+        ]
+        checked = " --require-hashes" if has_hashes else ""
+        listing = f"{_WORK}/requirements.txt"
+        return [f"{_printed(lines)} > {listing}", f"{command}{checked} -r {listing}"] * bool(lines)
+
+    def _run(self, commands: Iterable[str]) -> str:
+        commands = [f"{self.python} -m venv {_WORK}", *commands, f"rm -rf {_WORK}"]
+        secrets = sorted(set(PLACEHOLDER.findall("".join(commands))))
+        if secrets:
+            # pip fills placeholders in. It would also print them, and record them in the image.
+            values = " ".join(f'{name}="$(cat /run/secrets/{name})"' for name in secrets)
+            forget = f"rm -f {PREFIX}/lib/{self.python}/site-packages/*.dist-info/direct_url.json"
+            commands = [f"export {values} PIP_QUIET=1", *commands, forget]
+        mounts = "".join(f"--mount=type=secret,id={name},required=true " for name in secrets)
+        return f"RUN {mounts}" + " \\\n && ".join(commands)
+
+
+def _written(path: str, text: str) -> Iterator[str]:
+    """printf, since here-documents need a newer builder than many teams have."""
+    runs: list[list[str]] = [[]]
+    size = 0
+    for line in text.removesuffix("\n").split("\n"):
+        if size > _LONGEST_RUN:
+            runs.append([])
+            size = 0
+        runs[-1].append(line)
+        size += len(_printed([line]).encode())
+    yield f"RUN mkdir -p {posixpath.dirname(path)} && {_printed(runs[0])} > {path}"
+    yield from (f"RUN {_printed(lines)} >> {path}" for lines in runs[1:])
+
+
+def _printed(lines: Iterable[str]) -> str:
+    # shlex leaves a plain word bare, and never one that begins a Dockerfile comment.
+    return " \\\n      ".join(["printf '%s\\n'", *map(quote, lines)])
+
+
+def _assignments(values: Mapping[str, str]) -> str:
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in values.items())
+    return " \\\n    ".join(pairs)

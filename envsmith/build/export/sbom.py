@@ -1,0 +1,107 @@
+"""A lock as a CycloneDX bill of materials. The same lock and base give the same document."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from typing import Any
+
+from cyclonedx.model import (
+    ExternalReference,
+    ExternalReferenceType,
+    HashAlgorithm,
+    HashType,
+    Property,
+    XsUri,
+)
+from cyclonedx.model.bom import Bom
+from cyclonedx.model.component import Component, ComponentType
+from cyclonedx.output.json import JsonV1Dot6
+from packageurl import PackageURL
+
+from envsmith.errors import MALFORMED
+from envsmith.model.lock import Artifact, BasePin, Lock, LockedPackage
+from envsmith.model.request import driver_text
+
+
+def as_sbom(lock: Lock, base: BasePin | None) -> str:
+    """A base that is not known is left out."""
+    facts = {
+        "envsmith:lock": lock.digest,
+        "envsmith:python": str(lock.target.python),
+        "envsmith:cuda": str(lock.cuda),
+        "envsmith:min-driver": driver_text(lock.min_driver),
+        "envsmith:gpus": ", ".join(map(str, lock.target.gpus)),
+    }
+    environment = Component(
+        name="environment",
+        type=ComponentType.APPLICATION,
+        bom_ref="envsmith:environment",
+        properties=[Property(name=name, value=value) for name, value in facts.items()],
+    )
+    components = [*([_base(base)] if base else []), *map(_package, lock.packages)]
+    components += map(_toolkit_part, lock.kept_toolkit.files if lock.kept_toolkit else ())
+    bom = Bom(components=components)
+    bom.metadata.timestamp = None  # type: ignore[assignment]
+    bom.metadata.component = environment
+    bom.metadata.tools.components.add(Component(name="envsmith", type=ComponentType.APPLICATION))
+    bom.register_dependency(environment, components)
+    document = json.loads(JsonV1Dot6(bom).output_as_string())
+    # A lock does not say which package needs which, and an empty entry would claim "none".
+    document["dependencies"] = [entry for entry in document["dependencies"] if "dependsOn" in entry]
+    document["serialNumber"] = _serial_number(document)
+    return json.dumps(document, indent=2, sort_keys=True) + "\n"
+
+
+def is_unedited_sbom(text: str) -> bool:
+    try:
+        document = json.loads(text)
+        return bool(document["serialNumber"] == _serial_number(document))
+    except MALFORMED:
+        return False
+
+
+def _serial_number(document: dict[str, Any]) -> str:
+    """A hash of all the rest."""
+    rest = json.dumps({**document, "serialNumber": None}, sort_keys=True)
+    return uuid.uuid5(uuid.NAMESPACE_URL, rest).urn
+
+
+def _base(base: BasePin) -> Component:
+    return Component(
+        name=base.reference,
+        version=base.digest,
+        type=ComponentType.CONTAINER,
+        bom_ref="envsmith:base",
+        description="The base image. Its system packages are not listed here.",
+    )
+
+
+def _toolkit_part(file: Artifact) -> Component:
+    where = ExternalReference(type=ExternalReferenceType.DISTRIBUTION, url=XsUri(file.url))
+    return Component(
+        name=file.filename,
+        type=ComponentType.FILE,
+        bom_ref=file.filename,
+        hashes=[HashType(alg=HashAlgorithm.SHA_256, content=file.sha256)],
+        external_references=[where],
+    )
+
+
+def _package(package: LockedPackage) -> Component:
+    artifact, version = package.artifact, str(package.version)
+    qualifiers = {}
+    if artifact.source != "pypi":
+        qualifiers["vcs_url" if artifact.commit else "download_url"] = artifact.url
+    purl = PackageURL("pypi", None, package.name, version, qualifiers)
+    kind = ExternalReferenceType.VCS if artifact.commit else ExternalReferenceType.DISTRIBUTION
+    return Component(
+        name=package.name,
+        version=version,
+        purl=purl,
+        bom_ref=f"{package.name}=={version}",
+        hashes=[]
+        if artifact.commit
+        else [HashType(alg=HashAlgorithm.SHA_256, content=artifact.sha256)],
+        external_references=[ExternalReference(type=kind, url=XsUri(artifact.url))],
+    )

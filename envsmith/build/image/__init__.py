@@ -1,0 +1,1 @@
+"""Assemble an OCI image from wheels, with no Dockerfile."""

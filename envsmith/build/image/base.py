@@ -1,0 +1,175 @@
+"""Obtain the base that a lock is built on, and check that it suits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from envsmith.build.wheels.platforms import glibc_shortfall
+from envsmith.errors import BrokenError, UnfinishedError
+from envsmith.findings import Finding, Severity, finding
+from envsmith.model.lock import BasePin, Lock
+from envsmith.model.target import Release
+from envsmith.oci.engine import Engine
+from envsmith.oci.image import ARCHITECTURES, BaseImage
+from envsmith.oci.layout import LAYOUT_PREFIX, read_layout
+from envsmith.oci.pulling import pull_image
+from envsmith.oci.references import Reference
+from envsmith.oci.rootfs import BaseFacts, inspect_base
+from envsmith.sources.selection import Sources
+from envsmith.util.cache.store import Cache
+from envsmith.util.progress import Progress
+
+# An engine stops at 125. Ours are up to 45, and users build on top.
+_MOST_BASE_LAYERS = 70
+
+
+def homemade_base(python: Release) -> str:
+    """The tag that `envsmith base` gives its image."""
+    return f"envsmith-base:python{python}"
+
+
+def toolchain_base(toolkit: Release, python: Release) -> str:
+    """The tag of a base that has nvcc."""
+    return f"envsmith-toolchain:cuda{toolkit}-python{python}"
+
+
+@dataclass(frozen=True)
+class Base:
+    image: BaseImage
+    facts: BaseFacts
+    python: str
+    findings: tuple[Finding, ...]
+    engine_id: str | None = None
+    # The repository that its layers were read from.
+    origin: Reference | None = None
+
+
+@dataclass(frozen=True)
+class _Found:
+    image: BaseImage
+    engine_id: str | None = None
+    origin: Reference | None = None
+
+
+@dataclass(frozen=True)
+class BaseFinder:
+    lock: Lock
+    engine: Engine | None
+    sources: Sources
+    cache: Cache
+    progress: Progress
+    _findings: list[Finding] = field(default_factory=list)
+
+    def obtain(self, override: str | None) -> Base:
+        """The base named for this build; else the lock's; else, for the default, a homemade one."""
+        locked = self.lock.base
+        pin = locked
+        if override and (override != locked.reference or locked.location != "registry"):
+            pin = BasePin(override)
+        try:
+            found = self._fetch(pin)
+        except UnfinishedError:
+            homemade = homemade_base(self.lock.target.python)
+            if override or self.lock.request.base or not self._in_engine(homemade):
+                raise
+            pin = BasePin(homemade)
+            found = self._fetch(pin)
+
+        digest = found.image.digest
+        if pin is not locked and digest != locked.digest:
+            message = f"the base is {pin.reference} ({digest[:19]}); the lock names "
+            message += locked.reference + (f" ({locked.digest[:19]})" if locked.digest else "")
+            severity: Severity = "warning" if locked.digest else "note"
+            self._findings.append(finding("base-changed", message, severity=severity))
+        facts = self._checked(found.image, pin.reference)
+        python = facts.pythons[self.lock.target.python]
+        return Base(found.image, facts, python, (*self._findings,), found.engine_id, found.origin)
+
+    def _fetch(self, pin: BasePin) -> _Found:
+        if pin.reference.startswith(LAYOUT_PREFIX):
+            image = read_layout(pin.reference, self.lock.target.machine)
+            if pin.digest not in (None, image.digest):
+                raise _gone(pin)
+            return _Found(image)
+        reference = Reference.parse(pin.reference)
+        if pin.location == "engine":
+            if self.engine is None:
+                message = f"no Docker engine answers, and the base {pin.reference} is in one"
+                fix = "Start Docker, or pass --base with a registry reference or oci:DIR."
+                raise UnfinishedError.because("base-unavailable", message, fix)
+            if engine_id := self._in_engine(pin.digest or pin.reference):
+                return self._exported(engine_id)
+            raise _gone(pin)
+        digest = pin.digest or reference.digest
+        engine_id = self._in_engine(f"{reference.name}@{digest}" if digest else pin.reference)
+        if self.engine and engine_id and not digest:
+            digest = self.engine.registry_digest(engine_id, reference)
+            if digest is None:
+                return self._exported(engine_id)
+        return self._pulled(replace(reference, digest=digest), engine_id)
+
+    def _pulled(self, reference: Reference, engine_id: str | None) -> _Found:
+        """An engine keeps no compressed layers, so its copy is only the second choice."""
+        machine = self.lock.target.machine
+        try:
+            image = pull_image(reference, machine, self.sources, self.cache, self.progress)
+            return _Found(image, origin=reference)
+        except UnfinishedError as error:
+            if not (engine_id and reference.digest):
+                raise
+            message = (
+                f"{error}; the engine's copy of the base gives the same image id, "
+                "but another digest and larger layers"
+            )
+            self._findings.append(finding("digest-differs", message, severity="warning"))
+            found = self._exported(engine_id)
+            return replace(found, image=replace(found.image, digest=reference.digest))
+
+    def _in_engine(self, name: str) -> str | None:
+        return self.engine.find(name) if self.engine else None
+
+    def _exported(self, engine_id: str) -> _Found:
+        assert self.engine is not None
+        self.progress.step("Reading the base from the engine")
+        return _Found(self.engine.export(engine_id, self.cache), engine_id)
+
+    def _checked(self, image: BaseImage, name: str) -> BaseFacts:
+        target = self.lock.target
+        architecture = image.config.get("architecture")
+        if architecture != ARCHITECTURES[target.machine]:
+            message = f"the base {name} is for {architecture}, and the lock is for {target.machine}"
+            raise BrokenError.because("base-unsuitable", message)
+        if len(image.layers) > _MOST_BASE_LAYERS:
+            message = f"the base {name} has {len(image.layers)} layers, too many to build on"
+            fix = f"Use a base with at most {_MOST_BASE_LAYERS}."
+            raise BrokenError.because("base-unsuitable", message, fix)
+        facts = inspect_base(image, self.cache)
+        if target.python not in facts.pythons:
+            present = " and ".join(map(str, facts.pythons)) or "none"
+            message = (
+                f"the lock needs Python {target.python}; the base {name} has {present} on PATH"
+            )
+            raise BrokenError.because("base-unsuitable", message)
+        if shortfall := glibc_shortfall(self.lock, facts.glibc):
+            raise BrokenError.because("glibc-too-old", f"the base {name} {shortfall}")
+        needs = {"gcc": facts.has_compiler, "Python.h": target.python in facts.with_headers}
+        missing = " and ".join(tool for tool, is_there in needs.items() if not is_there)
+        if missing and "triton" in self.lock.versions:
+            message = f"the base {name} lacks {missing}, so Triton cannot launch a kernel"
+            self._findings.append(
+                finding("build-tool-missing", message, severity="warning", packages=["triton"])
+            )
+        if libraries := facts.driver_libraries:
+            message = f"the base {name} has libraries of a GPU driver, which the image leaves out"
+            self._findings.append(
+                finding("driver-in-base", message, severity="warning", evidence=libraries)
+            )
+        return facts
+
+
+def _gone(pin: BasePin) -> UnfinishedError:
+    return UnfinishedError.because(
+        "base-unavailable",
+        f"the {pin.reference} that was locked ({pin.digest}) is not here",
+        f"Lock again, or pass --base {pin.reference} to build on the one that is.",
+    )

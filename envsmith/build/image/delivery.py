@@ -1,0 +1,129 @@
+"""Hash layers and hand them over, each as soon as it is ready and only if it is lacking."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Protocol
+
+from envsmith.oci.engine import Engine
+from envsmith.oci.image import BaseImage, Image, canonical_json
+from envsmith.oci.layers import DAMAGED_STREAM, Layer, LayerDigests, digest_of, measure
+from envsmith.oci.loading import Loader, Measured
+from envsmith.oci.references import Reference
+from envsmith.oci.rootfs import damaged_base
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache, cache_key
+from envsmith.util.files import in_large_pieces
+from envsmith.util.parallel import Jobs, Turns, once, usable_cores
+from envsmith.util.progress import Progress
+
+
+class BlobStore(Protocol):
+    """A registry or a layout."""
+
+    def has(self, digest: str, size: int) -> bool: ...
+
+    def put(self, digest: str, size: int, chunks: Callable[[], Iterable[bytes]]) -> None: ...
+
+    def finish(self, image: Image) -> None: ...
+
+
+class Delivery(ExitStack):
+    """Brings one image to its stores, and to the engine if one is given."""
+
+    def __init__(
+        self,
+        stores: Sequence[BlobStore],
+        engine: Engine | None,
+        cache: Cache,
+        progress: Progress,
+        jobs: Jobs,
+    ) -> None:
+        super().__init__()
+        self.jobs = jobs
+        self._stores, self.cache, self.progress = stores, cache, progress
+        self._cores = Turns(usable_cores())
+        self._sent: set[str] = set()
+        self._bar = once(lambda: self.enter_context(progress.transfer("Sending layers", None)))
+        self._loader = engine and self.enter_context(Loader(engine, self._counted))
+
+    def begin(
+        self, base: BaseImage, ours: Sequence[Layer], last: Callable[[list[str]], Layer]
+    ) -> list[Measured]:
+        """Each layer has a thread, which mostly waits: for its wheels, a core, or a connection.
+
+        The last is made from the diff ids of the others.
+        """
+        layers: list[tuple[Layer, str | None]] = [*_with_diff_ids(base), *((o, None) for o in ours)]
+        self.progress.step(f"Assembling {len(layers) + 1} layers")
+        ready = [once(partial(self._store, *layer, rank)) for rank, layer in enumerate(layers)]
+
+        def store_last() -> Measured:
+            diff_ids = [measured()[1].diff_id for measured in ready[:-1]]
+            return self._store(last(diff_ids), None, len(layers))
+
+        ready.append(once(store_last))
+        work: list[Callable[[], object]] = [*ready]
+        if self._loader:
+            in_order = (measured() for measured in ready)
+            work.append(partial(self._loader.preload, in_order, base.config["architecture"]))
+        self.jobs.map(lambda job: job(), work)
+        return [measured() for measured in ready]
+
+    def finish(self, image: Image) -> str | None:
+        """The engine's id for the image, if it went there."""
+        for store in self._stores:
+            store.finish(image)
+        return self._loader.load(image) if self._loader else None
+
+    def layers_sent(self, image: Image) -> int:
+        sent = self._sent | (self._loader.sent if self._loader else set())
+        return sum(digests.diff_id in sent for _, digests in image.layers)
+
+    def runnable(self, base: BaseImage, engine: Engine) -> str:
+        """Load a base that was read from elsewhere. It stays, under a name, for the next build."""
+        config = canonical_json(base.config)
+        name = f"envsmith-base:{digest_of(config).replace(':', '-')[:19]}"
+        if engine_id := engine.find(name):
+            return engine_id
+        layers = [(layer, self._digests(layer, id_)) for layer, id_ in _with_diff_ids(base)]
+        with Loader(engine, self._counted) as loader:
+            engine_id = loader.load(Image(config, tuple(layers)))
+        engine.tag(engine_id, Reference.parse(name))
+        return engine_id
+
+    def _store(self, layer: Layer, expected: str | None, rank: int) -> Measured:
+        digests = self._digests(layer, expected, rank)
+        for store in self._stores:
+            if not store.has(digests.digest, digests.gzip_size):
+                layer.prepare()
+                store.put(digests.digest, digests.gzip_size, lambda: self._counted(layer.gzip()))
+                self._sent.add(digests.diff_id)
+        return layer, digests
+
+    def _digests(self, layer: Layer, expected: str | None, rank: int = 0) -> LayerDigests:
+        def compute() -> tuple[str, int, str, int]:
+            layer.prepare()
+            with self._cores.take(rank):  # The engine can take layers only in order.
+                try:
+                    diff_id, size = measure(self.jobs.watched(layer.tar()))
+                except DAMAGED_STREAM as error:
+                    raise damaged_base(str(error)) from error
+                if expected not in (None, diff_id):
+                    raise damaged_base("it does not match the base's configuration")
+                return diff_id, size, *measure(self.jobs.watched(layer.gzip()))
+
+        key = cache_key(layer.key, expected)
+        return LayerDigests(*self.cache.remembered(Section.LAYERS, key, compute))
+
+    def _counted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        advance = self._bar()
+        for chunk in self.jobs.watched(in_large_pieces(chunks)):
+            advance(len(chunk))
+            yield chunk
+
+
+def _with_diff_ids(base: BaseImage) -> Iterator[tuple[Layer, str]]:
+    return zip(base.layers, base.config["rootfs"]["diff_ids"], strict=True)

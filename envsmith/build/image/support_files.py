@@ -1,0 +1,59 @@
+"""The files of an image that come from no wheel."""
+
+from __future__ import annotations
+
+import posixpath
+from importlib.resources import files as package_files
+
+from envsmith.build.image.base import Base
+from envsmith.build.image.placement import INTERPRETER, PREFIX, site_packages
+from envsmith.build.image.wheel_layers import File, Files, Folder, Symlink
+from envsmith.model.lock import Lock
+from envsmith.model.lockfile import DEFAULT_LOCK, format_lock
+from envsmith.oci.rootfs import WHITEOUT
+
+LOCK_IN_IMAGE = f"{PREFIX}/{DEFAULT_LOCK.name}"
+CACHE_VOLUME = "/var/cache/envsmith"
+_HOOK = package_files("envsmith.build.inside").joinpath("caches.py").read_text("utf-8")
+_ACTIVATE = f"""\
+export VIRTUAL_ENV={PREFIX}
+case "$PATH" in {PREFIX}/bin:*) ;; *) export PATH="{PREFIX}/bin:$PATH" ;; esac
+"""
+
+
+def deletions(base: Base) -> Files:
+    """What must go from the base: a driver's libraries, and an earlier environment of ours."""
+    unwanted = [*base.facts.driver_libraries, *(base.facts.venvs & {PREFIX})]
+    return {
+        posixpath.join(folder, WHITEOUT + name): File(b"")
+        for folder, name in map(posixpath.split, unwanted)
+    }
+
+
+def support_files(lock: Lock) -> dict[str, str]:
+    """What an image adds to a plain virtual environment."""
+    site = site_packages(lock.target.python)
+    return {
+        LOCK_IN_IMAGE: format_lock(lock),
+        f"{site}/_envsmith_caches.py": _HOOK,
+        f"{site}/_envsmith_caches.pth": "import _envsmith_caches; _envsmith_caches.redirect()\n",
+        # A login shell, as over ssh, starts again from the distribution's PATH.
+        "/etc/profile.d/envsmith.sh": _ACTIVATE,
+    }
+
+
+def skeleton(lock: Lock, base: Base) -> Files:
+    settings = f"home = {posixpath.dirname(base.python)}\ninclude-system-site-packages = false\n"
+    texts = {
+        f"{PREFIX}/pyvenv.cfg": settings,
+        f"{PREFIX}/bin/activate": _ACTIVATE,
+        **support_files(lock),
+    }
+    return {
+        **{path: File(text.encode()) for path, text in texts.items()},
+        INTERPRETER: Symlink(base.python),
+        f"{INTERPRETER}3": Symlink("python"),
+        f"{INTERPRETER}{lock.target.python}": Symlink("python"),
+        f"{PREFIX}/lib64": Symlink("lib"),
+        CACHE_VOLUME: Folder(0o1777),
+    }

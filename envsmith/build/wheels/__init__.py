@@ -1,0 +1,1 @@
+"""Get a wheel on disk for every locked package."""

@@ -1,0 +1,116 @@
+"""Build a pure-Python sdist into the same wheel on every machine."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import zipfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from envsmith.build.wheels.interpreter import installed_python
+from envsmith.build.wheels.stored_zips import cached_zip, write_zip
+from envsmith.errors import BrokenError
+from envsmith.model.lock import LockedPackage, SourceBuild
+from envsmith.model.target import Release
+from envsmith.oci.tar import TIMESTAMP
+from envsmith.sources.download import Fetcher
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import Cache, cache_key
+from envsmith.util.progress import Progress
+from envsmith.util.uv import uv_or_fail
+
+# Raise this whenever the same sdist would give another wheel.
+_BUILD_FORMAT = 2
+# All that a build finds on PATH. DeepSpeed's setup.py would record git's commit, and which of its
+# operators the machine's compiler and libraries could build.
+_TOOLS = ("sh", "bash", "env", "cat", "cp", "ln", "ls", "mkdir", "mv", "rm", "sed", "grep")
+# What the interpreter itself may need in order to start.
+_INHERITED = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+FIXED_VARIABLES = {
+    "SOURCE_DATE_EPOCH": str(TIMESTAMP),
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    "LC_ALL": "C",
+    "TZ": "UTC",
+    "CC": "false",
+    "CXX": "false",
+}
+
+
+def built_wheel(
+    package: LockedPackage, python: Release, fetcher: Fetcher, cache: Cache, progress: Progress
+) -> Path:
+    """Built with the lock's Python if it is here. Nearly any pure build is the same without it."""
+    recipe, own = package.source_build, Release(*sys.version_info[:2])
+    assert recipe is not None
+    locked = sys.executable if python == own else installed_python(python, cache)
+
+    def make(folder: Path) -> Path:
+        sdist = fetcher.fetch(package.artifact)
+        tools = [fetcher.fetch(tool.artifact) for tool in recipe.requires]
+        instead = "" if locked else f" with Python {own}, since {python} is not installed"
+        progress.step(f"Building a wheel of {package.name} {package.version}{instead}")
+        with cache.scratch() as scratch:
+            wheel = _build(package, recipe, sdist, tools, locked or sys.executable, scratch)
+            require_that_release(wheel, package)
+            _require_pure(wheel, package)
+            with zipfile.ZipFile(wheel) as archive:
+                return write_zip(folder / wheel.name, members_of(archive))
+
+    hashes = [package.artifact.sha256, *(tool.artifact.sha256 for tool in recipe.requires)]
+    key = cache_key(_BUILD_FORMAT, hashes, dict(recipe.environment), python if locked else own)
+    return cached_zip(cache, Section.BUILT, key, make)
+
+
+def _build(
+    package: LockedPackage,
+    recipe: SourceBuild,
+    sdist: Path,
+    tools: list[Path],
+    interpreter: str | Path,
+    scratch: Path,
+) -> Path:
+    uv = partial(uv_or_fail, f"build a wheel of {package.name} {package.version}", cwd=scratch)
+    python = ("--python", scratch / "venv/bin/python")
+    uv("venv", "--python", interpreter, "venv")
+    uv("pip", "install", *python, "--no-index", "--no-deps", *tools)
+    (scratch / "bin").mkdir()
+    for name in _TOOLS:
+        if tool := shutil.which(name, path=os.defpath) or shutil.which(name):
+            (scratch / "bin" / name).symlink_to(tool)
+    environment = {
+        **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+        **FIXED_VARIABLES,
+        **dict.fromkeys(("HOME", "TMPDIR"), str(scratch)),
+        "PATH": str(scratch / "bin"),
+        **recipe.environment,
+    }
+    uv("build", "--wheel", "--no-build-isolation", *python, "-o", "dist", sdist, only=environment)
+    (wheel,) = (scratch / "dist").glob("*.whl")
+    return wheel
+
+
+def require_that_release(wheel: Path, package: LockedPackage) -> None:
+    name, version, _, _ = parse_wheel_filename(wheel.name)
+    # The version of a checkout was read from its files, and its build may add to it.
+    is_same = version.public == package.version.public or package.artifact.source == "url"
+    if name != package.name or not is_same:
+        message = f"{package.artifact.filename} built {wheel.name}, not a wheel of that release"
+        raise BrokenError.because("build-failed", message, packages=[package.name])
+
+
+def _require_pure(wheel: Path, package: LockedPackage) -> None:
+    if any(tag.platform != "any" for tag in parse_wheel_filename(wheel.name)[3]):
+        message = f"{package.artifact.filename} built {wheel.name}, not a pure wheel"
+        raise BrokenError.because("build-failed", message, packages=[package.name])
+
+
+def members_of(archive: zipfile.ZipFile) -> Iterator[tuple[str, bool, bytes]]:
+    for info in sorted(archive.infolist(), key=lambda info: info.filename):
+        if not info.is_dir():
+            yield info.filename, bool(info.external_attr >> 16 & 0o100), archive.read(info)

@@ -1,0 +1,158 @@
+"""`envsmith check`: settle what is to be judged and for which machine, and judge it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from envsmith.analysis.checker import Checker, CheckReport
+from envsmith.analysis.package_set import Conditions
+from envsmith.compat.matrix import Matrix
+from envsmith.context import Context, matrix_at_hand, settled, with_logins_for
+from envsmith.errors import UsageError
+from envsmith.model.host import host_machine
+from envsmith.model.lock import Lock
+from envsmith.model.lockfile import (
+    DEFAULT_LOCK,
+    is_envsmith_lock,
+    parse_lock,
+    read_lock,
+    sound_lock_here,
+)
+from envsmith.model.request import Request, name_of
+from envsmith.model.target import Release, Target
+from envsmith.model.wheel_identity import as_installed
+from envsmith.sources.ranged import Remote
+
+if TYPE_CHECKING:
+    from envsmith.analysis.file_tree import Tree
+    from envsmith.analysis.installed import Installation
+
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    # The target's flags.
+    request: Request
+    nvcc: Release | None = None
+    code: Path | None = None
+
+
+def check_lock(
+    path: Path, options: CheckOptions, workspace: Context, remote: Remote | None = None
+) -> CheckReport:
+    lock, flags = read_lock(path), options.request
+    matrix = workspace.matrix(flags.matrix, lock)
+    _require_same("Python", flags.python, lock.target.python, f"{path} is")
+    gpus = matrix.gpus.find_all(flags.gpus) or lock.target.gpus
+    _require_same("", gpus[0].machine, lock.target.machine, f"{path} is")
+    conditions = Conditions(
+        Target(gpus, lock.target.python, flags.glibc or lock.target.glibc),
+        matrix.requested_by(lock.request),
+        flags.driver or lock.request.driver,
+        options.nvcc,
+        code=options.code,
+        cuda=options.request.cuda,
+        toolkit=lock.kept_toolkit,
+    )
+    sources = with_logins_for(lock, workspace).sources
+    checker = Checker(matrix, remote or Remote(sources, workspace.cache))
+    system = None
+    if lock.base.location != "registry":
+        from envsmith.analysis.local_images import system_of_base  # Slow to import.
+
+        system = system_of_base(lock.base, lock.target.machine, workspace)
+    workspace.progress.step(f"Checking the files of {len(lock.packages)} packages")
+    site = checker.site_of(as_installed(lock), system)
+    if system is None and lock.base.location != "registry":
+        site.unchecked = (f"the libraries of the base {lock.base.reference}: it is not here",)
+    return checker.check(site, conditions)
+
+
+def check_environment(folder: Path, options: CheckOptions, workspace: Context) -> CheckReport:
+    from envsmith.analysis.file_tree import HostTree
+
+    if not folder.is_dir():
+        fix = "Name the folder that holds bin/python."
+        raise UsageError.because("bad-input", f"there is no folder {folder}", fix)
+    machine = host_machine()
+    variables = {name: os.environ.get(name, "") for name in _LOADER_VARIABLES}
+    return _check_tree(HostTree(), os.path.abspath(folder), variables, machine, options, workspace)
+
+
+def check_image(reference: str, options: CheckOptions, workspace: Context) -> CheckReport:
+    from envsmith.analysis.installed import prefix_on_path
+    from envsmith.analysis.local_images import open_image
+
+    gpus = _matrix_for(None, options, workspace).gpus.find_all(options.request.gpus)
+    image = open_image(reference, gpus[0].machine if gpus else "x86_64", workspace)
+    prefix = prefix_on_path(image.tree, image.variables.get("PATH", ""))
+    if prefix is None:
+        fix = "Name an image whose PATH leads to the environment's Python."
+        raise UsageError.because("bad-input", f"{reference} has no python on its PATH", fix)
+    return _check_tree(image.tree, prefix, image.variables, image.machine, options, workspace)
+
+
+def _check_tree(
+    tree: Tree,
+    prefix: str,
+    variables: dict[str, str],
+    machine: str,
+    options: CheckOptions,
+    workspace: Context,
+) -> CheckReport:
+    from envsmith.analysis.file_tree import text_at
+    from envsmith.analysis.installed import read_installation
+
+    workspace.progress.step(f"Checking the files in {prefix}")
+    found = read_installation(tree, prefix, variables, machine, workspace.cache)
+    _require_same("Python", options.request.python, found.python, f"{prefix} is")
+    text = text_at(tree, f"{prefix}/{DEFAULT_LOCK}")
+    lock = parse_lock(text, f"the lock in {prefix}") if is_envsmith_lock(text) else None
+    matrix = _matrix_for(lock, options, workspace)
+    request = settled(options.request, workspace, matrix, lock)
+    system = found.site.system
+    glibc = options.request.glibc or (system and system.glibc)
+    gpus = matrix.gpus.find_all(request.gpus)
+    conditions = Conditions(
+        Target(gpus, found.python, glibc or matrix.defaults.glibc, machine),
+        _requested_in(found, lock, matrix),
+        request.driver,
+        options.nvcc,
+        knows_glibc=glibc is not None,
+        code=options.code,
+        cuda=options.request.cuda,
+        toolkit=lock.kept_toolkit if lock else None,
+    )
+    return Checker(matrix, Remote(workspace.sources, workspace.cache)).check(found.site, conditions)
+
+
+def _matrix_for(own_lock: Lock | None, options: CheckOptions, workspace: Context) -> Matrix:
+    """An environment or an image may have been built where its lock's matrix file is."""
+    if options.request.matrix or workspace.settings.request.matrix:
+        return workspace.matrix(options.request.matrix, None)
+    return matrix_at_hand(own_lock or sound_lock_here(), workspace.progress, workspace.settings)
+
+
+def _requested_in(found: Installation, lock: Lock | None, matrix: Matrix) -> set[str]:
+    """What the user installed it for: what they named, and what nothing else needs."""
+    packages = found.site.packages
+    needed = {name_of(r) for package in packages.values() for r in package.requires}
+    # Installing from a lock or a freeze marks every package as requested.
+    named = found.requested if len(found.requested & needed) < len(needed) / 2 else set()
+    defaults = matrix.requested_by(lock.request if lock else Request())
+    return {
+        *defaults,
+        *named,
+        *(name for name in packages if name not in needed and name[0] != "("),
+    }
+
+
+def _require_same(what: str, given: object, actual: object, subject: str) -> None:
+    if given is not None and given != actual:
+        message = f"{subject} for {what} {actual}, not {given}".replace("  ", " ")
+        fix = "Drop that flag; or, for another target, lock again or check with -r."
+        raise UsageError.because("bad-input", message, fix)

@@ -1,0 +1,182 @@
+"""`envsmith check -r`: complete the user's requirements, judge them, and look for a fix."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from envsmith.analysis.checker import Checker, CheckReport
+from envsmith.analysis.package_set import Conditions
+from envsmith.check.command import CheckOptions
+from envsmith.check.fix_search import Mender
+from envsmith.check.pins import PinSet
+from envsmith.compat.matrix import Matrix
+from envsmith.context import Context, settled
+from envsmith.errors import BrokenError, UnfinishedError, UsageError
+from envsmith.findings import Finding, finding
+from envsmith.model.lockfile import sound_lock_here
+from envsmith.model.request import Request, cuda_in_tag, name_of, pinned_version
+from envsmith.model.target import Release, Target
+from envsmith.requirements.lines import RequirementLine
+from envsmith.requirements.read import read_user_files
+from envsmith.resolve.candidates import named_torch, pythons_for
+from envsmith.resolve.catalog import Catalog
+from envsmith.resolve.from_files import UserListing, read_listing
+from envsmith.resolve.overlay import Overlay
+from envsmith.resolve.resolution import Resolution
+from envsmith.resolve.search import Solution
+from envsmith.resolve.verify import Inspector
+from envsmith.sources.ranged import Remote
+
+
+def check_requirements(
+    paths: Sequence[Path],
+    options: CheckOptions,
+    workspace: Context,
+    seconds_for_fix: float,
+    matrix: Matrix | None = None,
+) -> CheckReport:
+    matrix = matrix or workspace.matrix(options.request.matrix, sound_lock_here())
+    user = read_listing(paths, read_user_files(paths), workspace)
+    request = replace(settled(options.request, workspace, matrix), required=(), without=())
+    target = _target(replace(request, listing=user.listing), matrix)
+    request = replace(request, listing=None)
+    suppliers = Catalog(Remote(user.sources, workspace.cache), matrix, workspace.progress)
+    lines = [line for line in user.files.requirements if target.admits(line.requirement)]
+    unreadable = {line: why for line in lines if (why := _why_unreadable(line, suppliers))}
+    requirements = [line.requirement for line in lines if line not in unreadable]
+    unchecked = [
+        *user.ignored,
+        *(f"{entry.place}: {entry.reason}" for entry in user.files.unusable),
+        *(f"{line.place}: {why}" for line, why in unreadable.items()),
+    ]
+    unread = {entry.name or "source code" for entry in user.files.unusable}
+    unread |= {name_of(line.requirement) for line in unreadable}
+
+    conditions = Conditions(
+        target,
+        {"torch", *map(name_of, requirements)},
+        request.driver,
+        options.nvcc,
+        knows_glibc=request.glibc is not None,
+        code=options.code,
+        cuda=request.cuda,
+        is_installed_by_pip=True,
+    )
+    checker = Checker(matrix, suppliers.remote)
+    inspector = Inspector(checker, conditions, workspace.progress, unread=frozenset(unread))
+    supply = Overlay(suppliers, _variant(user, target, matrix), is_like_pip=True)
+    excluded = frozenset(name for name in unread if " " not in name)
+    engine = Resolution(supply, listing=user.listing, excluded=excluded)
+    workspace.progress.step(
+        f"Resolving {len(requirements)} requirements for Python {target.python}"
+    )
+    pins = PinSet(request, target, matrix, engine, inspector)
+    try:
+        solution, complaints = pins.complete(requirements)
+    except BrokenError:
+        _require_pytorch_index(suppliers)
+        raise
+    _require_pytorch_index(suppliers)
+    unchecked += [
+        f"{name}: no wheel of it could be read" for name in sorted(inspector.unread - unread)
+    ]
+    unchecked += [f"wheels on {source}: {why.message}" for source, why in suppliers.down.items()]
+    report = solution.report
+    report = replace(
+        report,
+        declared=(*report.declared, *complaints, *_held_back(solution)),
+        unchecked=(*unchecked, *report.unchecked),
+    )
+    if not report.errors or not seconds_for_fix:
+        return report
+    workspace.progress.step("Looking for the smallest change that passes")
+    inspector.deadline, inspector.checks_left = time.monotonic() + seconds_for_fix, 1000
+    mender = Mender(pins, requirements, solution, report.errors)
+    mender.mend()
+    return _with_fix(report, mender)
+
+
+def _require_pytorch_index(suppliers: Catalog) -> None:
+    """With no answer from it, neither a pass nor a fault is about the torch that pip would take."""
+    if "pytorch" in suppliers.down:
+        raise UnfinishedError(suppliers.down["pytorch"])
+
+
+def _why_unreadable(line: RequirementLine, suppliers: Catalog) -> str | None:
+    url = line.requirement.url
+    if url and not suppliers.remote.sources.allows(url):
+        return "its server is not among the allowed sources"
+    if url and ".whl" not in url:
+        try:
+            suppliers.direct(line.requirement)
+        except (UnfinishedError, UsageError) as error:
+            return str(error)
+    return None
+
+
+def _target(request: Request, matrix: Matrix) -> Target:
+    gpus, glibc = matrix.gpus.find_all(request.gpus), request.glibc or matrix.defaults.glibc
+    usual = Target(gpus, request.python or matrix.defaults.python, glibc)
+    named = named_torch(request, usual)
+    builds = [b for b in matrix.builds if all(b.full_version in r.specifier for r in named)]
+    pythons = (python for build in builds for python in pythons_for(build, request, matrix))
+    allowed = [p for p in pythons if request.python or request.allows_python(p)] or [usual.python]
+    return replace(usual, python=min(allowed, key=lambda p: abs(p.minor - usual.python.minor)))
+
+
+def _variant(user: UserListing, target: Target, matrix: Matrix) -> Release | None:
+    """The part of the PyTorch index from which pip would take torch."""
+    listing = user.listing
+    pins = {name_of(r): pinned_version(r) for r in listing.requirements if target.admits(r)}
+    torch = pins.get("torch")
+    if torch and torch.local == "cpu":
+        message = f"torch {torch} is built without CUDA"
+        raise BrokenError.because("cpu-only-torch", message, packages=["torch"])
+    local_parts = (pin.local for n in ("torch", *matrix.follow_torch) if (pin := pins.get(n)))
+    cuda = next(filter(None, map(cuda_in_tag, local_parts)), None)
+    if "pytorch" in user.sources:
+        # pip falls back on the main index for a release that this part lacks.
+        has_it = any((b.version, b.variant) == (torch, user.variant) for b in matrix.builds)
+        return cuda or (user.variant if torch is None or has_it else None)
+    if cuda and not (listing.index or listing.extra_indexes or listing.find_links):
+        message = (
+            "a +cu pin names a build on the PyTorch index, and pytorch is not an allowed source"
+        )
+        fix = "Add pytorch to --source or ENVSMITH_SOURCES, or check with --env."
+        raise UsageError.because("bad-input", message, fix, packages=["torch"])
+    return None
+
+
+def _held_back(solution: Solution) -> Iterator[Finding]:
+    """The verdict holds for these versions, and an installer would choose others."""
+    for name, detour in {name_of(detour.bound): detour for detour in solution.detours}.items():
+        if version := solution.stack.versions.get(name):
+            yield finding(
+                "package-held-back",
+                f"{name} {version} was chosen to avoid this: {detour.fault.message}",
+                severity="warning",
+                fix=f"Add {detour.bound} to the requirements.",
+                packages=[name],
+            )
+
+
+def _with_fix(report: CheckReport, mender: Mender) -> CheckReport:
+    if mender.best is None:
+        why = "the time for it ran out (--fix-time)" if mender.is_cut_short else "none was found"
+        return replace(
+            report, unchecked=(*report.unchecked, f"a change of pins that passes: {why}")
+        )
+    old = mender.broken.stack.versions
+    steps = [
+        f"{name}=={new} in place of {old[name]}" if name in old else f"{name}=={new} as well"
+        for name, new in mender.best.items()
+    ]
+    fix = f"Use {' and '.join(steps)}; the set then passes this check."
+
+    def fixed(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+        return tuple(replace(f, fix=fix) if f.severity == "error" else f for f in findings)
+
+    return replace(report, measured=fixed(report.measured), declared=fixed(report.declared))

@@ -1,0 +1,185 @@
+"""The matrix file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import TypeVar
+
+from envsmith.compat.load import matrix_with
+from envsmith.errors import UsageError
+from envsmith.model import request as values
+from envsmith.model.request import Request
+from envsmith.model.settings import REQUEST_KEYS, request_in
+from envsmith.model.target import Gpu, Release
+from envsmith.util.yaml_nodes import Node, read_yaml
+
+_AXES = {"gpu": "gpus", "cuda": "cudas", "python": "pythons"}
+_SHARED = tuple(key for key in REQUEST_KEYS if key not in _AXES)
+_KEYS = (
+    *(*_AXES, *_AXES.values(), *_SHARED, "stacks", "exclude"),
+    *("repository", "tag", "bytecode", "runners", "docker-hosts", "slurm"),
+)
+_FIELDS = re.compile(r"\{(stack|gpu|cuda|torch|python)\}")
+_MOST_COMBINATIONS = 2000
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Combination:
+    stack: str
+    gpu: Gpu
+    request: Request
+
+    @property
+    def name(self) -> str:
+        cuda, python = self.request.cuda, self.request.python
+        parts = (
+            self.stack,
+            slug(self.gpu),
+            cuda and values.cuda_tag(cuda),
+            python and f"py{python}",
+        )
+        return "-".join(filter(None, parts)).replace(".", "")
+
+
+@dataclass(frozen=True)
+class MatrixFile:
+    combinations: tuple[Combination, ...]
+    repository: str | None
+    tag: str
+    bytecode: bool
+    # By GPU.
+    runners: Mapping[Gpu, tuple[str, ...]]
+    docker_hosts: Mapping[Gpu, tuple[str, ...]]
+    slurm: Mapping[Gpu, tuple[str, ...]]
+
+    def tag_of(self, **fields: str) -> str:
+        return _FIELDS.sub(lambda match: fields[match[1]], self.tag)
+
+
+def slug(gpu: Gpu) -> str:
+    name = re.sub(r"[^a-z0-9]", "", gpu.name.lower())
+    return name if gpu.machine == "x86_64" else f"{name}-arm64"
+
+
+def read_matrix_file(path: Path) -> MatrixFile:
+    root = read_yaml(path)
+    fields = root.fields((), _KEYS)
+    for axis, plural in _AXES.items():
+        if axis in fields and plural in fields:
+            raise fields[plural].error(f"`{axis}` and `{plural}` are the same key", "Keep one.")
+        fields |= {axis: fields[plural]} if plural in fields else {}
+    if "gpu" not in fields or not fields["gpu"].items():
+        raise root.error("`gpus` is missing", "List the GPUs, as in `gpus: [a100, h100]`.")
+    shared = request_in({key: node for key, node in fields.items() if key in _SHARED})
+    find = matrix_with(shared.matrix).gpus.find
+    excluded = (
+        [_exclusion(node, find) for node in fields["exclude"].items()]
+        if "exclude" in fields
+        else []
+    )
+    combinations = {
+        combination.name: combination
+        for combination in _combinations(fields, shared, find)
+        if not any(excludes(combination) for excludes in excluded)
+    }
+
+    if not combinations:
+        fix = "Name a GPU, and exclude fewer combinations."
+        raise UsageError.because("bad-input", f"{path} leaves nothing to build", fix)
+
+    def by_gpu(key: str) -> dict[Gpu, tuple[str, ...]]:
+        pairs = fields[key].mapping().items() if key in fields else ()
+        return {node.about(name, find): node.texts() for name, node in pairs}
+
+    has_pythons = len({c.request.python for c in combinations.values()}) > 1
+    default_tag = "{stack}-{gpu}-cu{cuda}" + ("-py{python}" if has_pythons else "")
+    return MatrixFile(
+        tuple(combinations.values()),
+        fields["repository"].text() if "repository" in fields else None,
+        fields["tag"].parse(_template) if "tag" in fields else default_tag,
+        fields["bytecode"].parse(values.parse_switch) if "bytecode" in fields else True,
+        *map(by_gpu, ("runners", "docker-hosts", "slurm")),
+    )
+
+
+def _axis(fields: Mapping[str, Node], key: str, parser: Callable[[str], T]) -> list[T | None]:
+    return (
+        [node.parse(parser) for node in fields[key].items()] or [None] if key in fields else [None]
+    )
+
+
+def _combinations(
+    fields: Mapping[str, Node], shared: Request, find: Callable[[str], Gpu]
+) -> Iterator[Combination]:
+    stacks = _stacks(fields.get("stacks"))
+    gpus = [node.parse(find) for node in fields["gpu"].items()]
+    cudas, pythons = (
+        _axis(fields, "cuda", values.parse_cuda),
+        _axis(fields, "python", values.parse_python),
+    )
+    if len(stacks) * len(gpus) * len(cudas) * len(pythons) > _MOST_COMBINATIONS:
+        message = f"the matrix has more than {_MOST_COMBINATIONS} combinations"
+        raise fields["gpu"].error(message, "Split it into several files.")
+    for name, gpu, cuda, python in product(stacks, gpus, cudas, pythons):
+        spelling = gpu.name if find(gpu.name) == gpu else f"{gpu.name} {gpu.machine}"
+        request = replace(shared, gpus=(spelling,), cuda=cuda, python=python).overlaid(stacks[name])
+        yield Combination(name, gpu, request)
+
+
+def _stacks(node: Node | None) -> dict[str, Request]:
+    """A mapping by name, or a list whose items are names or have one."""
+    if node is None:
+        return {"default": Request()}
+    keys = (*_SHARED, "cuda", "python")
+    if node.is_mapping:
+        named = [
+            (item.about(name, _name), item.fields((), keys))
+            for name, item in node.mapping().items()
+        ]
+    else:
+        rows = [
+            item.fields(["name"], keys) if item.is_mapping else {"name": item}
+            for item in node.items()
+        ]
+        named = [(row.pop("name").parse(_name), row) for row in rows]
+    if not named or len(dict(named)) < len(named):
+        raise node.error("each stack needs a name of its own")
+    return {name: request_in(fields) for name, fields in named}
+
+
+def _exclusion(node: Node, find: Callable[[str], Gpu]) -> Callable[[Combination], bool]:
+    fields = node.fields((), ("stack", *_AXES))
+    parsers: dict[str, Callable[[str], Gpu | Release | str]]
+    parsers = {
+        "stack": _name,
+        "gpu": find,
+        "cuda": values.parse_cuda,
+        "python": values.parse_python,
+    }
+    wanted = {key: _axis(fields, key, parsers[key]) for key in fields}
+
+    def excludes(c: Combination) -> bool:
+        own = {"stack": c.stack, "gpu": c.gpu, "cuda": c.request.cuda, "python": c.request.python}
+        return bool(wanted) and all(own[key] in choices for key, choices in wanted.items())
+
+    return excludes
+
+
+def _name(text: str) -> str:
+    """It becomes part of tags, paths and the names of jobs."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", text.lower()):
+        raise ValueError(f"{text!r} is not a name of up to 40 letters, digits, - and _")
+    return text.lower()
+
+
+def _template(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,59}", _FIELDS.sub("x", text), re.ASCII):
+        raise ValueError(
+            f"{text!r} is not a tag with {{stack}}, {{gpu}}, {{cuda}}, {{torch}} or {{python}}"
+        )
+    return text

@@ -1,0 +1,183 @@
+"""A plan's folder: plan.json, the locks, and what each stage left. CI carries it between jobs."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from envsmith.errors import MALFORMED, UsageError
+from envsmith.findings import Finding
+from envsmith.smoke.report import has_json_keys
+from envsmith.util.files import read_text, refuse_foreign, write_json
+
+FORMAT_VERSION = 1
+_PLAN = "plan.json"
+_RESULT_NAME = re.compile(r"[\w-]+\.(build|smoke-\w+|publish)\.json")
+
+
+@dataclass(frozen=True)
+class Smoke:
+    """One for each GPU architecture of a cell."""
+
+    gpu: str
+    arch: str
+    runner: list[str]
+    docker_host: str | None
+    slurm: list[str]
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    stack: str
+    gpus: list[str]
+    cuda: str
+    torch: str
+    python: str
+    machine: str
+    tags: list[str]
+    lock_digest: str
+    smokes: list[Smoke]
+
+    @property
+    def stages(self) -> list[str]:
+        return ["build", *map(smoke_stage, self.smokes), "publish"]
+
+
+@dataclass(frozen=True)
+class Omitted:
+    """A combination, or a whole cell, that is not to be built."""
+
+    name: str
+    status: Literal["impossible", "failed", "verified"]
+    reason: str
+    cause: str | None = None
+    tags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """Of one stage of one cell."""
+
+    findings: tuple[Finding, ...]
+    keys: dict[str, Any]
+    seconds: float
+
+    @property
+    def error(self) -> Finding | None:
+        return next((found for found in self.findings if found.severity == "error"), None)
+
+
+@dataclass(frozen=True)
+class MatrixPlan:
+    folder: Path
+    repository: str | None
+    bytecode: bool
+    cells: tuple[Cell, ...]
+    omitted: tuple[Omitted, ...]
+
+    @property
+    def is_all_impossible(self) -> bool:
+        return not self.cells and all(omitted.status == "impossible" for omitted in self.omitted)
+
+    def to_json(self) -> dict[str, Any]:
+        def with_status(status: str) -> list[dict[str, Any]]:
+            return [asdict(omitted) for omitted in self.omitted if omitted.status == status]
+
+        return {
+            "repository": self.repository,
+            "include": [{**asdict(cell), "lock": str(self.lock_path(cell))} for cell in self.cells],
+            "dropped": with_status("impossible"),
+            "skipped": with_status("verified"),
+            "failed": with_status("failed"),
+        }
+
+    def save(self, *, force: bool) -> None:
+        """An earlier plan's results go. The folder may hold the user's files too, which stay."""
+        needed = [self.result_path(cell, stage) for cell in self.cells for stage in cell.stages]
+        for path in needed:
+            refuse_foreign(path, _is_result, force=force)
+        for path in (*needed, *filter(_holds_a_result, self.folder.glob("results/*.json"))):
+            path.unlink(missing_ok=True)
+        fields = {**asdict(self), "format": FORMAT_VERSION}
+        write_json(self.folder / _PLAN, {k: v for k, v in fields.items() if k != "folder"})
+
+    @classmethod
+    def load(cls, folder: Path) -> MatrixPlan:
+        path, fix = (
+            folder / _PLAN,
+            "Run `envsmith matrix plan`, or name its folder with --dir.",
+        )
+        if not path.exists():
+            raise UsageError.because("bad-input", f"there is no plan in {folder}", fix)
+        try:
+            saved = json.loads(read_text(path))
+            if saved["format"] > FORMAT_VERSION:
+                raise ValueError("it is of a later format")
+            cells = [
+                Cell(**{**c, "smokes": [Smoke(**s) for s in c["smokes"]]}) for c in saved["cells"]
+            ]
+            names = (name for c in cells for name in (c.name, *(s.arch for s in c.smokes)))
+            if not all(re.fullmatch(r"[\w-]+", name) for name in names):
+                raise ValueError("a cell has no usable name")
+            omitted = tuple(Omitted(**row) for row in saved["omitted"])
+            return cls(folder, saved["repository"], saved["bytecode"], tuple(cells), omitted)
+        except MALFORMED as error:
+            raise UsageError.because("bad-input", f"{path} is damaged: {error}", fix) from error
+
+    def cell(self, name: str) -> Cell:
+        if cell := next((cell for cell in self.cells if cell.name == name), None):
+            return cell
+        names = ", ".join(cell.name for cell in self.cells) or "none"
+        raise UsageError.because("bad-input", f"the plan has no cell {name}", f"It has: {names}.")
+
+    def lock_path(self, cell: Cell) -> Path:
+        return lock_in(self.folder, cell.name)
+
+    def result_path(self, cell: Cell, stage: str) -> Path:
+        return self.folder / "results" / f"{cell.name}.{stage}.json"
+
+    def forget(self, cell: Cell, stage: str) -> None:
+        path = self.result_path(cell, stage)
+        if path.exists() and not _holds_a_result(path):
+            message = f"{path} exists, and envsmith did not write it"
+            raise UsageError.because("would-overwrite", message, "Move it away.")
+        path.unlink(missing_ok=True)
+
+    def outcome(self, cell: Cell, stage: str) -> StageResult | None:
+        try:
+            keys = json.loads(self.result_path(cell, stage).read_bytes())
+            findings = tuple(map(Finding.from_dict, keys["findings"]))
+            return StageResult(findings, keys, float(keys["seconds"]))
+        except (FileNotFoundError, *MALFORMED):
+            return None
+
+
+def refuse_foreign_plan(folder: Path, *, force: bool) -> None:
+    refuse_foreign(folder / _PLAN, _is_plan, force=force)
+
+
+def _is_plan(text: str) -> bool:
+    return has_json_keys(text, "format", "repository", "bytecode", "cells", "omitted")
+
+
+def _is_result(text: str) -> bool:
+    return has_json_keys(text, "schema", "findings", "seconds")
+
+
+def _holds_a_result(path: Path) -> bool:
+    try:
+        return bool(_RESULT_NAME.fullmatch(path.name)) and _is_result(read_text(path))
+    except UsageError:
+        return False
+
+
+def smoke_stage(smoke: Smoke) -> str:
+    return f"smoke-{smoke.arch}"
+
+
+def lock_in(folder: Path, name: str) -> Path:
+    return folder / "locks" / f"pylock.{name}.toml"

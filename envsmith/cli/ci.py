@@ -1,0 +1,242 @@
+"""envsmith matrix plan, build, smoke, publish, report and run"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from envsmith.cli import options
+from envsmith.cli.output import Output
+from envsmith.errors import BrokenError, UnfinishedError
+
+if TYPE_CHECKING:
+    from envsmith.ci.plan import MatrixPlan
+    from envsmith.ci.stages import Stages
+    from envsmith.context import Context
+    from envsmith.errors import EnvsmithError
+    from envsmith.findings import Finding
+
+_CLUSTER_JOBS = 16
+_GITHUB_JOBS = 256
+_common = options.together(
+    click.option(
+        "--dir",
+        "folder",
+        type=options.PATH,
+        default=".envsmith/matrix",
+        show_default=True,
+        help="The plan, its locks and its results.",
+    ),
+    options.source_option,
+    options.json_option,
+    click.pass_obj,
+)
+_planning = options.together(
+    click.argument("file", metavar="[FILE]", type=options.PATH, default="envsmith-matrix.yaml"),
+    click.option(
+        "--repository", metavar="NAME", help="Where the images go, in place of the file's."
+    ),
+    click.option(
+        "--upgrade", is_flag=True, help="Take newer releases than the folder's locks have."
+    ),
+    click.option("--all", "again", is_flag=True, help="Keep the cells that are verified already."),
+    options.allow_cpu_option,
+)
+_reporting = options.together(
+    click.option("--junit", type=options.PATH, metavar="FILE", help="Write JUnit XML."),
+    click.option(
+        "--markdown", type=options.PATH, metavar="FILE", help="Append a table to this file."
+    ),
+    options.force_option,
+)
+_cell = click.argument("name", metavar="CELL")
+
+
+@click.command("plan")
+@_planning
+@click.option("--signed", "sign", is_flag=True, help="Keep the cells whose evidence is not signed.")
+@click.option(
+    "--github-output", type=options.PATH, metavar="FILE", help="Append `matrix=` and `count=`."
+)
+@options.force_option
+@_common
+def plan(output: Output, /, github_output: Path | None, **flags: Any) -> None:
+    """Expand a matrix file into the cells that are worth building."""
+    from envsmith.ci.summary import rows_of
+
+    made, findings = _plan(options.workspace(flags["sources"]), flags)
+    if made.is_all_impossible:
+        findings = [row.error for row in rows_of(made) if row.error]
+    keys = made.to_json()
+    output.record(findings, keys)
+    rows = [
+        (c.name, "to build", f"torch {c.torch}, CUDA {c.cuda}, for {', '.join(c.gpus)}")
+        for c in made.cells
+    ]
+    if rows := rows + [(omitted.name, omitted.status, omitted.reason) for omitted in made.omitted]:
+        output.table(rows)
+    output.say(f"{len(made.cells)} cells to build; the plan is in {made.folder}")
+    if github_output:
+        if len(made.cells) > _GITHUB_JOBS:
+            raise click.UsageError(f"GitHub takes {_GITHUB_JOBS} cells at most; split the file")
+        matrix = json.dumps({"include": keys["include"]})
+        _append(github_output, f"matrix={matrix}\ncount={len(made.cells)}\n")
+    if errors := [found for found in findings if found.severity == "error"]:
+        raise (BrokenError if made.is_all_impossible else UnfinishedError)(*errors)
+
+
+def _plan(workspace: Context, flags: dict[str, Any]) -> tuple[MatrixPlan, list[Finding]]:
+    from envsmith.ci.matrix_file import read_matrix_file
+    from envsmith.ci.planning import Planner, PlanOptions
+
+    names = ("folder", "repository", "allow_cpu", "upgrade", "again", "force")
+    given = {name: flags[name] for name in names}
+    chosen = PlanOptions(**given, needs_signature=bool(flags["sign"]))
+    planner = Planner(read_matrix_file(flags["file"]), chosen, workspace)
+    return planner.plan(), planner.findings
+
+
+def _stages(
+    flags: dict[str, Any], made: MatrixPlan | None = None, workspace: Context | None = None
+) -> Stages:
+    from envsmith.ci.plan import MatrixPlan
+    from envsmith.ci.stages import Stages
+    from envsmith.cli.smoke import place
+
+    given: dict[str, Any]
+    given = {name: flags[name] for name in ("time_limit", "allow_cpu", "sign") if name in flags}
+    given |= {"place": place(flags)} if "on" in flags else {}
+    return Stages(
+        made or MatrixPlan.load(flags["folder"]),
+        workspace or options.workspace(flags["sources"]),
+        **given,
+    )
+
+
+def _conclude(
+    output: Output, stages: Stages, name: str, stage: str, error: EnvsmithError | None
+) -> None:
+    outcome = stages.plan.outcome(stages.plan.cell(name), stage)
+    if error or outcome is None:
+        raise error or UnfinishedError.because(
+            "disk-error", f"the result of the {stage} was not kept"
+        )
+    output.record(outcome.findings, {k: v for k, v in outcome.keys.items() if k != "findings"})
+    output.show(outcome.findings)
+    output.say(f"{name}: {stage} done for {outcome.keys['image']}")
+
+
+@click.command("build")
+@_cell
+@_common
+def build(output: Output, /, name: str, **flags: Any) -> None:
+    """Build a planned cell, and push it by digest."""
+    stages = _stages(flags)
+    _conclude(output, stages, name, "build", stages.build(stages.plan.cell(name)))
+
+
+@click.command("smoke")
+@_cell
+@click.option("--arch", metavar="sm_XY", help="Only for this one of the cell's architectures.")
+@options.allow_cpu_option
+@options.probe_options
+@_common
+def smoke(output: Output, /, name: str, arch: str | None, **flags: Any) -> None:
+    """Pull a cell's digest, and smoke it."""
+    from envsmith.ci.plan import smoke_stage
+
+    stages = _stages(flags)
+    cell = stages.plan.cell(name)
+    smokes = [one for one in cell.smokes if arch in (None, one.arch)]
+    if not smokes:
+        raise click.UsageError(f"{name} is for {', '.join(one.arch for one in cell.smokes)}")
+    _conclude(output, stages, name, smoke_stage(smokes[0]), stages.smoke(cell, smokes))
+
+
+@click.command("publish")
+@_cell
+@options.allow_cpu_option
+@options.sign_option
+@_common
+def publish(output: Output, /, name: str, **flags: Any) -> None:
+    """Attach a cell's evidence, and move its tags."""
+    stages = _stages(flags)
+    _conclude(output, stages, name, "publish", stages.publish(stages.plan.cell(name)))
+
+
+@click.command("report")
+@_reporting
+@_common
+def report(output: Output, /, **flags: Any) -> None:
+    """Sum up the cells, and fail if any did."""
+    from envsmith.ci.plan import MatrixPlan
+
+    _refuse_foreign_junit(flags)
+    _report(output, MatrixPlan.load(flags["folder"]), flags)
+
+
+@click.command("run")
+@_planning
+@options.sign_option
+@options.probe_options
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="Cells smoked at once: 1, or 16 on Slurm.",
+)
+@_reporting
+@_common
+def run(output: Output, /, jobs: int | None, **flags: Any) -> None:
+    """Plan, build, smoke, publish and report, from this machine."""
+    from envsmith.cli.smoke import place
+    from envsmith.publish.cosign import Cosign
+
+    # A bad flag is refused before hours of work.
+    place(flags)
+    _refuse_foreign_junit(flags)
+    if flags["sign"]:
+        Cosign.with_key(flags["sign"])
+    workspace = options.workspace(flags["sources"])
+    made, _ = _plan(workspace, flags)
+    if made.repository is None:
+        raise click.UsageError("set `repository` in the matrix file, or pass --repository")
+    _stages(flags, made, workspace).run_all(
+        jobs or (_CLUSTER_JOBS if flags["on"] == "slurm" else 1)
+    )
+    _report(output, made, flags)
+
+
+def _refuse_foreign_junit(flags: dict[str, Any]) -> None:
+    from envsmith.ci.summary import is_envsmith_junit
+    from envsmith.util.files import refuse_foreign
+
+    if flags["junit"]:
+        refuse_foreign(flags["junit"], is_envsmith_junit, force=flags["force"])
+
+
+def _report(output: Output, made: MatrixPlan, flags: dict[str, Any]) -> None:
+    from envsmith.ci import summary
+    from envsmith.util.files import write_text
+
+    rows = summary.rows_of(made)
+    errors = [row.error for row in rows if row.error]
+    output.record(errors, {"cells": [row.to_json() for row in rows]})
+    output.show(errors)
+    if rows:
+        output.table([(row.name, row.status, "; ".join((*row.tags, row.detail))) for row in rows])
+    if flags["junit"]:
+        write_text(flags["junit"], summary.as_junit(rows))
+    if flags["markdown"]:
+        _append(flags["markdown"], summary.as_markdown(rows))
+
+
+def _append(path: Path, text: str) -> None:
+    with path.open("a", encoding="utf-8") as stream:
+        stream.write(text)
+
+
+COMMANDS = (plan, build, smoke, publish, report, run)

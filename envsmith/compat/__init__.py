@@ -1,0 +1,1 @@
+"""The compatibility matrix: the facts in matrices/, loaded and validated."""

@@ -1,0 +1,217 @@
+"""The matrix, as the resolver sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envsmith.compat.check_data import BinaryLore, ImportLore
+from envsmith.compat.gpus import GpuTable
+from envsmith.compat.prebuilt import Prebuilt
+from envsmith.compat.rules import Conflict, DriverFloor, Stack, Undeclared
+from envsmith.compat.tested_stacks import Proved
+from envsmith.compat.toolkits import Cost, Exchanges, Toolkits
+from envsmith.model.request import Request, cuda_tag, name_of, public
+from envsmith.model.target import Gpu, Release, Target
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    source: str
+    version: Version
+    cuda: Release
+    oldest_python: Release
+    newest_python: Release
+    glibc: Release
+    triton: Version | None
+    kernels: Mapping[str, tuple[Release, ...]]
+    has_cxx11_abi: bool = False
+    # The machines on which it requires a Triton that the main index has no wheel of.
+    lacks_triton_on: tuple[str, ...] = ()
+
+    @property
+    def variant(self) -> Release | None:
+        """The CUDA whose part of the PyTorch index holds it; None on the main index."""
+        return self.cuda if self.source == "pytorch" else None
+
+    @property
+    def full_version(self) -> Version:
+        return Version(f"{self.version}+{cuda_tag(self.cuda)}") if self.variant else self.version
+
+    @property
+    def pythons(self) -> list[Release]:
+        return [
+            Release(3, n) for n in range(self.oldest_python.minor, self.newest_python.minor + 1)
+        ]
+
+    def serves(self, gpu: Gpu) -> bool:
+        """Code for capability X.y runs on X.z when z >= y."""
+        return any(
+            built.major == gpu.capability.major and built <= gpu.capability
+            for built in self.kernels.get(gpu.machine, ())
+        )
+
+    def nearest_python(self, wanted: Release) -> Release:
+        return min(max(wanted, self.oldest_python), self.newest_python)
+
+    def __str__(self) -> str:
+        return f"torch {self.full_version} (CUDA {self.cuda})"
+
+
+@dataclass(frozen=True)
+class Ops:
+    """Operators that a package compiles at first use, unless its build is told to."""
+
+    environment: dict[str, str]
+    flags: Exchanges
+    # What its wheel then requires as well.
+    requires: tuple[str, ...]
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Sdist:
+    name: str
+    releases: tuple[Version, ...]
+    requires: Mapping[SpecifierSet, tuple[str, ...]]
+    build_requires: tuple[str, ...]
+    build_environments: tuple[tuple[SpecifierSet, Mapping[str, str]], ...]
+    # Empty unless it always compiles.
+    costs: Mapping[SpecifierSet, Cost]
+    ops: Ops | None
+    last_resort: bool
+
+    @property
+    def compiles(self) -> bool:
+        return bool(self.costs)
+
+    def cost_of(self, release: Version) -> Cost:
+        costs = self.costs.items()
+        return next(cost for range_, cost in costs if range_.contains(release, prereleases=True))
+
+    @property
+    def described(self) -> SpecifierSet:
+        return SpecifierSet(f">={min(self.releases)},<={max(self.releases)}")
+
+    def build_environment_of(self, release: Version) -> dict[str, str]:
+        held = (variables for range_, variables in self.build_environments if release in range_)
+        return {name: value for variables in held for name, value in variables.items()}
+
+    def requirements_of(self, release: Version) -> list[str]:
+        return [
+            name for range_, names in self.requires.items() if release in range_ for name in names
+        ]
+
+
+@dataclass(frozen=True)
+class Defaults:
+    python: Release
+    cuda_major: int
+    glibc: Release
+    gcc: int
+    wanted: tuple[Requirement, ...]
+    floors: tuple[Requirement, ...]
+    tools: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class DriverNeed:
+    driver: Version
+    reason: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Matrix:
+    defaults: Defaults
+    gpus: GpuTable
+    builds: tuple[TorchBuild, ...]
+    sdists: Mapping[str, Sdist]
+    oldest_driver: Mapping[int, Version]
+    driver_released_with: Mapping[Release, Version]
+    conflicts: tuple[Conflict, ...]
+    undeclared: tuple[Undeclared, ...]
+    driver_floors: tuple[DriverFloor, ...]
+    toolkits: Toolkits
+    binaries: BinaryLore
+    imports: ImportLore
+    follow_torch: frozenset[str]
+    prebuilt: Mapping[str, Prebuilt]
+    proved: tuple[Proved, ...]
+    # Where the facts come from, by topic: gpus, drivers, and each source of torch.
+    credits: Mapping[str, str]
+    # The text of the user's own file, if one was laid over it.
+    user_rules: str = ""
+
+    def driver_needs(self, stack: Stack) -> list[DriverNeed]:
+        known, credit = self.oldest_driver, self.credits["drivers"]
+        major = stack.cuda.major if stack.cuda else min(known)
+        floor = known[min(max(major, min(known)), max(known))]
+        needs = [DriverNeed(floor, f"it is the first to run CUDA {major}", credit)]
+        for gpu in stack.target.gpus:
+            if first_cuda := self.gpus.capabilities[gpu.capability]:
+                floor = self.driver_released_with[first_cuda]
+                needs.append(DriverNeed(floor, f"it is the first to know {gpu}", credit))
+        rules = (rule for rule in self.driver_floors if rule.condition.holds(stack))
+        return needs + [DriverNeed(rule.driver, rule.reason, rule.source) for rule in rules]
+
+    def min_driver(self, stack: Stack) -> Version:
+        """The oldest driver that runs the CUDA build, knows the GPUs and suits the packages."""
+        return max(need.driver for need in self.driver_needs(stack))
+
+    @property
+    def main_builds(self) -> list[TorchBuild]:
+        return [build for build in self.builds if build.variant is None]
+
+    def build_of(self, torch: Version | None) -> TorchBuild | None:
+        """A version with no +cu part is the main index's."""
+        return next((build for build in self.builds if build.full_version == torch), None)
+
+    def cuda_of(self, torch: Version | None) -> Release | None:
+        build = self.build_of(torch)
+        return build.cuda if build else None
+
+    def proofs_of(self, build: TorchBuild, target: Target) -> list[Proved]:
+        where = (build.full_version, target.machine)
+        return [proof for proof in self.proved if (proof.torch, proof.machine) == where]
+
+    def nearest_proof(self, build: TorchBuild, target: Target, names: Set[str]) -> Proved | None:
+        """Of the proved stacks on this release of torch, the one most like a stack with these."""
+
+        def likeness(proof: Proved) -> tuple[object, ...]:
+            is_same = (proof.torch == build.full_version, proof.python == target.python)
+            has = proof.versions.keys()
+            return len(names & has), is_same, proof.rank, -len(has), proof.date
+
+        proofs = [proof for proof in self.proved if public(proof.torch) == build.version]
+        return max(proofs, key=likeness, default=None)
+
+    def requested_by(self, request: Request) -> set[str]:
+        """The packages that a job in this request's environment may import."""
+        return {"torch", *map(name_of, self.defaults.wanted), *request.required_names}
+
+    def as_pip_installs(self, stack: Stack) -> Stack:
+        """Some sdists fetch a wheel in place of compiling, if their project has one that fits."""
+        torch, cuda = stack.versions.get("torch"), stack.cuda
+        fetched = frozenset(
+            name
+            for name in stack.from_source & self.prebuilt.keys()
+            if torch and cuda
+            if stack.versions[name]
+            in self.prebuilt[name].planned_releases("github", torch, cuda, stack.target)
+        )
+        return replace(stack, from_source=stack.from_source - fetched, prebuilt=fetched)
+
+    def rules_out_wheel(self, stack: Stack, name: str, version: Version, source: str) -> bool:
+        """The rules about a project's own wheels do not bind someone else's build."""
+        own = frozenset([name] if source == "github" else [])
+        stack = replace(stack, versions={**stack.versions, name: version}, prebuilt=own)
+        rules = (rule for rule in self.conflicts if name in rule.condition.packages)
+        return any(rule.severity == "error" and rule.condition.holds(stack) for rule in rules)
+
+    def conflicts_in(self, stack: Stack) -> list[Conflict]:
+        return [conflict for conflict in self.conflicts if conflict.condition.holds(stack)]

@@ -1,0 +1,1 @@
+"""`envsmith explain`: name the cause of a failure from its log."""

@@ -1,0 +1,121 @@
+"""What the fingerprints, the rules and a lock add to a cause that a log shows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from packaging.version import Version
+
+from envsmith.analysis.binary.fingerprints import shipped_fingerprints
+from envsmith.analysis.binary.symbols import demangle, is_torch_symbol, nvidia_supplier, string_abi
+from envsmith.analysis.binary.torch_versions import as_ranges
+from envsmith.compat.matrix import Matrix
+from envsmith.compat.rules import Stack
+from envsmith.findings import Finding, catalogue
+from envsmith.model.lock import Lock
+from envsmith.model.request import driver_text, public
+
+_TORCH, _STRINGS = "torch-abi-mismatch", "cxx11-abi-mismatch"
+
+
+def symbol_findings(
+    found: Finding, symbol: str, lock: Lock | None, matrix: Matrix
+) -> list[Finding]:
+    """One finding, or two where the symbol allows both another torch and another string ABI."""
+    name = demangle(symbol)
+    found = replace(found, evidence=(symbol, *found.evidence))
+    if found.cause != _TORCH or not is_torch_symbol(symbol):
+        supplier = nvidia_supplier(symbol)
+        known = [n for n in (lock.versions if lock else ()) if n.split("-cu1")[0] == supplier]
+        packages = (*found.packages, *(known or filter(None, [supplier])))
+        return [replace(found, message=f"{found.message}. It needs {name}", packages=packages)]
+
+    machine = lock.target.machine if lock else "x86_64"
+    exporting = shipped_fingerprints().torch_releases_exporting([symbol], machine)
+    releases = sorted(map(Version, exporting))
+    exporters = f"torch {as_ranges(releases, matrix)}" if releases else "no torch"
+    fact = f"It needs {name}, which {exporters} from PyPI exports"
+    user = next((package for package in found.packages if package != "torch"), None)
+    causes = _symbol_causes(symbol, releases, lock, matrix)
+    readings = []
+    for rank, cause in enumerate(causes):
+        entry = catalogue()[cause]
+        message = found.message.replace(catalogue()[_TORCH].means, entry.means)
+        fix = (
+            _torch_fix(user, releases, lock, matrix)
+            if cause == _TORCH
+            else _string_fix(user, symbol)
+        )
+        readings.append(
+            replace(
+                found,
+                cause=cause,
+                severity="warning" if rank else found.severity,
+                message=f"or else {message}" if rank else f"{message}. {fact}",
+                fix=f"It is this if {entry.confirm} {fix}" if len(causes) > 1 else fix,
+            )
+        )
+    return readings
+
+
+def _symbol_causes(
+    symbol: str, releases: list[Version], lock: Lock | None, matrix: Matrix
+) -> list[str]:
+    abi = string_abi(symbol)
+    if abi is None:
+        return [_TORCH]
+    build = matrix.build_of(lock.versions.get("torch")) if lock else None
+    if build and build.version not in releases:
+        return [_TORCH if build.has_cxx11_abi == (abi == "cxx11") else _STRINGS]
+    alike = {b.version for b in matrix.main_builds if b.has_cxx11_abi == (abi == "cxx11")}
+    if alike <= set(releases):  # No torch with these strings lacks it.
+        return [_STRINGS]
+    # PyPI's torch had the old strings for years, so an extension with the new ones is the odd one.
+    return [_STRINGS, _TORCH] if abi == "cxx11" else [_TORCH, _STRINGS]
+
+
+def _torch_fix(user: str | None, releases: list[Version], lock: Lock | None, matrix: Matrix) -> str:
+    torch = lock.versions.get("torch") if lock else None
+    if torch and public(torch) in releases:
+        return (
+            "The locked torch exports it, so the job did not run on the locked packages. "
+            "Run `envsmith build`, and start the job with `envsmith run`."
+        )
+    relock = f"`envsmith lock --with {user or 'NAME'}` takes or compiles a build for "
+    relock += f"torch {torch}." if torch else "the torch that it locks."
+    if not releases:
+        return relock
+    every = sorted(build.version for build in matrix.main_builds)
+    if releases == every:
+        return f"The torch that was loaded is older than these: use torch>={every[0]}. {relock}"
+    ceiling = "" if releases[-1] == every[-1] else f",<={releases[-1]}"
+    return (
+        f"This build of {user or 'the extension'} needs torch>={releases[0]}{ceiling}; "
+        f"`envsmith inspect FILE` narrows that from all its symbols. Or else {relock}"
+    )
+
+
+def _string_fix(user: str | None, symbol: str) -> str:
+    has, other = ("C++11", "FALSE") if string_abi(symbol) == "cxx11" else ("old", "TRUE")
+    return (
+        f"{user or 'The extension'} has the {has} strings. Use its cxx11abi{other} build; "
+        f"`envsmith lock --with {user or 'NAME'}` reads each candidate and takes one that links."
+    )
+
+
+def with_versions(found: Finding, lock: Lock, matrix: Matrix) -> Finding:
+    versions = lock.versions
+    notes = []
+    if locked := [f"{name} {versions[name]}" for name in found.packages if name in versions]:
+        notes.append(f"The lock has {', '.join(locked)}.")
+    if found.cause == "driver-too-old":
+        notes.append(f"The lock's CUDA {lock.cuda} needs driver {driver_text(lock.min_driver)}.")
+    if found.cause in ("gpu-arch-unsupported", "dtype-unsupported"):
+        notes.append(f"The lock is for {', '.join(map(str, lock.target.gpus))}.")
+    if found.cause == "toolkit-mismatch":
+        notes.append(f"The lock's torch is built with CUDA {lock.cuda}.")
+    for rule in matrix.conflicts_in(Stack(lock.target, lock.cuda, versions)):
+        is_involved = not found.packages or set(found.packages) & set(rule.condition.packages)
+        if rule.cause == found.cause and is_involved and (escape := next(rule.escapes(), None)):
+            notes.append(f"{rule.reason}: `envsmith lock --with '{escape}'`.")
+    return replace(found, fix=" ".join([found.fix, *dict.fromkeys(notes)]))

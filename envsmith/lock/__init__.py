@@ -1,0 +1,1 @@
+"""`envsmith lock`, `matrix show` and `matrix refresh`."""

@@ -1,0 +1,293 @@
+"""`envsmith lock`: settle the request, resolve it, pin the base, write the file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.pylock import is_valid_pylock_path
+
+from envsmith.compat.drivers import LikelyDriver
+from envsmith.compat.load import matrix_with
+from envsmith.compat.matrix import Matrix
+from envsmith.compat.rules import Stack
+from envsmith.compat.tested_stacks import Proved
+from envsmith.compat.this_machine import likely_driver, request_for_this_machine
+from envsmith.context import Context
+from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
+from envsmith.findings import Finding, by_importance, finding
+from envsmith.lock.base_pin import pin_base, read_local_base
+from envsmith.lock.changes import Change, changes_between, differences
+from envsmith.lock.compile_notes import note_on_deepspeed, notes_on_compiling
+from envsmith.lock.existing import Previous
+from envsmith.lock.locker import Locker
+from envsmith.lock.secrets import tokens_in, without_values
+from envsmith.lock.wheelhouse import with_shared_wheels
+from envsmith.model.lock import FORMAT_VERSION, Lock
+from envsmith.model.lock_paths import LocalPaths
+from envsmith.model.lockfile import DEFAULT_LOCK, format_lock, is_envsmith_lock, read_lock
+from envsmith.model.request import Request, name_of
+from envsmith.requirements.lines import RequirementLine
+from envsmith.resolve.catalog import OPTIONAL_SOURCES
+from envsmith.secrets.redaction import shown
+from envsmith.sources.ranged import Remote
+from envsmith.sources.selection import Sources, barred, usable_url
+from envsmith.util.files import read_text, refuse_foreign, write_text
+from envsmith.util.urls import is_url
+
+
+@dataclass(frozen=True)
+class LockOptions:
+    # Its listing has only the names of the files.
+    request: Request
+    output: Path
+    upgrade: bool = False
+    upgrade_packages: frozenset[str] = frozenset()
+    locked: bool = False
+    force: bool = False
+    # False for a lock that must come out the same on every machine.
+    heeds_this_machine: bool = True
+
+
+@dataclass(frozen=True)
+class LockResult:
+    lock: Lock
+    # The lock's notes, and what concerns this run alone.
+    findings: tuple[Finding, ...]
+    changes: tuple[Change, ...]
+    is_written: bool
+    # The nearest proved stack, and what the lock does not share with it.
+    proof: Proved | None
+    unproved: tuple[str, ...]
+    # With the logins that the request named and the lock does not keep.
+    sources: Sources
+
+
+def make_lock(options: LockOptions, workspace: Context) -> LockResult:
+    path = options.output
+    if not is_valid_pylock_path(path):
+        fix = "Name it pylock.toml or pylock.NAME.toml, with no dot in NAME; installers insist."
+        raise UsageError.because("bad-input", f"{path.name} is not a valid name for a lock", fix)
+    refuse_foreign(path, is_envsmith_lock, force=options.force)
+    existing = _existing_lock(options)
+    request, matrix = _settle(options.request, existing, workspace)
+    user, unread = None, _unread_files(request, options)
+    if request.listing and not unread:
+        from envsmith.lock.from_requirements import read_for_lock  # Slow to import.
+
+        user = read_for_lock(request, matrix, workspace, existing)
+        request, workspace = (
+            replace(request, listing=user.listing),
+            replace(workspace, sources=user.sources),
+        )
+    request = request.with_urls(usable_url)
+    workspace = _with_named_servers(request, workspace)
+    previous = Previous(existing, request, options.upgrade_packages) if existing else None
+    _require_usable(previous, options)
+    driver = likely_driver(request, matrix) if options.heeds_this_machine else None
+
+    try:
+        lock, remarks = _resolve_or_keep(request, matrix, driver, previous, options, workspace)
+    except BrokenError as error:
+        lines = user.files.requirements if user else ()
+        raise BrokenError(*(_with_places(found, lines) for found in error.findings)) from error
+    stack = Stack(lock.target, lock.cuda, lock.versions)
+    if driver and (need := driver.unmet_need(stack, matrix, lock.min_driver)):
+        remarks.append(driver.warning("the stack", need))
+    remarks += [*note_on_deepspeed(lock), *unread]
+    if user:
+        from envsmith.lock.from_requirements import held_to_files
+
+        remarks += held_to_files(lock, user)
+
+    lock = _as_stored(lock, options)
+    stale = list(differences(existing, lock)) if existing else []
+    if options.locked and stale:
+        raise BrokenError.because("lock-stale", f"{path} is stale", evidence=stale)
+    if existing and not stale and (options.locked or _needs_no_rewriting(existing, lock)):
+        lock = existing  # Its notes tell how it came about, which a second search would not.
+    remarks += tokens_in(lock, path, existing)
+    if lock is not existing:
+        write_text(path, format_lock(lock))
+    changes = tuple(changes_between(existing, lock)) if existing else ()
+    proof = _nearest_proof(lock, matrix)
+    unproved = tuple(_unproved(lock, proof)) if proof else ()
+    findings, is_written = (*lock.notes, *remarks), lock is not existing
+    return LockResult(lock, findings, changes, is_written, proof, unproved, workspace.sources)
+
+
+def _as_stored(lock: Lock, options: LockOptions) -> Lock:
+    """With no variable's value, and with local files named from the lock's own folder."""
+    paths, folder = LocalPaths(), options.output.parent
+    if options.heeds_this_machine:
+        lock.request.with_paths(lambda path: paths.add_path(path, folder))
+        paths.add_urls([*lock.request.urls, *(file.url for file in lock.artifacts)], folder)
+    return replace(without_values(lock), paths=paths, newest_format=FORMAT_VERSION)
+
+
+def _needs_no_rewriting(existing: Lock, lock: Lock) -> bool:
+    is_clean = without_values(existing) == existing
+    return existing.packages == lock.packages and not lock.degraded and is_clean
+
+
+def _with_named_servers(request: Request, workspace: Context) -> Context:
+    """The credentials in a URL of the request serve its server."""
+    urls = [requirement.url for requirement in request.required if requirement.url]
+    urls += [request.wheelhouse] if request.wheelhouse and is_url(request.wheelhouse) else []
+    for url in urls:
+        if not workspace.sources.allows(url):
+            raise UsageError(barred(url))
+    sources = workspace.sources.with_logins_of(request.urls)
+    if request.listing:
+        from envsmith.resolve.from_files import with_main_index  # Slow to import.
+
+        sources = with_main_index(sources, request.listing)
+    return replace(workspace, sources=sources)
+
+
+def _with_places(found: Finding, lines: Sequence[RequirementLine]) -> Finding:
+    blamed = (line for line in lines if name_of(line.requirement) in found.packages)
+    places = (shown(f"{line.place}: {line.requirement}") for line in blamed)
+    return replace(found, evidence=(*found.evidence, *places))
+
+
+def _resolve_or_keep(
+    request: Request,
+    matrix: Matrix,
+    driver: LikelyDriver | None,
+    previous: Previous | None,
+    options: LockOptions,
+    workspace: Context,
+) -> tuple[Lock, list[Finding]]:
+    """No pin is changed because its source does not answer."""
+    held_to = None if options.upgrade else previous
+    try:
+        lock = _resolve(request, matrix, driver, held_to, options, workspace)
+    except UnreachableError as error:
+        is_unchanged = previous and previous.is_settled and not options.upgrade
+        if not (previous and is_unchanged and error.source in OPTIONAL_SOURCES):
+            raise
+        message = f"the pins were kept without being checked again: {error}"
+        return previous.lock, [replace(error.findings[0], severity="warning", message=message)]
+    for old in previous.lock.packages if previous else ():
+        source = old.artifact.source
+        if source in lock.unreachable and old not in lock.packages:
+            raise UnfinishedError.because(
+                "source-unreachable",
+                f"{source} does not answer, and the lock would lose {old.name} {old.version}",
+                "Try again later, or write another lock with -o.",
+                packages=[old.name],
+            )
+    return lock, []
+
+
+def _resolve(
+    request: Request,
+    matrix: Matrix,
+    driver: LikelyDriver | None,
+    previous: Previous | None,
+    options: LockOptions,
+    workspace: Context,
+) -> Lock:
+    keep = previous.lock if previous else None
+    machine = matrix.gpus.find_all(request.gpus)[0].machine
+    local = read_local_base(request.base, machine, workspace)
+    pin = local.pin if local else keep and keep.base
+    system = None
+    if pin and pin.reference == request.base:
+        from envsmith.analysis.local_images import system_of_base  # Slow to import.
+
+        system = system_of_base(pin, machine, workspace)
+    lock = Locker(
+        local.fit(request, matrix.defaults.python) if local else request,
+        matrix,
+        Remote(workspace.sources, workspace.cache),
+        workspace.progress,
+        previous,
+        options.upgrade,
+        [] if options.output == DEFAULT_LOCK else ["-o", str(options.output)],
+        system,
+        pin.digest if pin and system else None,
+        local.facts.gcc if local else None,
+        driver,
+    ).lock()
+    lock = pin_base(replace(lock, request=request), local, keep, workspace)
+    lock = with_shared_wheels(lock, keep, workspace, looks_for_more=not options.locked)
+    return replace(lock, notes=tuple(by_importance([*lock.notes, *notes_on_compiling(lock)])))
+
+
+def _existing_lock(options: LockOptions) -> Lock | None:
+    if not options.output.is_file() or not is_envsmith_lock(read_text(options.output)):
+        if options.locked:
+            raise BrokenError.because("lock-stale", f"there is no lock at {options.output}")
+        return None
+    try:
+        return read_lock(options.output)
+    except UsageError as error:
+        if options.force and not options.locked:
+            return None
+        raise UsageError(replace(error.findings[0], fix="Pass --force to replace it.")) from error
+
+
+def _settle(flags: Request, existing: Lock | None, workspace: Context) -> tuple[Request, Matrix]:
+    """Flags win over envsmith.yaml. If neither names a GPU: the existing lock's, or this one."""
+    request = workspace.settings.request.overlaid(replace(flags, base=workspace.base(flags.base)))
+    if existing and not request.gpus:
+        request = existing.request.overlaid(request)
+    matrix = matrix_with(request.matrix)
+    if not request.gpus:
+        request = request_for_this_machine(matrix).overlaid(request)
+    if not request.gpus:
+        fix = "Name the GPU that you will train on, such as --gpu a100."
+        raise UsageError.because("bad-input", "no GPU was named, and nvidia-smi lists none", fix)
+    if existing and set(matrix.gpus.find_all(request.gpus)) == set(existing.target.gpus):
+        request = replace(request, gpus=existing.request.gpus)  # Another spelling is no change.
+    return replace(request, resolver=None if request.resolver == "uv" else request.resolver), matrix
+
+
+def _unread_files(request: Request, options: LockOptions) -> list[Finding]:
+    """A warning if the lock was copied without its files, so that its record of them must do."""
+    listing = request.listing
+    if not (listing and listing.requirements) or any(Path(f).exists() for f in listing.files):
+        return []
+    missing = f"{options.output} was made from {' and '.join(listing.files)}, which cannot be found"
+    fix = "Restore it, or name the requirements with -r."
+    if options.locked:
+        raise UsageError.because("bad-input", f"{missing}, so the lock may be stale", fix)
+    message = f"{missing}, so the requirements that the lock records were used"
+    return [finding("bad-input", message, severity="warning", fix=fix)]
+
+
+def _require_usable(previous: Previous | None, options: LockOptions) -> None:
+    if previous and options.locked and not previous.has_same_request:
+        stale = differences(previous.lock, replace(previous.lock, request=previous.request))
+        raise BrokenError.because("lock-stale", f"{options.output} is stale", evidence=stale)
+    known = (
+        {*previous.lock.versions, *previous.lock.left_out, *previous.request.required_names}
+        if previous
+        else ()
+    )
+    if absent := sorted(options.upgrade_packages.difference(known)):
+        message = f"{options.output} has no {' or '.join(absent)} to upgrade"
+        raise UsageError.because("bad-input", message, "Check the name, or add it with --with.")
+
+
+def _nearest_proof(lock: Lock, matrix: Matrix) -> Proved | None:
+    proofs = (
+        proof for proof in matrix.proved if proof.torch.public == lock.versions["torch"].public
+    )
+    return min(
+        proofs, key=lambda proof: (len(list(_unproved(lock, proof))), -proof.rank), default=None
+    )
+
+
+def _unproved(lock: Lock, proof: Proved) -> Iterator[str]:
+    if proof.machine != lock.target.machine:
+        yield "the processor"
+    if proof.python != lock.target.python:
+        yield "Python"
+    for package in lock.packages:
+        if proof.versions.get(package.name) != package.version or package.artifact.source == "url":
+            yield package.name
+    yield from sorted(proof.versions.keys() - lock.versions.keys())

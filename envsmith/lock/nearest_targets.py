@@ -1,0 +1,99 @@
+"""For a request that the matrix rules out, the nearest ones that it allows."""
+
+from __future__ import annotations
+
+import itertools
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from envsmith.compat.matrix import Matrix
+from envsmith.findings import Finding, catalogue
+from envsmith.model.request import Request, driver_text, name_of
+from envsmith.resolve.candidates import Candidate, find_candidates
+from envsmith.sources.selection import Sources
+
+
+def with_nearest_targets(
+    refusal: Finding, request: Request, matrix: Matrix, sources: Sources, other_flags: Sequence[str]
+) -> Finding:
+    """The refusal, with commands that change as few of the request's values as will do."""
+    if refusal.fix != catalogue()[refusal.cause].fix:
+        return refusal  # It already has better advice than another target.
+    wider = replace(sources, mirrors={"pytorch": None, **sources.mirrors})
+    if isinstance(find_candidates(request, matrix, wider), list):
+        hint = "the PyTorch index has a build for it; add pytorch to --source or ENVSMITH_SOURCES"
+        refusal = replace(refusal, evidence=(*refusal.evidence, hint))
+    # Only the matrix is asked, and it knows nothing of the user's other requirements.
+    verb = "torch allows" if request.required_names - {"torch"} else "works"
+    for equally_near in _relaxations(request):
+        commands = []
+        for relaxed in equally_near:
+            candidates = find_candidates(relaxed, matrix, sources)
+            if isinstance(candidates, list):
+                nearest = min(candidates, key=lambda c: _distance(c, request, relaxed, matrix))
+                commands.append(
+                    _command(_made_to_fit(request, relaxed, nearest, matrix), other_flags)
+                )
+        if commands:
+            first, *others = dict.fromkeys(commands)
+            evidence = (*refusal.evidence, *(f"as near: {command}" for command in others))
+            return replace(
+                refusal, fix=f"The nearest target that {verb}: {first}", evidence=evidence
+            )
+    if len(request.gpus) > 1:
+        return replace(refusal, fix="No one build serves all of these GPUs; lock each with -o.")
+    return replace(refusal, fix="No torch build that envsmith knows serves this GPU.")
+
+
+def _relaxations(request: Request) -> Iterator[list[Request]]:
+    """The request less some of its values: the fewest first, and the host's own facts last."""
+    others = tuple(r for r in request.required if name_of(r) != "torch")
+    if request.listing and "torch" in map(name_of, request.listing.requirements):
+        others += (Requirement("torch"),)  # It takes the place of the file's line.
+    blank = {"cuda": None, "python": None, "required": others, "driver": None, "glibc": None}
+    given = [name for name, value in blank.items() if getattr(request, name) != value]
+    for count in range(1, len(given) + 1):
+        yield [
+            replace(request, **{name: blank[name] for name in names})  # type: ignore[arg-type]
+            for names in itertools.combinations(given, count)
+        ]
+
+
+def _distance(
+    found: Candidate, request: Request, relaxed: Request, matrix: Matrix
+) -> tuple[object, ...]:
+    cuda, asked = found.build.cuda, request.cuda
+    steps = abs((cuda.major - asked.major) * 100 + cuda.minor - asked.minor) if asked else 0
+    driver = matrix.min_driver(found.stack) if request.driver != relaxed.driver else None
+    return steps, driver, found.build.glibc if request.glibc != relaxed.glibc else None
+
+
+def _made_to_fit(request: Request, relaxed: Request, found: Candidate, matrix: Matrix) -> Request:
+    """Each value that was dropped, replaced by the one that the candidate needs."""
+    return replace(
+        relaxed,
+        cuda=relaxed.cuda or (request.cuda and found.build.cuda),
+        python=relaxed.python or (request.python and found.target.python),
+        driver=relaxed.driver or (request.driver and matrix.min_driver(found.stack)),
+        glibc=relaxed.glibc or (request.glibc and found.build.glibc),
+    )
+
+
+def _command(request: Request, other_flags: Sequence[str]) -> str:
+    flags = [("--gpu", gpu) for gpu in request.gpus]
+    values = {
+        "--cuda": request.cuda,
+        "--driver": request.driver and driver_text(request.driver),
+        "--python": request.python,
+        "--glibc": request.glibc,
+        "--resolver": request.resolver,
+        "--matrix": request.matrix,
+    }
+    flags += [(flag, str(value)) for flag, value in values.items() if value]
+    flags += [("-r", file) for file in (request.listing.files if request.listing else ())]
+    flags += [("--with", str(requirement)) for requirement in request.required]
+    flags += [("--without", name) for name in request.without]
+    return shlex.join(["envsmith", "lock", *itertools.chain.from_iterable(flags), *other_flags])

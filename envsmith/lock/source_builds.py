@@ -1,0 +1,176 @@
+"""Pin how each package that is locked as source is built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from envsmith.compat.matrix import Sdist
+from envsmith.compat.rules import Stack
+from envsmith.compat.toolkits import Cost
+from envsmith.errors import BrokenError
+from envsmith.lock.cuda_toolkit import ToolkitChooser, architectures
+from envsmith.model.lock import Compilation, LockedPackage, SourceBuild, Toolkit
+from envsmith.model.request import Listing, Request, name_of
+from envsmith.model.target import Target
+from envsmith.resolve.catalog import Catalog
+from envsmith.resolve.overlay import Overlay
+from envsmith.resolve.problem import Resolver, Unsolvable
+from envsmith.resolve.resolution import Resolution, Resolved
+from envsmith.resolve.sdist_metadata import Description
+from envsmith.sources.links import Link
+
+# Most extensions are installed with no isolation, and so do not declare these.
+_USUAL_TOOLS = ("setuptools", "wheel", "ninja", "packaging", "psutil")
+# Whatever the package asks for, it is compiled against the locked ones.
+_FROM_THE_LOCK = frozenset({"torch", "triton"})
+
+
+@dataclass(frozen=True)
+class _Needs:
+    """What compiling a package takes, as the matrix or its own source tells."""
+
+    tools: tuple[str, ...]
+    environment: Mapping[str, str]
+    cost: Cost
+    uses_cuda: bool = True
+    has_kernels: bool = True
+    flags: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Recipes:
+    suppliers: Catalog
+    resolver: Resolver
+    request: Request
+    toolkits: ToolkitChooser
+    pool: ThreadPoolExecutor
+    _tools: dict[object, Future[Resolved | Unsolvable]] = field(default_factory=dict)
+
+    def look_ahead(self, names: Iterable[str], target: Target) -> None:
+        """Start on those that are sure to be source, while the stack itself is resolved."""
+        for name in names:
+            sdist = self.suppliers.matrix.sdists.get(name)
+            if sdist and not (sdist.compiles or sdist.last_resort or name in self.suppliers.kept):
+                self._resolving(sdist.build_requires, target, {})
+
+    def completed(self, package: LockedPackage, stack: Stack) -> LockedPackage:
+        if package.artifact.is_wheel:
+            return package
+        sdist = self.suppliers.matrix.sdists.get(package.name)
+        kept = self.suppliers.kept.get(package.name)
+        old = kept.source_build if kept and kept.artifact == package.artifact else None
+        if sdist and (sdist.compiles or (sdist.ops and self.request.deepspeed_ops)):
+            recipe = self._compiled(package, self._from_matrix(sdist, package, stack), stack, old)
+        elif old and not old.compiles:
+            recipe = old
+        elif sdist:
+            tools = self._tools_of(package.name, sdist.build_requires, stack.target, {})
+            recipe = SourceBuild(tools, sdist.build_environment_of(package.version))
+        elif (found := self._described(package)).extension:
+            recipe = self._compiled(package, self._from_source(found), stack, old)
+        else:
+            tools = self._tools_of(package.name, found.build_requires, stack.target, {})
+            recipe = SourceBuild(tools, {})
+        if package.artifact.source == "url":  # Its archive has no history to take a version from.
+            version = {"SETUPTOOLS_SCM_PRETEND_VERSION": str(package.version)}
+            recipe = replace(recipe, environment={**recipe.environment, **version})
+        return replace(package, source_build=recipe)
+
+    def toolkit(self, packages: Sequence[LockedPackage], stack: Stack) -> Toolkit | None:
+        compilations = (package.compilation for package in packages)
+        if not (self.request.toolkit or any(c and c.uses_cuda for c in compilations)):
+            return None
+        assert stack.cuda
+
+        def resolve(parts: Requirement) -> tuple[LockedPackage, ...]:
+            same = {n: v for n, v in stack.versions.items() if n == name_of(parts)}
+            return self._tools_of("CUDA extensions", (str(parts),), stack.target, same)
+
+        return self.toolkits.pin(stack.cuda, stack.target, resolve)
+
+    def _described(self, package: LockedPackage) -> Description:
+        link = Link.of_artifact(package.name, package.version, package.artifact)
+        return self.suppliers.describe(link)
+
+    def _from_matrix(self, sdist: Sdist, package: LockedPackage, stack: Stack) -> _Needs:
+        environment = sdist.build_environment_of(package.version)
+        if ops := sdist.ops:
+            flags = ops.flags.get(stack.target.machine, {})
+            return _Needs(
+                sdist.build_requires, environment | ops.environment, ops.cost, flags=flags
+            )
+        return _Needs(sdist.build_requires, environment, sdist.cost_of(package.version))
+
+    def _from_source(self, found: Description) -> _Needs:
+        extension, usual = found.extension, self.suppliers.matrix.toolkits
+        assert extension
+        cpp, cuda = extension.cpp_files, extension.cuda_files
+        cost = Cost(
+            cpp + cuda,
+            cpp * usual.cpp_file.seconds + cuda * usual.cuda_file.seconds,
+            (usual.cuda_file if cuda else usual.cpp_file).megabytes,
+        )
+        facts = (extension.environment, cost, extension.uses_cuda, cuda > 0)
+        return _Needs(found.build_requires, *facts)
+
+    def _compiled(
+        self, package: LockedPackage, needs: _Needs, stack: Stack, old: SourceBuild | None
+    ) -> SourceBuild:
+        assert stack.cuda
+        matrix, target, cost = self.suppliers.matrix, stack.target, needs.cost
+        # A newer setuptools is no reason to compile for hours again; another torch or numpy is.
+        torch = self.suppliers.kept.get("torch")
+        is_same = torch and torch.version.public == stack.versions["torch"].public
+        tools = old.requires if old and old.compiles and is_same else ()
+        preferred = {**stack.versions, **{t.name: t.version for t in tools if t.name != "numpy"}}
+        names = tuple(dict.fromkeys([*needs.tools, *_USUAL_TOOLS]))
+        environment = {**needs.environment, **dict(self.request.build_environment)}
+        built_for = architectures(target, stack.versions, stack.cuda, matrix)
+        compilation = Compilation(
+            uses_cuda=needs.uses_cuda,
+            needs_kernels=needs.has_kernels and environment.get("FORCE_CUDA") != "0",
+            architectures=built_for if needs.uses_cuda else (),
+            flags={**matrix.toolkits.portable_flags[target.machine], **needs.flags},
+            files=cost.files,
+            seconds=cost.seconds * (len(built_for) if needs.has_kernels else 1),
+            megabytes=cost.megabytes,
+        )
+        pinned = self._tools_of(package.name, names, target, preferred, _FROM_THE_LOCK)
+        return SourceBuild(pinned, environment, compilation)
+
+    def _tools_of(
+        self,
+        subject: str,
+        names: tuple[str, ...],
+        target: Target,
+        preferred: Mapping[str, Version],
+        excluded: frozenset[str] = frozenset(),
+    ) -> tuple[LockedPackage, ...]:
+        tools = self._resolving(names, target, preferred, excluded).result()
+        if isinstance(tools, Unsolvable) or not all(p.artifact.is_wheel for p in tools.packages):
+            raise BrokenError.because(
+                "requirement-conflict",
+                f"the tools that build {subject} cannot be resolved to wheels",
+                evidence=tools.explanation.splitlines() if isinstance(tools, Unsolvable) else (),
+            )
+        return tools.packages
+
+    def _resolving(
+        self,
+        names: tuple[str, ...],
+        target: Target,
+        preferred: Mapping[str, Version],
+        excluded: frozenset[str] = frozenset(),
+    ) -> Future[Resolved | Unsolvable]:
+        key = (names, target, frozenset(preferred.items()), excluded)
+        if key not in self._tools:
+            listing = replace(self.request.listing or Listing(()), constraints=())
+            supply = Overlay(self.suppliers)
+            engine = Resolution(supply, self.resolver, listing, preferred, excluded=excluded)
+            self._tools[key] = self.pool.submit(engine.resolve, target, map(Requirement, names))
+        return self._tools[key]

@@ -1,1 +1,0 @@
-"""The curated facts in matrices/, loaded and validated."""

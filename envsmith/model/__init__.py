@@ -1,0 +1,1 @@
+"""The data that every feature shares: the request, the target, the lock and the settings."""

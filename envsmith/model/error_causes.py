@@ -1,0 +1,36 @@
+"""Recognise a cause in the text of an error."""
+
+from __future__ import annotations
+
+import re
+
+from envsmith.findings import Finding, finding
+from envsmith.model.error_patterns import PatternSet, cause_signs
+
+_UNDEFINED_SYMBOL = re.compile(r"undefined symbol: ([\w$.]+)")
+_MISSING_LIBRARY = re.compile(r"([\w.+-]+\.so[.\d]*): cannot open shared object")
+
+
+def cause_in(text: str) -> str | None:
+    """For what envsmith itself ran, where no error can be the fault of the user's code."""
+    matching = PatternSet(sign.pattern for sign in cause_signs()).matching(text)
+    return cause_signs()[matching[0]].causes[0] if matching else None
+
+
+def refused_gpus(message: str, refusal: str) -> Finding:
+    """NVIDIA's toolkit also refuses an image whose CUDA is too new for the driver."""
+    evidence = [f"the engine gave no GPUs: {refusal}"]
+    if cause_in(refusal) == "driver-too-old":
+        message = "the engine gave no GPUs, since the driver is too old for this image's CUDA"
+        return finding("driver-too-old", message, evidence=evidence)
+    return finding("gpu-not-visible", message, evidence=evidence)
+
+
+def undefined_symbol_in(text: str) -> str | None:
+    match = _UNDEFINED_SYMBOL.search(text)
+    return match[1] if match else None
+
+
+def missing_library_in(text: str) -> str | None:
+    match = _MISSING_LIBRARY.search(text)
+    return match[1] if match else None

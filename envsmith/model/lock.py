@@ -1,0 +1,172 @@
+"""What a lock holds. lockfile.py reads and writes it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from packaging.version import Version
+
+from envsmith.findings import Finding
+from envsmith.model.lock_paths import LocalPaths
+from envsmith.model.request import Request
+from envsmith.model.target import Release, Target
+from envsmith.secrets.redaction import redact_password
+from envsmith.util.urls import GitUrl
+
+# In format 2 a wheel may be an archive, and a file's address a relative path or a placeholder.
+# A lock with none of these is written as 1, which any release reads.
+FORMAT_VERSION = 2
+
+
+@dataclass(frozen=True)
+class Artifact:
+    filename: str
+    url: str
+    sha256: str
+    size: int | None
+    # The name of a source, or "url" for an address that the user wrote.
+    source: str = "pypi"
+
+    @classmethod
+    def of_commit(cls, name: str, commit: GitUrl) -> Artifact:
+        """git verifies a commit by its id, so the hash here only names it in the cache."""
+        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit.revision or ""):
+            raise ValueError(f"{name} is not pinned to a commit")
+        key = hashlib.sha256(f"{commit.revision} {commit.subdirectory}".encode()).hexdigest()
+        return cls(
+            f"{name}-{commit.revision}.tar.gz", redact_password(str(commit)), key, None, "url"
+        )
+
+    def __post_init__(self) -> None:
+        # Both become parts of paths in the cache.
+        if not re.fullmatch(r"[0-9a-f]{64}", self.sha256):
+            raise ValueError(f"{self.filename} has no valid sha256")
+        if not re.fullmatch(r"\w[\w.+!-]*", self.filename):
+            raise ValueError(f"{self.filename!r} is not a file name")
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+    @property
+    def commit(self) -> GitUrl | None:
+        return GitUrl.parse(self.url) if self.url.startswith("git+") else None
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """What a source build adds when it compiles against the locked torch."""
+
+    uses_cuda: bool = True
+    # Whether a wheel with no GPU code is a failure.
+    needs_kernels: bool = True
+    architectures: tuple[Release, ...] = ()
+    # Compiler flags that are exchanged for others.
+    flags: Mapping[str, str] = field(default_factory=dict)
+    # Estimates: the time is for one core, and the memory for one file.
+    files: int = 0
+    seconds: int = 0
+    megabytes: int = 0
+    # The result, once it is in the wheelhouse. One in a folder has no URL.
+    wheel: Artifact | None = None
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    release: Release
+    # A source's name, or "system" for one that must be in the base or on the host.
+    origin: str
+    files: tuple[Artifact, ...] = ()
+
+
+@dataclass(frozen=True)
+class SourceBuild:
+    """How an sdist becomes a wheel."""
+
+    requires: tuple[LockedPackage, ...]
+    environment: Mapping[str, str]
+    compilation: Compilation | None = None
+
+    @property
+    def compiles(self) -> bool:
+        return self.compilation is not None
+
+
+@dataclass(frozen=True)
+class LockedPackage:
+    name: str
+    version: Version
+    artifact: Artifact
+    source_build: SourceBuild | None = None
+
+    @property
+    def compilation(self) -> Compilation | None:
+        return self.source_build.compilation if self.source_build else None
+
+    @property
+    def may_be_renamed(self) -> bool:
+        """flash-attn and others add +cu12torch2.6 to a wheel's name, and not to its metadata."""
+        artifact = self.artifact
+        return bool(artifact.is_wheel and self.version.local and artifact.source != "pytorch")
+
+
+@dataclass(frozen=True)
+class BasePin:
+    reference: str
+    # A manifest's digest in a registry or layout; an image id in an engine.
+    digest: str | None = None
+    location: Literal["registry", "engine", "layout"] = "registry"
+
+
+@dataclass(frozen=True)
+class Lock:
+    request: Request
+    target: Target
+    packages: tuple[LockedPackage, ...]
+    cuda: Release
+    min_driver: Version
+    base: BasePin
+    left_out: Mapping[str, str]
+    # Ceilings that the matrix set, such as numpy<2, and the reason for each.
+    bounds: Mapping[str, str]
+    notes: tuple[Finding, ...]
+    degraded: bool = False
+    # The sources of packages that did not answer.
+    unreachable: tuple[str, ...] = ()
+    toolkit: Toolkit | None = None
+    # A stored lock is written as it was read, since images and attestations record its digest.
+    newest_format: int = field(default=FORMAT_VERSION, compare=False)
+    paths: LocalPaths = field(default_factory=LocalPaths, compare=False)
+
+    @property
+    def artifacts(self) -> Iterator[Artifact]:
+        """Every file that a build may fetch."""
+        for package in self.packages:
+            tools = package.source_build.requires if package.source_build else ()
+            yield from (each.artifact for each in (package, *tools))
+            if package.compilation and package.compilation.wheel:
+                yield package.compilation.wheel
+        yield from self.toolkit.files if self.toolkit else ()
+
+    @property
+    def kept_toolkit(self) -> Toolkit | None:
+        """The toolkit, if the environment itself is to have it."""
+        return self.toolkit if self.request.toolkit else None
+
+    @property
+    def versions(self) -> dict[str, Version]:
+        return {package.name: package.version for package in self.packages}
+
+    @property
+    def digest(self) -> str:
+        from envsmith.model.lockfile import format_lock  # It needs this module.
+
+        return "sha256:" + hashlib.sha256(format_lock(self).encode()).hexdigest()
+
+
+def is_torch_or_cuda(name: str) -> bool:
+    return name in ("torch", "triton") or name.startswith(("nvidia-", "cuda-"))

@@ -1,0 +1,395 @@
+"""Read and write a lock: a PEP 751 pylock.toml with a [tool.envsmith] table."""
+
+from __future__ import annotations
+
+import os
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote, urlsplit
+
+import tomli_w
+from packaging.pylock import Pylock, PylockValidationError
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envsmith.errors import UsageError
+from envsmith.findings import Finding
+from envsmith.model.lock import (
+    FORMAT_VERSION,
+    Artifact,
+    BasePin,
+    Compilation,
+    Lock,
+    LockedPackage,
+    SourceBuild,
+    Toolkit,
+)
+from envsmith.model.lock_paths import LocalPaths
+from envsmith.model.request import Listing, Request, driver_text, parse_variable
+from envsmith.model.target import Gpu, Release, Target
+from envsmith.secrets.placeholders import with_placeholders
+from envsmith.secrets.redaction import redact_literal_password, redact_password
+from envsmith.util.files import read_text
+from envsmith.util.urls import GitUrl
+
+DEFAULT_LOCK = Path("pylock.toml")
+_HEADER = "# Written by envsmith. Change it with `envsmith lock`, not by hand.\n"
+_ESTIMATES = ("files", "seconds", "megabytes")
+T = TypeVar("T")
+
+
+def is_envsmith_lock(text: str) -> bool:
+    return bool(re.search(r"""^created-by\s*=\s*["']envsmith["']""", text, re.MULTILINE))
+
+
+def read_lock(path: Path) -> Lock:
+    if not path.exists():
+        raise UsageError.because(
+            "bad-input", f"there is no lock at {path}", "Make one with `envsmith lock --gpu NAME`."
+        )
+    return parse_lock(read_text(path), str(path), path.parent)
+
+
+def parse_lock(text: str, origin: str, folder: Path = Path()) -> Lock:
+    """Its relative paths start from `folder`."""
+    fix = "Restore it from version control, or make it again with `envsmith lock --gpu NAME`."
+    try:
+        document = tomllib.loads(text)
+        Pylock.from_dict(document)
+        for package in document["packages"]:
+            _spell_paths_as_urls(package)
+        tool = document.get("tool", {}).get("envsmith")
+        if tool is None:
+            message = f"{origin} was not made by envsmith, so it names no GPU"
+            raise UsageError.because("bad-input", message, "Make a lock with `envsmith lock`.")
+        if tool["format"] > FORMAT_VERSION:
+            message = f"{origin} has format {tool['format']}; this envsmith reads {FORMAT_VERSION}"
+            raise UsageError.because("bad-input", message, "Upgrade envsmith.")
+        paths = LocalPaths()
+        packages, tool = _mapped([document["packages"], tool], lambda x: paths.read_urls(x, folder))
+        lock = _lock_from(packages, tool)
+        _require_one_of_each(lock)
+        request = lock.request.with_paths(lambda path: paths.read_path(path, folder))
+        return replace(lock, request=request, paths=paths)
+    except KeyError as error:
+        raise UsageError.because("bad-input", f"{origin} lacks the key {error}", fix) from error
+    except (PylockValidationError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise UsageError.because("bad-input", f"{origin} is damaged: {error}", fix) from error
+
+
+def _require_one_of_each(lock: Lock) -> None:
+    """A merge that kept both sides of a conflict, or neither, is still valid TOML."""
+    counts = Counter(canonicalize_name(package.name) for package in lock.packages)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"it lists {', '.join(repeated)} more than once")
+    if "torch" not in lock.versions:
+        raise ValueError("it has no torch")
+
+
+def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a document, with each of its texts changed."""
+    if isinstance(value, dict):
+        return {key: _mapped(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mapped(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _files_in(package: Mapping[str, Any]) -> list[dict[str, Any]]:
+    others = (package[key] for key in ("sdist", "archive", "vcs") if key in package)
+    return [*package.get("wheels", []), *others]
+
+
+def _spell_paths_as_urls(package: Mapping[str, Any]) -> None:
+    for file in _files_in(package):
+        if "url" not in file:
+            file["url"] = f"file:{quote(file['path'])}"
+
+
+def _spell_urls_as_paths(package: Mapping[str, Any]) -> None:
+    """To an installer, a relative file is a `path`."""
+    for file in _files_in(package):
+        if re.match("file:(?!/)", file["url"]):
+            file["path"] = unquote(file.pop("url").removeprefix("file:"))
+
+
+def with_texts(lock: Lock, change: Callable[[str], str]) -> Lock:
+    """The lock with every address and message changed."""
+    # Before it is written, which would drop a login that is not yet a placeholder.
+    document = _document(replace(lock, request=lock.request.with_urls(change)))
+    packages, tool = _mapped([document["packages"], document["tool"]["envsmith"]], change)
+    return replace(_lock_from(packages, tool), newest_format=lock.newest_format, paths=lock.paths)
+
+
+def format_lock(lock: Lock) -> str:
+    request = lock.request.with_paths(lock.paths.written_path)
+    document = _mapped(_document(replace(lock, request=request)), lock.paths.written_urls)
+    for package in document["packages"]:
+        _spell_urls_as_paths(package)
+    return _HEADER + tomli_w.dumps(document)
+
+
+def _document(lock: Lock) -> dict[str, Any]:
+    target = lock.target
+    archives = [p for p in lock.packages if p.may_be_renamed and lock.newest_format >= 2]
+    has_placeholders = any("${" in file.url for file in lock.artifacts)
+    is_format_2 = lock.newest_format >= 2 and (archives or has_placeholders or lock.paths.urls)
+    return {
+        "lock-version": "1.0",
+        "environments": [f"sys_platform == 'linux' and platform_machine == '{target.machine}'"],
+        "requires-python": f"=={target.python}.*",
+        "created-by": "envsmith",
+        "tool": {
+            "envsmith": {
+                "format": 2 if is_format_2 else 1,
+                "cuda": str(lock.cuda),
+                "min-driver": driver_text(lock.min_driver),
+                "degraded": lock.degraded,
+                **_present({"unreachable": list(lock.unreachable)}),
+                "request": request_table(lock.request),
+                "target": {
+                    "machine": target.machine,
+                    "python": str(target.python),
+                    "glibc": str(target.glibc),
+                    "gpus": [
+                        {"name": g.name, "capability": str(g.capability)} for g in target.gpus
+                    ],
+                },
+                "base": _present(vars(lock.base)),
+                **_present({"toolkit": lock.toolkit and _toolkit_table(lock.toolkit)}),
+                "left-out": dict(lock.left_out),
+                "bounds": dict(lock.bounds),
+                "notes": [_present(note.to_dict()) for note in lock.notes],
+            }
+        },
+        "packages": [_package_table(p, as_archive=p in archives) for p in lock.packages],
+    }
+
+
+def comparable(request: Request) -> dict[str, Any]:
+    """What was asked for, less what changes no package: logins, and the spelling of paths."""
+    plain = request.with_urls(with_placeholders).with_urls(redact_password)
+    return request_table(plain.with_paths(os.path.normpath))
+
+
+def request_table(request: Request) -> dict[str, Any]:
+    request = request.with_urls(redact_literal_password)
+    return _present(
+        {
+            "gpu": list(request.gpus),
+            "cuda": _maybe(str, request.cuda),
+            "driver": _maybe(driver_text, request.driver),
+            "python": _maybe(str, request.python),
+            "glibc": _maybe(str, request.glibc),
+            "with": list(map(str, request.required)),
+            "without": list(request.without),
+            "base": request.base,
+            "resolver": request.resolver,
+            "matrix": request.matrix,
+            "toolkit": request.toolkit or None,
+            "deepspeed-ops": request.deepspeed_ops or None,
+            "build-env": [f"{name}={value}" for name, value in request.build_environment],
+            "run-setup": list(request.run_setup),
+            "wheelhouse": request.wheelhouse or None,
+            "listing": _maybe(_listing_table, request.listing),
+        }
+    )
+
+
+def _listing_table(listing: Listing) -> dict[str, Any]:
+    return _present(
+        {
+            "files": list(listing.files),
+            "requirements": list(map(str, listing.requirements)),
+            "constraints": list(map(str, listing.constraints)),
+            "index": listing.index,
+            "no-index": listing.no_index or None,
+            "extra-indexes": list(listing.extra_indexes),
+            "find-links": list(listing.find_links),
+            "cuda": _maybe(str, listing.cuda),
+            "python": str(listing.pythons) or None,
+        }
+    )
+
+
+def _listing_from(table: Mapping[str, Any]) -> Listing:
+    return Listing(
+        files=tuple(table["files"]),
+        requirements=tuple(map(Requirement, table.get("requirements", ()))),
+        constraints=tuple(map(Requirement, table.get("constraints", ()))),
+        index=table.get("index"),
+        extra_indexes=tuple(table.get("extra-indexes", ())),
+        find_links=tuple(table.get("find-links", ())),
+        cuda=_maybe(Release.parse, table.get("cuda")),
+        pythons=SpecifierSet(table.get("python", "")),
+        no_index=table.get("no-index", False),
+    )
+
+
+def _maybe(convert: Callable[[Any], T], value: object) -> T | None:
+    return None if value is None else convert(value)
+
+
+def _present(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if value not in (None, [])}
+
+
+def _file_table(file: Artifact) -> dict[str, Any]:
+    table = _present({"name": file.filename, "url": file.url or None, "size": file.size})
+    return table | {"hashes": {"sha256": file.sha256}}
+
+
+def _file_from(table: Mapping[str, Any], source: str) -> Artifact:
+    url, sha256 = table.get("url", ""), table["hashes"]["sha256"]
+    return Artifact(table["name"], url, sha256, table.get("size"), source)
+
+
+def _toolkit_table(toolkit: Toolkit) -> dict[str, Any]:
+    files = list(map(_file_table, toolkit.files))
+    return _present({"release": str(toolkit.release), "origin": toolkit.origin, "files": files})
+
+
+def _toolkit_from(table: Mapping[str, Any]) -> Toolkit:
+    files = tuple(_file_from(file, table["origin"]) for file in table.get("files", ()))
+    return Toolkit(Release.parse(table["release"]), table["origin"], files)
+
+
+def _compilation_table(compilation: Compilation) -> dict[str, Any]:
+    return {
+        "uses-cuda": compilation.uses_cuda,
+        "needs-kernels": compilation.needs_kernels,
+        "architectures": list(map(str, compilation.architectures)),
+        "flags": dict(compilation.flags),
+        "estimate": {name: getattr(compilation, name) for name in _ESTIMATES},
+        **_present({"wheel": _maybe(_file_table, compilation.wheel)}),
+    }
+
+
+def _compilation_from(table: Mapping[str, Any] | None) -> Compilation:
+    """A lock may say only that a package compiles. It opens, and `build` asks for a new one."""
+    if table is None:
+        return Compilation()
+    files, seconds, megabytes = (int(table["estimate"][name]) for name in _ESTIMATES)
+    return Compilation(
+        table["uses-cuda"],
+        table["needs-kernels"],
+        tuple(map(Release.parse, table["architectures"])),
+        dict(table["flags"]),
+        *(files, seconds, megabytes),
+        wheel=_file_from(table["wheel"], "url") if "wheel" in table else None,
+    )
+
+
+def _package_table(package: LockedPackage, *, as_archive: bool = False) -> dict[str, Any]:
+    artifact = package.artifact
+    table: dict[str, Any] = {"name": package.name}
+    own: dict[str, Any] = {}
+    if commit := artifact.commit:
+        # PEP 751 gives a source tree no version, since only building it tells.
+        own["version"] = str(package.version)
+        repository = {"type": "git", "url": commit.repository, "commit-id": commit.revision}
+        table["vcs"] = _present({**repository, "subdirectory": commit.subdirectory})
+    else:
+        file = _file_table(artifact)
+        # pip discards a wheel whose metadata has another version than its entry or its name,
+        # unless it is an archive.
+        (own if as_archive else table)["version"] = str(package.version)
+        if artifact.is_wheel and not as_archive:
+            table["wheels"] = [file]
+        elif artifact.is_wheel or artifact.source == "url":
+            own["name"] = file.pop("name")
+            if as_archive and artifact.url.startswith("file:"):  # uv would try to download it.
+                file = {"path": unquote(urlsplit(artifact.url).path), **file}
+            table["archive"] = file
+        else:
+            table["sdist"] = file
+        own |= {} if artifact.source == "pypi" else {"source": artifact.source}
+    if build := package.source_build:
+        own["compiles"] = build.compiles
+        own["build-environment"] = dict(build.environment)
+        own |= _present({"compilation": _maybe(_compilation_table, build.compilation)})
+        own["build-requires"] = [_package_table(tool) for tool in build.requires]
+    return table | ({"tool": {"envsmith": own}} if own else {})
+
+
+def _package_from(table: Mapping[str, Any]) -> LockedPackage:
+    name, own = table["name"], table.get("tool", {}).get("envsmith", {})
+    canonicalize_name(name, validate=True)  # Pylock does not see the names in build-requires.
+    files = _files_in(table)
+    if len(files) != 1:
+        raise ValueError(f"{name} has {len(files)} files, not one")
+    file = files[0]
+    if "vcs" in table:
+        commit = GitUrl(file["url"], file["commit-id"], file.get("subdirectory"))
+        artifact = Artifact.of_commit(name, commit)
+    else:
+        named = {**file, "name": own.get("name") or file["name"], "url": file["url"]}
+        artifact = _file_from(named, own.get("source", "pypi"))
+    build = None
+    if not artifact.is_wheel:
+        requires = tuple(map(_package_from, own["build-requires"]))
+        compilation = _compilation_from(own.get("compilation")) if own["compiles"] else None
+        build = SourceBuild(requires, dict(own["build-environment"]), compilation)
+    return LockedPackage(name, Version(own.get("version") or table["version"]), artifact, build)
+
+
+def _lock_from(packages: list[Mapping[str, Any]], tool: Mapping[str, Any]) -> Lock:
+    request, target = tool["request"], tool["target"]
+    gpus = tuple(
+        Gpu(gpu["name"], Release.parse(gpu["capability"]), target["machine"])
+        for gpu in target["gpus"]
+    )
+    if not gpus:
+        raise ValueError("it names no GPU")
+    return Lock(
+        request=Request(
+            gpus=tuple(request.get("gpu", ())),
+            cuda=_maybe(Release.parse, request.get("cuda")),
+            driver=_maybe(Version, request.get("driver")),
+            python=_maybe(Release.parse, request.get("python")),
+            glibc=_maybe(Release.parse, request.get("glibc")),
+            required=tuple(map(Requirement, request.get("with", ()))),
+            without=tuple(request.get("without", ())),
+            base=request.get("base"),
+            listing=_maybe(_listing_from, request.get("listing")),
+            resolver=request.get("resolver"),
+            matrix=request.get("matrix"),
+            toolkit=request.get("toolkit"),
+            deepspeed_ops=request.get("deepspeed-ops"),
+            build_environment=tuple(map(parse_variable, request.get("build-env", ()))),
+            run_setup=tuple(request.get("run-setup", ())),
+            wheelhouse=request.get("wheelhouse"),
+        ),
+        target=Target(gpus, Release.parse(target["python"]), Release.parse(target["glibc"])),
+        packages=tuple(map(_package_from, packages)),
+        cuda=Release.parse(tool["cuda"]),
+        min_driver=Version(tool["min-driver"]),
+        base=BasePin(**tool["base"]),
+        left_out=dict(tool["left-out"]),
+        bounds=dict(tool["bounds"]),
+        notes=tuple(map(Finding.from_dict, tool["notes"])),
+        degraded=tool["degraded"],
+        unreachable=tuple(tool.get("unreachable", ())),
+        toolkit=_maybe(_toolkit_from, tool.get("toolkit")),
+        newest_format=tool["format"],
+    )
+
+
+def lock_here() -> Lock | None:
+    is_ours = DEFAULT_LOCK.is_file() and is_envsmith_lock(read_text(DEFAULT_LOCK))
+    return read_lock(DEFAULT_LOCK) if is_ours else None
+
+
+def sound_lock_here() -> Lock | None:
+    """For a command that a lock only informs."""
+    try:
+        return lock_here()
+    except UsageError:
+        return None

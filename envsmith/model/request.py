@@ -1,0 +1,262 @@
+"""What the user asked to have locked, and the parsers for each of its values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envsmith.errors import UsageError
+from envsmith.model.target import Release, Target
+from envsmith.secrets.placeholders import fill_in
+from envsmith.util.urls import is_url
+
+RESOLVERS = ("uv", "pip-tools")
+_REVOCABLE = ("toolkit", "deepspeed_ops", "wheelhouse")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What the user's requirements files hold. It takes the place of the default stack."""
+
+    files: tuple[str, ...]
+    requirements: tuple[Requirement, ...] = ()
+    constraints: tuple[Requirement, ...] = ()
+    index: str | None = None
+    extra_indexes: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    cuda: Release | None = None
+    pythons: SpecifierSet = field(default_factory=SpecifierSet)
+    no_index: bool = False
+
+    @property
+    def index_urls(self) -> tuple[str, ...]:
+        return (*filter(None, [self.index]), *self.extra_indexes, *self.find_links)
+
+
+@dataclass(frozen=True)
+class Request:
+    gpus: tuple[str, ...] = ()
+    cuda: Release | None = None
+    driver: Version | None = None
+    python: Release | None = None
+    glibc: Release | None = None
+    required: tuple[Requirement, ...] = ()
+    without: tuple[str, ...] = ()
+    base: str | None = None
+    listing: Listing | None = None
+    resolver: str | None = None
+    # The user's own matrix file.
+    matrix: str | None = None
+    # None leaves these three as they were. False, or no text, takes them back.
+    toolkit: bool | None = None
+    deepspeed_ops: bool | None = None
+    wheelhouse: str | None = None
+    # Variables for whatever is compiled.
+    build_environment: tuple[tuple[str, str], ...] = ()
+    # The packages whose own code may be run to learn what they require.
+    run_setup: tuple[str, ...] = ()
+
+    def overlaid(self, other: Request) -> Request:
+        """This request, with whatever `other` says winning. Packages are merged by name."""
+        values = {f.name: getattr(other, f.name) for f in fields(other)}
+        given = {k: v for k, v in values.items() if v or (k in _REVOCABLE and v is not None)}
+        variables = dict(self.build_environment) | dict(other.build_environment)
+        given["build_environment"] = tuple(sorted(item for item in variables.items() if item[1]))
+        given["run_setup"] = tuple(sorted({*self.run_setup, *other.run_setup}))
+        named = {*map(name_of, other.required), *other.without}
+        given["required"] = (
+            *(r for r in self.required if name_of(r) not in named),
+            *other.required,
+        )
+        given["without"] = (*(name for name in self.without if name not in named), *other.without)
+        return replace(self, **given)
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        """The files' and those of --with. --with and --without win over a file's line."""
+        named = {*map(name_of, self.required), *self.without}
+        listed = self.listing.requirements if self.listing else ()
+        return (*(r for r in listed if name_of(r) not in named), *self.required)
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        """Every address that the user wrote."""
+        listing = self.listing or Listing(())
+        lines = (*self.required, *listing.requirements, *listing.constraints)
+        wheelhouse = [self.wheelhouse] if self.wheelhouse and is_url(self.wheelhouse) else []
+        return (*(line.url for line in lines if line.url), *listing.index_urls, *wheelhouse)
+
+    def with_urls(self, change: Callable[[str], str]) -> Request:
+        def changed(lines: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
+            return tuple(with_url(line, change(line.url)) if line.url else line for line in lines)
+
+        listing, wheelhouse = self.listing, self.wheelhouse
+        if listing:
+            listing = replace(
+                listing,
+                requirements=changed(listing.requirements),
+                constraints=changed(listing.constraints),
+                index=listing.index and change(listing.index),
+                extra_indexes=tuple(map(change, listing.extra_indexes)),
+                find_links=tuple(map(change, listing.find_links)),
+            )
+        if wheelhouse and is_url(wheelhouse):
+            wheelhouse = change(wheelhouse)
+        required = changed(self.required)
+        return replace(self, required=required, listing=listing, wheelhouse=wheelhouse)
+
+    def with_paths(self, change: Callable[[str], str]) -> Request:
+        """For the files and folders that it names: -r, --matrix and --wheelhouse."""
+        listing, wheelhouse = self.listing, self.wheelhouse
+        if listing:
+            listing = replace(listing, files=tuple(map(change, listing.files)))
+        if wheelhouse and not is_url(wheelhouse) and not wheelhouse.startswith("${"):
+            wheelhouse = change(wheelhouse)
+        matrix = self.matrix and change(self.matrix)
+        return replace(self, listing=listing, matrix=matrix, wheelhouse=wheelhouse)
+
+    def required_on(self, target: Target) -> list[Requirement]:
+        """The requirements whose markers hold on the target."""
+        return list(filter(target.admits, self.requirements))
+
+    def allows_python(self, python: Release) -> bool:
+        """Whether the user's files admit some patch release of it."""
+        pythons = self.listing.pythons if self.listing else None
+        return not pythons or not (pythons & f"=={python}.*").is_unsatisfiable()
+
+    @property
+    def required_names(self) -> set[str]:
+        return {name_of(requirement) for requirement in self.requirements}
+
+
+def name_of(requirement: Requirement) -> str:
+    return canonicalize_name(requirement.name)
+
+
+def pinned_version(requirement: Requirement) -> Version | None:
+    pins = (c.version for c in requirement.specifier if c.operator == "==" and "*" not in c.version)
+    return next(map(Version, pins), None)
+
+
+def with_versions(requirement: Requirement, versions: str) -> Requirement:
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    marker = f"; {requirement.marker}" if requirement.marker else ""
+    return Requirement(f"{requirement.name}{extras}{versions}{marker}")
+
+
+def with_url(requirement: Requirement, url: str) -> Requirement:
+    changed = with_versions(requirement, "")
+    changed.url = url
+    return changed
+
+
+def public(version: Version) -> Version:
+    """Less any local part, such as +cu118."""
+    return Version(version.public) if version.local else version
+
+
+def cuda_tag(cuda: Release) -> str:
+    return f"cu{cuda.major}{cuda.minor}"
+
+
+def cuda_in_tag(text: str | None) -> Release | None:
+    tag = re.fullmatch(r"cu([0-9]{2})([0-9])", text or "")
+    return Release(int(tag[1]), int(tag[2])) if tag else None
+
+
+def _release(text: str, what: str, major: int | None, example: str) -> Release:
+    try:
+        release = Release.parse(text.strip())
+    except ValueError:
+        release = None
+    if release is None or major not in (None, release.major):
+        raise UsageError.because(
+            "bad-input",
+            f"{text!r} is not a {what} version",
+            f"Give major.minor, such as {example}.",
+        )
+    return release
+
+
+def parse_cuda(text: str) -> Release:
+    """Takes 11.8, 11.8.0 and cu118."""
+    return cuda_in_tag(text.strip().lower()) or _release(text, "CUDA", None, "12.4")
+
+
+def parse_python(text: str) -> Release:
+    return _release(text, "Python", 3, "3.11")
+
+
+def parse_glibc(text: str) -> Release:
+    return _release(text, "glibc", 2, "2.31; `ldd --version` prints it")
+
+
+def parse_driver(text: str) -> Version:
+    if not re.fullmatch(r"[0-9]{3,4}(\.[0-9]+){0,2}", text.strip()):
+        raise UsageError.because(
+            "bad-input",
+            f"{text!r} is not a driver version",
+            "Give what nvidia-smi prints after `Driver Version`, such as 535.104.05.",
+        )
+    return Version(text)
+
+
+def driver_text(version: Version) -> str:
+    """NVIDIA writes two digits after each dot, which parsing drops: 450.80.02."""
+    return ".".join(f"{part:02d}" for part in version.release)
+
+
+def driver_meets(driver: Version, floor: Version) -> bool:
+    """Compare only the parts that were given: driver 525 stands for its whole branch."""
+    return driver.release >= floor.release[: len(driver.release)]
+
+
+def parse_requirement(text: str) -> Requirement:
+    fix = "Write a name and, if you like, versions: trl, or 'trl>=0.9,<1'; or 'NAME @ URL'."
+    try:
+        requirement = Requirement(text.strip())
+    except InvalidRequirement as error:
+        raise UsageError.because("bad-input", f"{text!r} is not a requirement", fix) from error
+    if requirement.url and not re.match(
+        r"(git\+)?(https?|file)://|git\+(ssh|git)://", fill_in(requirement.url)
+    ):
+        fix = "Write NAME @ git+https://..., https://... or file:///..."
+        raise UsageError.because("bad-input", f"{requirement.url!r} is not a URL", fix)
+    return requirement
+
+
+def parse_variable(text: str) -> tuple[str, str]:
+    if not re.fullmatch(r"[A-Za-z_]\w*=.*", text, re.ASCII) or not text.isprintable():
+        fix = "Write NAME=VALUE, such as MMCV_WITH_OPS=1."
+        raise UsageError.because("bad-input", f"{text!r} does not set a variable", fix)
+    name, _, value = text.partition("=")
+    return name, value
+
+
+def parse_switch(text: str) -> bool:
+    answers = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+    if text.lower() not in answers:
+        raise UsageError.because("bad-input", f"{text!r} is no switch", "Write true or false.")
+    return answers[text.lower()]
+
+
+def parse_resolver(text: str) -> str:
+    if text not in RESOLVERS:
+        fix = f"Use {' or '.join(RESOLVERS)}."
+        raise UsageError.because("bad-input", f"{text!r} is not a resolver", fix)
+    return text
+
+
+def parse_package_name(text: str) -> str:
+    try:
+        return canonicalize_name(text.strip(), validate=True)
+    except ValueError as error:
+        raise UsageError.because(
+            "bad-input", f"{text!r} is not a package name", "Give a name alone, such as deepspeed."
+        ) from error

@@ -1,0 +1,171 @@
+"""`envsmith publish`: judge the reports, attach them, sign, and only then move the tags."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envsmith.build.image.config import LOCK_LABEL
+from envsmith.build.records import Recipe, image_of
+from envsmith.context import Context
+from envsmith.errors import BrokenError, UnfinishedError, UsageError
+from envsmith.findings import Finding, finding
+from envsmith.model.lock import Lock
+from envsmith.model.lockfile import read_lock
+from envsmith.oci.pushing import Pusher
+from envsmith.oci.references import Reference
+from envsmith.oci.remote_image import RemoteImage
+from envsmith.publish import proof
+from envsmith.publish.cosign import Cosign
+from envsmith.publish.evidence import attach_evidence, read_evidence
+
+
+@dataclass(frozen=True)
+class PublishOptions:
+    # Its digest, if it has one, says which image.
+    reference: Reference
+    tags: Sequence[str]
+    lock_path: Path
+    reports: Sequence[Path]
+    allow_cpu: bool = False
+    sign: str | None = None
+
+
+@dataclass(frozen=True)
+class Published:
+    image: RemoteImage
+    tags: tuple[str, ...]
+    level: str
+    is_signed: bool
+    findings: tuple[Finding, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        image = self.image
+        return {
+            "image": image.name,
+            "digest": image.digest,
+            "image_id": image.image_id,
+            "tags": [f"{image.reference.name}:{tag}" for tag in self.tags],
+            "level": self.level,
+            "signed": self.is_signed,
+        }
+
+
+def tag_at(level: str, tag: str) -> str:
+    return tag if level == "gpu" or tag == "cpu" or tag.endswith("-cpu") else f"{tag[:124]}-cpu"
+
+
+def require_whole(lock: Lock, origin: object) -> None:
+    if lock.degraded:
+        absent = ", ".join(lock.unreachable) or "the base's registry"
+        raise BrokenError.because(
+            "lock-degraded", f"{origin} was made while {absent} did not answer"
+        )
+
+
+def publish(options: PublishOptions, workspace: Context) -> Published:
+    options.reference.require_allowed(workspace.sources)
+    lock = read_lock(options.lock_path)
+    runs = [proof.read_run(path) for path in options.reports]
+    cosign = Cosign.with_key(options.sign) if options.sign else None
+    require_whole(lock, options.lock_path)
+    if not runs:
+        raise BrokenError.because(
+            "report-missing", "no smoke report was given, so nothing is proved"
+        )
+    level, notes = _level(runs, lock, options.allow_cpu)
+
+    pusher = Pusher(options.reference, workspace.cache)
+    image = _image(options, lock, runs, pusher, workspace)
+    if image.labels.get(LOCK_LABEL) != lock.digest:
+        message = f"{image.name} was not built from {options.lock_path}"
+        raise BrokenError.because("report-mismatch", message, "Name its lock with --lock.")
+    runs = [proof.placed_by_stamp(run, image) for run in runs]
+    _require_about(runs, image.digest, image.image_id, lock)
+
+    workspace.progress.step(f"Attaching the evidence to {image.name}")
+    results = attach_evidence(pusher, image, lock, runs)
+    if cosign:
+        workspace.progress.step("Signing")
+        for digest in (*results, image.digest):
+            cosign.sign(image, digest)
+    if not set(results) <= read_evidence(image).runs.keys():
+        message = f"{image.reference.name} does not give back the evidence that it was sent"
+        raise UnfinishedError.because("push-failed", message, "Publish again; no tag was moved.")
+    tags = tuple(dict.fromkeys(tag_at(level, tag) for tag in options.tags))
+    for tag in tags:
+        if pusher.repository.find_manifest(tag) != image.manifest:
+            pusher.repository.put_manifest(tag, image.manifest, image.media_type)
+    findings = (*notes, *proof.other_base(image, lock), *proof.untrained(lock))
+    return Published(image, tags, level, cosign is not None, findings)
+
+
+def _level(runs: Sequence[proof.Run], lock: Lock, allow_cpu: bool) -> tuple[str, list[Finding]]:
+    if foreign := [run for run in runs if run.lock_digest != lock.digest]:
+        raise BrokenError.because(
+            "report-mismatch", f"{foreign[0].origin} is about another lock's image"
+        )
+    if faults := [found for run in runs for found in proof.failures(run, lock)]:
+        raise BrokenError(*faults)
+    if not proof.unproved(runs, lock.target.gpus):
+        return "gpu", []
+    message = proof.lack_of_proof(runs, lock.target.gpus)
+    if not allow_cpu:
+        fix = "Smoke the image on that GPU and add its --report, or accept this with --allow-cpu."
+        cause = "gpu-off-target" if any(run.capability for run in runs) else "gpu-unverified"
+        raise BrokenError.because(cause, message, fix)
+    return "cpu", [finding("gpu-unverified", message, severity="warning")]
+
+
+def _require_about(
+    runs: Sequence[proof.Run], digest: str, image_id: str | None, lock: Lock
+) -> None:
+    if faults := list(filter(None, (proof.mismatch(run, digest, image_id, lock) for run in runs))):
+        raise BrokenError(*faults)
+
+
+def _image(
+    options: PublishOptions,
+    lock: Lock,
+    runs: Sequence[proof.Run],
+    pusher: Pusher,
+    workspace: Context,
+) -> RemoteImage:
+    """The one that the reference names; else the last built here; else the one in the reports."""
+    reference, recipe = options.reference, image_of(lock)
+    digest = reference.digest or (recipe.built.digest if recipe else runs[0].digest)
+    if recipe and digest and digest == recipe.built.digest:
+        watched = [run for run in runs if not run.image_stamp]
+        _require_about(watched, digest, recipe.built.image_id, lock)
+    if digest is None:
+        fix = (
+            "Name it as REPOSITORY:TAG@DIGEST, with the digest that `envsmith build --push` "
+            "printed."
+        )
+        raise UsageError.because("not-built", "nothing says which image is to be published", fix)
+    Reference.parse(f"{reference.name}@{digest}")
+    pusher.require_access()
+    image = RemoteImage.find(reference, pusher.repository, digest)
+    if image is None and recipe and digest == recipe.built.digest:
+        _push_again(recipe, options, workspace)
+        image = RemoteImage.find(reference, pusher.repository, digest)
+    if image is None:
+        fix = f"Run `envsmith build --push {reference.name}`, and smoke the image that it names."
+        raise BrokenError.because("report-mismatch", f"{reference.name} has no image {digest}", fix)
+    return image
+
+
+def _push_again(recipe: Recipe, options: PublishOptions, workspace: Context) -> None:
+    """The same lock and flags give the same digest, and the cache has all its layers' parts."""
+    from envsmith.build.command import BuildOptions, build  # Slow to import.
+    from envsmith.build.image.command import ImageOptions
+
+    image = ImageOptions(
+        push=options.reference.name, annotations=recipe.annotations, bytecode=recipe.bytecode
+    )
+    build(
+        BuildOptions(options.lock_path, image, "image", recipe.base, becomes_latest=False),
+        workspace,
+    )

@@ -1,0 +1,126 @@
+"""`envsmith verify`: what an image's evidence proves, and who vouches for it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from packaging.version import Version
+
+from envsmith.findings import Finding, Severity, by_importance, finding
+from envsmith.model.lock import Lock
+from envsmith.model.request import driver_meets, driver_text
+from envsmith.model.target import Gpu
+from envsmith.oci.remote_image import RemoteImage
+from envsmith.publish import proof
+from envsmith.publish.cosign import Cosign, bears_a_signature
+from envsmith.publish.evidence import read_evidence
+
+
+@dataclass(frozen=True)
+class Verdict:
+    image: RemoteImage
+    lock: Lock | None
+    runs: tuple[proof.Run, ...]
+    # For the GPUs that were asked about, or else for its lock's; None if nothing is proved.
+    level: str | None
+    # none, unchecked, image-only, verified or invalid.
+    signature: str
+    has_sbom: bool
+    findings: tuple[Finding, ...]
+
+    @property
+    def is_proved(self) -> bool:
+        has_errors = any(found.severity == "error" for found in self.findings)
+        return self.level == "gpu" and not has_errors and self.signature != "image-only"
+
+    def to_json(self) -> dict[str, Any]:
+        lock = self.lock
+        return {
+            "image": self.image.name,
+            "digest": self.image.digest,
+            "image_id": self.image.image_id,
+            "level": self.level,
+            "proved": self.is_proved,
+            "gpus": [asdict(run.report.gpus[0]) for run in self.runs if run.capability],
+            "reports": [run.report.to_json() for run in self.runs],
+            "cuda": lock and str(lock.cuda),
+            "min_driver": lock and driver_text(lock.min_driver),
+            "packages": lock and {name: str(version) for name, version in lock.versions.items()},
+            "sbom": self.has_sbom,
+            "signed": self.signature != "none",
+            "signature": self.signature,
+        }
+
+
+def verify(
+    image: RemoteImage,
+    gpus: Sequence[Gpu] = (),
+    driver: Version | None = None,
+    cosign: Cosign | None = None,
+) -> Verdict:
+    evidence = read_evidence(image)
+    lock = evidence.lock
+    if lock is None or not evidence.runs:
+        message = f"{image.name} has no smoke report attached"
+        reasons = evidence.rejected or (finding("evidence-missing", message),)
+        return Verdict(image, lock, (), None, "none", evidence.has_sbom, reasons)
+
+    findings = [replace(found, severity="warning") for found in evidence.rejected]
+    runs, signature, doubt = _signed(image, evidence.runs, cosign, lock)
+    if doubt:  # Whoever asks about a GPU relies on the results, and not only on the image.
+        is_fatal = signature == "image-only" and gpus
+        findings.insert(0, replace(doubt, severity="error") if is_fatal else doubt)
+    level = "cpu" if proof.unproved(runs, gpus or lock.target.gpus) else "gpu"
+    if level == "cpu":
+        severity: Severity = "error" if gpus else "warning"
+        fix = f"Run `envsmith smoke --require-gpu --image {image.name}` on that GPU."
+        message = proof.lack_of_proof(runs, gpus or lock.target.gpus)
+        findings.append(finding("gpu-unverified", message, severity=severity, fix=fix))
+    for gpu in gpus:
+        if gpu.machine != lock.target.machine:
+            level = "cpu"
+            message = (
+                f"the image is for {lock.target.machine}, and {gpu.name} comes with {gpu.machine}"
+            )
+            findings.append(
+                finding("host-unsuitable", message, fix="Use an image for that processor.")
+            )
+    if driver and not driver_meets(driver, lock.min_driver):
+        message = (
+            f"it needs driver {driver_text(lock.min_driver)} or newer, not {driver_text(driver)}"
+        )
+        findings.append(
+            finding("driver-too-old", message, fix="Use a newer driver, or another image.")
+        )
+    if lock.degraded:
+        findings.append(finding("lock-degraded", "its lock was made while a source did not answer"))
+    findings = by_importance([*findings, *proof.other_base(image, lock), *proof.untrained(lock)])
+    shown = None if signature == "invalid" else level
+    return Verdict(image, lock, tuple(runs), shown, signature, evidence.has_sbom, tuple(findings))
+
+
+def _signed(
+    image: RemoteImage, runs: Mapping[str, proof.Run], cosign: Cosign | None, lock: Lock
+) -> tuple[list[proof.Run], str, Finding | None]:
+    """The runs that count, the state of the signature, and what is wrong with it."""
+    every = list(runs.values())
+    bearing = [digest for digest in runs if bears_a_signature(image, digest)]
+    if cosign is None:
+        # Unsigned results of an earlier run stay attached, and matter only if they add something.
+        gaps = proof.unproved([runs[digest] for digest in bearing], lock.target.gpus)
+        is_signed = bearing and gaps == proof.unproved(every, lock.target.gpus)
+        return every, "unchecked" if is_signed else "none", None
+    if signed := [runs[digest] for digest in bearing if cosign.has_signed(image, digest)]:
+        message = f"{len(runs) - len(signed)} test results lack that signature, and do not count"
+        ignored = finding("evidence-unsigned", message, severity="warning")
+        return signed, "verified", ignored if len(signed) < len(runs) else None
+    is_image_signed = bears_a_signature(image, image.digest)
+    if is_image_signed and cosign.has_signed(image, image.digest):
+        message = "that key signed the image, but not its test results"
+        return every, "image-only", finding("evidence-unsigned", message, severity="warning")
+    if bearing or is_image_signed:
+        return every, "invalid", finding("signature-invalid", "it is signed, but not with that key")
+    message = "neither the image nor its evidence is signed"
+    return every, "none", finding("evidence-unsigned", message)

@@ -1,0 +1,345 @@
+"""All that one command asks of the sources, each question once, and which did not answer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from envsmith.analysis.wheels import locked_package, requirements_of_link
+from envsmith.compat.matrix import Matrix, TorchBuild
+from envsmith.compat.prebuilt import PREBUILT_SOURCES, Label
+from envsmith.errors import UnfinishedError, UnreachableError, UsageError
+from envsmith.findings import Finding
+from envsmith.model.lock import Artifact, LockedPackage
+from envsmith.model.request import cuda_in_tag, name_of, pinned_version, public
+from envsmith.model.target import Release, Target
+from envsmith.resolve.sdist_metadata import (
+    Description,
+    describe_source,
+    valid_requirements,
+    versions_in,
+    with_bounds_of,
+)
+from envsmith.secrets.placeholders import with_placeholders
+from envsmith.secrets.redaction import redact, redact_password, shown
+from envsmith.sources.links import Link, preference, release_in, usable, valid_sha256
+from envsmith.sources.ranged import Remote
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import cache_key
+from envsmith.util.parallel import once
+from envsmith.util.progress import Progress
+from envsmith.util.urls import GitUrl, file_name
+
+# A lock can go on without these.
+OPTIONAL_SOURCES = ("pytorch", *PREBUILT_SOURCES)
+_PARALLEL_REQUESTS = 8
+T = TypeVar("T")
+_Question = Callable[[], list[Link] | None]
+
+
+def in_parallel(function: Callable[[T], object], items: Iterable[T]) -> None:
+    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+        list(pool.map(function, items))
+
+
+@dataclass
+class Catalog:
+    """It imports the modules that make requests late: they are slow, and often not needed."""
+
+    remote: Remote
+    matrix: Matrix
+    progress: Progress = field(default_factory=Progress)
+    # The existing lock's files, which need no confirming.
+    kept: Mapping[str, LockedPackage] = field(default_factory=dict)
+    # The URLs in the existing lock's request. Each stays on its file or commit.
+    kept_urls: frozenset[str] = frozenset()
+    afresh: bool = False
+    # The packages whose own code may be run to learn what they require.
+    may_run: Collection[str] = ()
+    down: dict[str, Finding] = field(default_factory=dict)
+    descriptions: dict[str, Description] = field(default_factory=dict)
+    _questions: dict[object, _Question] = field(default_factory=dict)
+    _artifacts: dict[str, Artifact | None] = field(default_factory=dict)
+    _direct: dict[str, Link] = field(default_factory=dict)
+    # Whether GitHub is in `down` for its API alone, so that its files are still worth asking for.
+    _has_only_assets: bool = False
+
+    def _index_page(self, name: str, source: str, cuda: Release | None) -> _Question:
+        def fetch() -> list[Link] | None:
+            from envsmith.sources.pages import cuda_links, project_links
+
+            if cuda is None:
+                index = self.remote.sources.index_url
+                return project_links(self.remote.client, index, name, source)
+            links = cuda_links(self.remote.client, source, cuda, name)
+            if source != "pytorch":
+                return links
+            # It has odd ones too, such as +cu121.with.pypi.cudnn.
+            return [
+                link
+                for link in links
+                if cuda_in_tag(link.version.local) == cuda or not link.version.local
+            ]
+
+        return self._questions.setdefault((source, name, cuda), once(fetch))
+
+    def _release_list(self, name: str) -> _Question:
+        def fetch() -> list[Link] | None:
+            from envsmith.sources.github import release_wheels
+
+            repository, remote = self.matrix.prebuilt[name].repository, self.remote
+            return release_wheels(repository, remote.client, remote.cache, afresh=self.afresh)
+
+        return self._questions.setdefault(("github", name), once(fetch))
+
+    def on_index(self, name: str, source: str = "pypi", cuda: Release | None = None) -> list[Link]:
+        """pytorch and astral have an index for each CUDA."""
+        if not self.is_at_hand(source):
+            return []
+        try:
+            return self._index_page(name, source, cuda)() or []
+        except UnreachableError as error:
+            if source not in OPTIONAL_SOURCES:
+                raise
+            self.down.setdefault(source, error.findings[0])
+            return []
+
+    def require_a_real_index(self, others: Iterable[str]) -> None:
+        """A wrong address, or a login page, looks to a resolver like an index with no packages."""
+        from envsmith.sources.pages import project_links
+
+        sources, client = self.remote.sources, self.remote.client
+        pages = (
+            project_links(client, index, name)
+            for index in (sources.index_url, *others)
+            for name in ("pip", "torch")
+        )
+        if sources.has_index and not any(pages):
+            message = f"the package index at {sources.index_url} lists neither torch nor pip"
+            fix = (
+                "Check its address, which usually ends in /simple, and its login. "
+                "An index of your own packages alone is an --extra-index-url."
+            )
+            raise UnfinishedError.because("source-unreachable", message, fix)
+
+    def _released(self, name: str) -> list[Link] | None:
+        """None if there is no list, and assets have to be tried by name."""
+        if self.is_at_hand("github"):
+            from envsmith.sources.http import RefusedError
+
+            try:
+                return self._release_list(name)()
+            except UnreachableError as error:
+                self.down["github"] = error.findings[0]
+                self._has_only_assets = isinstance(error, RefusedError)
+        return None if self._has_only_assets else []
+
+    def ask_ahead(self, name: str, builds: Iterable[TorchBuild]) -> None:
+        """Ask every source at once, so that those that are silent cost one wait between them."""
+
+        def ask(question: _Question) -> None:
+            with suppress(UnreachableError):  # It counts only if the answer comes to be needed.
+                question()
+
+        cudas = sorted({build.cuda for build in builds}) if self.is_at_hand("astral") else []
+        questions = [self._release_list(name)] if self.is_at_hand("github") else []
+        in_parallel(ask, [*questions, *(self._index_page(name, "astral", c) for c in cudas)])
+
+    def try_again(self, sources: Collection[str], build: TorchBuild) -> None:
+        """Ask each a question, so that `down` has those that still do not answer."""
+        for name in self.matrix.prebuilt if set(PREBUILT_SOURCES) & set(sources) else ():
+            self.ask_ahead(name, [build])
+            self._released(name)
+            self.on_index(name, "astral", build.cuda)
+        if "pytorch" in sources:
+            self.on_index("torch", "pytorch", build.cuda)
+
+    def is_at_hand(self, source: str) -> bool:
+        return source in self.remote.sources and source not in self.down
+
+    def newest_as_source(self, requirements: Iterable[Requirement]) -> dict[str, Version]:
+        """For each range whose newest release has no wheel at all, that release."""
+        known = {"torch", *self.matrix.sdists, *self.matrix.follow_torch}
+        ranges = {name_of(r): r for r in requirements if not (r.url or pinned_version(r))}
+        names = [name for name in ranges if name not in known]
+        in_parallel(self.on_index, names)
+        found = {}
+        for name in names:
+            files = [x for x in self.on_index(name) if x.is_released]
+            newest = max(ranges[name].specifier.filter(x.version for x in files), default=None)
+            if newest and not any(file.version == newest and file.is_wheel for file in files):
+                found[name] = newest
+        return found
+
+    def has_torch(self, build: TorchBuild, target: Target) -> bool:
+        links = usable(self.on_index("torch", "pytorch", build.variant), target)
+        return any(link.is_wheel and public(link.version) == build.version for link in links)
+
+    def on_github(self, name: str, build: TorchBuild, target: Target) -> list[Link]:
+        links = self._released(name)
+        if links is None:
+            return _suiting(self._planned(name, build, target), name, build, target)
+        # There are thousands.
+        marks = (f"torch{build.version.major}.{build.version.minor}", f"-cp3{target.python.minor}-")
+        likely = (
+            x
+            for x in links
+            if marks[0] in x.filename and (marks[1] in x.filename or "abi3" in x.filename)
+        )
+        return _suiting(likely, name, build, target)
+
+    def on_astral(self, name: str, build: TorchBuild, target: Target) -> list[Link]:
+        return _suiting(self.on_index(name, "astral", build.cuda), name, build, target)
+
+    def _planned(self, name: str, build: TorchBuild, target: Target) -> Iterator[Link]:
+        from envsmith.sources.github import asset_link
+
+        prebuilt, python = self.matrix.prebuilt[name], f"cp3{target.python.minor}"
+        torch = f"torch{build.version.major}.{build.version.minor}"
+        abi = f"cxx11abi{str(build.has_cxx11_abi).upper()}"
+        for release, cuda in prebuilt.planned("github", build.version, build.cuda, target):
+            stem = f"{name.replace('-', '_')}-{release}+cu{cuda}{torch}{abi}"
+            filename = f"{stem}-{python}-{python}-linux_{target.machine}.whl"
+            yield asset_link(prebuilt.repository, f"v{release}", filename, self.remote.sources)
+
+    def confirm(self, link: Link, *, is_listed: bool = False) -> Artifact | None:
+        """None if the file is not there. `is_listed` takes an index's word that it is."""
+        kept = self.kept.get(link.name)
+        if kept and kept.artifact.url == link.url:
+            return kept.artifact
+        if is_listed and link.sha256:
+            return link.as_artifact(link.sha256, link.size)
+        if link.url not in self._artifacts:
+            self._artifacts[link.url] = self._hashed(link)
+        return self._artifacts[link.url]
+
+    def _hashed(self, link: Link) -> Artifact | None:
+        """A prebuilt wheel that its source withholds gives way to the next, as if absent."""
+        from envsmith.sources.download import hashed
+
+        is_prebuilt = link.source in PREBUILT_SOURCES
+        is_worth_asking = link.source == "github" and self._has_only_assets
+        if is_prebuilt and link.source in self.down and not is_worth_asking:
+            return None
+        try:
+            return hashed(link, self.remote.client, self.remote.cache, self.progress)
+        except UnreachableError as error:
+            if not is_prebuilt:
+                raise
+            self.down[link.source] = error.findings[0]
+            self._has_only_assets &= link.source != "github"
+            return None
+
+    def describe(self, link: Link) -> Description:
+        if link.url not in self.descriptions:
+            self.descriptions[link.url] = (
+                self._describe_wheel(link)
+                if link.is_wheel
+                else describe_source(self.remote.download(self.confirm(link) or link))
+            )
+        return self.descriptions[link.url]
+
+    def describe_by_running(self, link: Link, torch: Requirement) -> None:
+        """Fill in what only its setup.py knows, if the user allows that."""
+        from envsmith.resolve.run_setup import requirements_by_running
+
+        found = self.describe(link)
+        if found.requires is not None or link.name not in self.may_run:
+            return
+        tools = [line for line in found.build_requires if name_of(Requirement(line)) != "torch"]
+        tools += [str(torch), "setuptools", "packaging"] if found.extension else []
+        archive = self.remote.download(self.confirm(link) or link)
+
+        def run() -> list[str]:
+            self.progress.step(f"Running the setup.py of {link.name}, as --run-setup allows")
+            return requirements_by_running(link.name, archive, tools, self.remote)
+
+        key = cache_key("requires", archive.parent.name, tools)
+        lines = self.remote.cache.remembered(Section.VERDICTS, key, run)
+        self.descriptions[link.url] = replace(found, requires=valid_requirements(lines))
+
+    def _describe_wheel(self, link: Link) -> Description:
+        artifact = self._artifacts.get(link.url) or (
+            link.as_artifact(link.sha256, link.size) if link.sha256 else None
+        )
+        if artifact is None:
+            return Description(valid_requirements(requirements_of_link(link, self.remote)))
+        package = locked_package(LockedPackage(link.name, link.version, artifact), self.remote)
+        lines, files = package.requirement_lines, package.files
+        package.memo.save()
+        folders = (re.fullmatch(r"[^/]+?-(\d[^/-]*)\.dist-info/METADATA", path) for path in files)
+        version = next(versions_in(match[1] for match in folders if match), None)
+        return Description(valid_requirements(lines), version=version)
+
+    def direct(self, requirement: Requirement) -> Link:
+        """The file or commit that a requirement's URL names."""
+        url, name = str(requirement.url), name_of(requirement)
+        if url not in self._direct:
+            is_kept = redact_password(with_placeholders(url)) in self.kept_urls
+            kept = self.kept.get(name) if is_kept else None
+            if kept:
+                link = Link.of_artifact(name, kept.version, kept.artifact)
+            else:
+                link = self._at(url, name)
+            self._direct[url] = link if link.is_wheel else self._completed(link)
+        return self._direct[url]
+
+    def _at(self, url: str, name: str) -> Link:
+        if url.startswith("git+"):
+            from envsmith.sources.git import pin_commit
+
+            self.progress.step(f"Fetching {shown(url)}")
+            commit = pin_commit(name, GitUrl.parse(url), self.remote.sources, self.remote.cache)
+            self._artifacts[commit.url] = commit
+            return Link.of_artifact(name, Version("0"), commit)
+        address, _, fragment = redact(url).partition("#")
+        filename, digest = file_name(url), re.search(r"sha256=(\w+)", fragment)
+        if not filename.endswith((".whl", ".tar.gz", ".zip")):
+            fix = "Name a .tar.gz, a .zip, a wheel, or the repository as git+URL."
+            raise UsageError.because("bad-input", f"envsmith cannot read {address}", fix)
+        _, version = release_in(filename) or (name, Version("0"))
+        filename = re.sub(r".*(\.tar\.gz|\.zip)$", rf"{name}\1", filename)
+        link = Link(name, version, filename, address, "url", digest and valid_sha256(digest[1]))
+        if (artifact := self.confirm(link)) is None:
+            raise UsageError.because("bad-input", f"there is no {address}", "Correct that URL.")
+        return Link.of_artifact(name, version, artifact)
+
+    def _completed(self, link: Link) -> Link:
+        """Source code with its version. What it does not state is taken from its last release."""
+        found = self.describe(link)
+        released = []
+        if found.version is None or found.requires is None:
+            links = self.on_index(found.name or link.name)
+            released = [x for x in links if x.is_released]
+        earlier = [x for x in released if not found.version or x.version <= found.version]
+        last = max(earlier or released, key=lambda x: (x.version, x.is_wheel), default=None)
+        is_open = found.requires is None and link.name not in self.may_run
+        if is_open and last and (lines := self.describe(last).requires) is not None:
+            assumed = with_bounds_of(lines, found.mentioned)
+            self.descriptions[link.url] = replace(found, requires=assumed, is_assumed=True)
+        return replace(link, version=found.version or (last.version if last else link.version))
+
+
+def _suiting(links: Iterable[Link], name: str, build: TorchBuild, target: Target) -> list[Link]:
+    """The wheels that are labelled for this torch; of each release, the likeliest first."""
+    ranked = []
+    for link in links:
+        label = Label.of(link.version)
+        is_labelled = link.name == name and label and label.suits(build.version, build.cuda)
+        if label and is_labelled and link.is_wheel and any(usable([link], target)):
+            distance = abs(build.cuda.minor - (label.cuda_minor or build.cuda.minor))
+            rank = (public(link.version), has_right_abi(link, build), -distance)
+            ranked.append(((*rank, preference(link.filename, target)), link))
+    return [link for _, link in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
+
+
+def has_right_abi(link: Link, build: TorchBuild) -> bool:
+    label = Label.of(link.version)
+    return label is None or label.has_cxx11_abi in (None, build.has_cxx11_abi)

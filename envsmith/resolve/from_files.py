@@ -1,0 +1,163 @@
+"""From the lines of a user's files to what is asked of the resolver and of the sources."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from envsmith.compat.load import load_matrix
+from envsmith.compat.prebuilt import Label
+from envsmith.context import Context
+from envsmith.model.request import Listing, cuda_in_tag, name_of, pinned_version
+from envsmith.model.target import Release
+from envsmith.requirements.lines import IndexLine, RequirementLine, UserFiles
+from envsmith.resolve.catalog import Catalog
+from envsmith.secrets.placeholders import with_placeholders
+from envsmith.secrets.redaction import redact, redact_password
+from envsmith.sources.links import release_in
+from envsmith.sources.ranged import Remote
+from envsmith.sources.selection import NO_INDEX, Sources
+from envsmith.util.urls import file_name, is_same_server
+
+_FOR_ONE_DEVICE = re.compile(r"(.+?)(?:/(cu\d{3}|cpu|xpu|rocm[\d.]+))?(?:/torch_\w+\.html)?/*")
+# For a wheel that names only a major. CUDA 12 is tried first anyway.
+_CUDA_OF_MAJOR = {11: Release(11, 8), 13: Release(13, 0)}
+
+
+@dataclass(frozen=True)
+class UserListing:
+    files: UserFiles
+    listing: Listing
+    # With the servers that the files name.
+    sources: Sources
+    # The part of the PyTorch index that they name.
+    variant: Release | None
+    # Each index line that is not followed, and why.
+    ignored: tuple[str, ...]
+
+
+def read_listing(
+    paths: Sequence[Path], files: UserFiles, workspace: Context, known: Listing | None = None
+) -> UserListing:
+    """`known` is the listing of the existing lock."""
+    urls = [line.requirement.url for line in (*files.requirements, *files.constraints)]
+    named = (*filter(None, urls), *(line.url for line in files.indexes))
+    sources = replace(workspace.sources, named_urls=named)
+    variant, ignored, others = None, [], []
+    # Under --no-index, pip looks only at --find-links.
+    for line in (x for x in files.indexes if x.kind == "links" or not files.no_index):
+        source, address, device = _classified(line, sources, workspace)
+        is_allowed = sources.allows(line.url) or (source or "") in sources
+        if source and device and not cuda_in_tag(device):
+            ignored.append(f"{line.place}: its builds are for {device}, and have no CUDA")
+        elif not is_allowed:
+            ignored.append(f"{line.place}: {source or 'its server'} is not an allowed source")
+        elif source and not sources.mirrors.get(source):
+            sources = replace(sources, mirrors={**sources.mirrors, source: address})
+        elif not source:
+            others.append(line)
+        variant = variant or (cuda_in_tag(device) if source == "pytorch" else None)
+
+    def of_kind(kind: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(line.url for line in others if line.kind == kind))
+
+    # The last one counts, as for pip, and --source wins over it.
+    index = None if workspace.sources.mirrors.get("pypi") else next(reversed(of_kind("main")), None)
+    sources = with_main_index(sources, Listing((), index=index, no_index=files.no_index))
+    suppliers = Catalog(Remote(sources, workspace.cache), load_matrix(), workspace.progress)
+    files = replace(
+        files, requirements=tuple(_named(x, suppliers, known) for x in files.requirements)
+    )
+    requirements = tuple(dict.fromkeys(line.requirement for line in files.requirements))
+    listing = Listing(
+        tuple(map(str, paths)),
+        requirements,
+        (*(line.requirement for line in files.constraints), *_torch_of_wheels(requirements)),
+        index,
+        of_kind("extra"),
+        of_kind("links"),
+        next(_cudas_in(requirements), None) or variant or files.cuda,
+        files.pythons & _pythons_of_wheels(requirements),
+        files.no_index,
+    )
+    return UserListing(files, listing, sources, variant, tuple(ignored))
+
+
+def with_main_index(sources: Sources, listing: Listing) -> Sources:
+    """--source wins over a file's --index-url, but not over its --no-index."""
+    index = NO_INDEX if listing.no_index else sources.mirrors.get("pypi") or listing.index
+    return replace(sources, mirrors={**sources.mirrors, "pypi": index}) if index else sources
+
+
+def _classified(
+    line: IndexLine, sources: Sources, workspace: Context
+) -> tuple[str | None, str, str | None]:
+    """The source that the line names, if it is pytorch or astral; its address; and its device."""
+    match = _FOR_ONE_DEVICE.fullmatch(line.url)
+    assert match
+    address, device = match.groups()
+    for source in ("pytorch", "astral"):
+        own = Sources({}).address(source)
+        if is_same_server(address, own):
+            return source, address if address.endswith(("/nightly", "/test")) else own, device
+        if device and f"{redact(address)}/".startswith(f"{redact(sources.address(source))}/"):
+            return source, address, device
+    # Other projects lay their indexes out in the same way, so ask whether this one has torch.
+    if cuda_in_tag(device) and line.kind != "links" and sources.allows(line.url):
+        from envsmith.sources.pages import project_links
+
+        if project_links(Remote(sources, workspace.cache).client, line.url, "torch"):
+            return "pytorch", address, device
+    return None, line.url, None
+
+
+def _named(line: RequirementLine, suppliers: Catalog, known: Listing | None) -> RequirementLine:
+    """A repository need not have its package's name."""
+    guess, url = line.requirement, str(line.requirement.url)
+    if not line.is_name_guessed or not suppliers.remote.sources.allows(url):
+        return line
+    stored = redact_password(with_placeholders(url))
+    earlier = (
+        r for r in (known or Listing(())).requirements if redact_password(r.url or "") == stored
+    )
+    name = next(map(name_of, earlier), None) or suppliers.describe(suppliers.direct(guess)).name
+    renamed = Requirement(str(guess))
+    renamed.name = name or name_of(guess)
+    return replace(line, requirement=renamed)
+
+
+def _cudas_in(requirements: Sequence[Requirement]) -> Iterator[Release]:
+    """From +cu118 in a pin or a wheel's name, torch's own first."""
+    for requirement in sorted(requirements, key=lambda r: name_of(r) != "torch"):
+        version = _version_of(requirement)
+        label = Label.of(version) if version else None
+        if cuda := cuda_in_tag(version.local) if version else None:
+            yield cuda
+        elif label and label.cuda_major in _CUDA_OF_MAJOR:
+            yield _CUDA_OF_MAJOR[label.cuda_major]
+
+
+def _torch_of_wheels(requirements: Sequence[Requirement]) -> Iterator[Requirement]:
+    """A wheel that is named for one torch may link against the next, and then crash."""
+    if any(name_of(r) == "torch" and _version_of(r) for r in requirements):
+        return
+    for requirement in requirements:
+        if (version := _version_of(requirement)) and (label := Label.of(version)):
+            marker = f"; {requirement.marker}" if requirement.marker else ""
+            yield Requirement(f"torch=={label.torch}.*{marker}")
+
+
+def _version_of(requirement: Requirement) -> Version | None:
+    release = release_in(file_name(requirement.url)) if requirement.url else None
+    return release[1] if release else pinned_version(requirement)
+
+
+def _pythons_of_wheels(requirements: Sequence[Requirement]) -> str:
+    names = (file_name(r.url) for r in requirements if r.url and not r.marker)
+    minors = {minor for name in names for minor in re.findall(r"-cp3\d+-cp3(\d+)", name)}
+    return f"==3.{minors.pop()}.*" if len(minors) == 1 else ""

@@ -1,0 +1,219 @@
+"""What an sdist or a checkout says of itself, read without running it."""
+
+from __future__ import annotations
+
+import ast
+import configparser
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.parser import HeaderParser
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from envsmith.analysis.imports.parsing import UNPARSABLE, parse
+from envsmith.analysis.sdists import requirements_in_record, source_files
+from envsmith.model.request import name_of
+from envsmith.resolve.extensions import ExtensionSource, extension_in, names_torch
+from envsmith.util.byte_source import DamagedError
+
+_READ = re.compile(
+    r"PKG-INFO|CMakeLists\.txt|pyproject\.toml|setup\.(cfg|py)|(?i:version(\.txt)?)|requirements[\w./-]*\.txt"
+    r"|(src/)?([^/]+/)?[^/]+\.egg-info/(requires\.txt|PKG-INFO)"
+    r"|(src/)?[^/]+/(__init__|_*version_*|__about__)\.py"
+)
+_COMPILED_PARTS = ("ext_modules", "rust_extensions", "cffi_modules")
+_COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core")
+_USUAL_TOOLS = ("setuptools", "wheel")
+
+
+@dataclass(frozen=True)
+class Description:
+    # None where only running its setup.py would tell.
+    requires: tuple[str, ...] | None
+    name: str | None = None
+    version: Version | None = None
+    build_requires: tuple[str, ...] = ()
+    compiles: bool = False
+    # Every requirement with a version that its setup.py spells out, for whatever purpose.
+    mentioned: tuple[str, ...] = ()
+    # Whether `requires` is another release's.
+    is_assumed: bool = False
+    # If what it compiles is a torch extension.
+    extension: ExtensionSource | None = None
+
+
+def describe_source(archive: Path) -> Description:
+    paths, files = _read(archive)
+    document: dict[str, Any] = {}
+    with suppress(tomllib.TOMLDecodeError):
+        document = tomllib.loads(files.get("pyproject.toml", ""))
+    project, system = document.get("project", {}), document.get("build-system", {})
+    poetry = document.get("tool", {}).get("poetry", {})
+    headers = HeaderParser().parsestr(files.get("PKG-INFO", ""))
+    settings = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error):
+        settings.read_string(files.get("setup.cfg", ""))
+    script = _SetupScript(files.get("setup.py", ""))
+
+    def stated(key: str) -> Iterator[object]:
+        yield from (headers[key], project.get(key), poetry.get(key), script.argument(key))
+        yield settings.get("metadata", key, fallback=None)
+
+    name = next((value for value in stated("name") if isinstance(value, str)), None)
+    requires = _requirements(files, headers.get_all("Requires-Dist"), project, settings, script)
+    tools = [*system.get("requires", _USUAL_TOOLS), *(script.texts("setup_requires") or ())]
+    needs = None if requires is None else valid_requirements(requires)
+    build_requires = valid_requirements(tools)
+    compiles = (
+        script.compiles
+        or "ext-modules" in document.get("tool", {}).get("setuptools", {})
+        or system.get("build-backend", "").startswith(_COMPILING_BACKENDS)
+        # A backend of its own cannot be read, but has no other use for torch.
+        or ("backend-path" in system and names_torch(build_requires))
+    )
+    extension = extension_in(paths, files, build_requires, needs or ())
+    return Description(
+        needs,
+        name and canonicalize_name(name),
+        next(versions_in([*stated("version"), *_versions_in_code(files, name or "")]), None),
+        build_requires,
+        compiles,
+        valid_requirements(text for text in script.strings if re.search(r"[<>=]", text)),
+        extension=extension if compiles else None,
+    )
+
+
+def valid_requirements(lines: Iterable[object]) -> tuple[str, ...]:
+    valid = []
+    for line in lines:
+        with suppress(InvalidRequirement):
+            valid.append(str(Requirement(re.sub(r"\s#.*", "", str(line)).strip())))
+    return tuple(valid)
+
+
+def with_bounds_of(lines: Iterable[str], mentioned: Iterable[str]) -> tuple[str, ...]:
+    """A release's requirements, with the versions that a checkout's setup.py has for them."""
+    bounds: dict[str, set[str]] = {}
+    for requirement in map(Requirement, mentioned):
+        bounds.setdefault(name_of(requirement), set()).add(str(requirement.specifier))
+    requirements = list(map(Requirement, lines))
+    for requirement in requirements:
+        if len(only := bounds.get(name_of(requirement), set())) == 1:
+            requirement.specifier = type(requirement.specifier)(min(only))
+    return tuple(map(str, requirements))
+
+
+def _read(archive: Path) -> tuple[list[str], dict[str, str]]:
+    """The path of every file, and the text of those that tell of the package."""
+    try:
+        files = source_files(archive, _READ.fullmatch)
+    except DamagedError:
+        return [], {}
+    read = {path: data.decode(errors="replace") for path, data in files.items() if data is not None}
+    return list(files), read
+
+
+def _requirements(
+    files: Mapping[str, str],
+    recorded: list[str] | None,
+    project: Mapping[str, Any],
+    settings: configparser.RawConfigParser,
+    script: _SetupScript,
+) -> Iterable[str] | None:
+    records = [text for path, text in files.items() if path.endswith(".egg-info/requires.txt")]
+    if recorded or records:
+        return recorded or requirements_in_record(records[0])
+    # setuptools writes no requires.txt for a package that requires nothing.
+    if any(path.endswith(".egg-info/PKG-INFO") for path in files):
+        return ()
+    if project and "dependencies" not in project.get("dynamic", ()):
+        extras = project.get("optional-dependencies", {})
+        return [*project.get("dependencies", ()), *_of_extras(extras)]
+    listed = script.texts("install_requires")
+    if listed is not None:
+        return [*listed, *_of_extras(script.argument("extras_require"))]
+    stated = settings.get("options", "install_requires", fallback="")
+    if stated and "file:" not in stated:
+        return stated.splitlines()
+    build_files = "".join(
+        files.get(name, "") for name in ("setup.py", "setup.cfg", "pyproject.toml")
+    )
+    for path in ("requirements.txt", "requirements/requirements.txt"):
+        if path in files and path in build_files:
+            return files[path].splitlines()
+    return () if "setup.py" in files and "install_requires" not in build_files else None
+
+
+def _of_extras(extras: object) -> Iterator[str]:
+    for extra, lines in extras.items() if isinstance(extras, dict) else ():
+        for line in lines if isinstance(lines, list | tuple) else ():
+            requirement, _, marker = str(line).partition(";")
+            yield f"{requirement} ; {f'({marker}) and ' if marker else ''}extra == {extra!r}"
+
+
+def _versions_in_code(files: Mapping[str, str], name: str) -> Iterator[str]:
+    module = name.replace("-", "_").lower()
+    for path in sorted(files, key=lambda path: f"{module}/" not in path.lower()):
+        if path.lower() in ("version", "version.txt"):
+            yield files[path].strip()
+        yield from re.findall(r"""(?m)^(?:__version__|VERSION)\s*=\s*["']([^"']+)""", files[path])
+
+
+def versions_in(values: Iterable[object]) -> Iterator[Version]:
+    for value in values:
+        with suppress(InvalidVersion):
+            yield Version(str(value))
+
+
+class _SetupScript:
+    """The arguments of setup() that are literals, or names that are given a literal once."""
+
+    def __init__(self, source: str) -> None:
+        try:
+            nodes = list(ast.walk(parse(source)))
+        except UNPARSABLE:
+            nodes = []
+        constants = (node.value for node in nodes if isinstance(node, ast.Constant))
+        self.strings = [value for value in constants if isinstance(value, str)]
+        calls = [
+            n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func).endswith("setup")
+        ]
+        self._arguments = {key.arg: key.value for call in calls for key in call.keywords}
+        names = [node.id for node in nodes if isinstance(node, ast.Name)]
+        # A name that occurs a third time may be changed there.
+        self._values = {
+            target.id: node.value
+            for node in nodes
+            if isinstance(node, ast.Assign)
+            for target in node.targets
+            if isinstance(target, ast.Name)
+            if isinstance(node.value, ast.Constant) or names.count(target.id) == 2
+        }
+
+        called = (ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call))
+        given = (self._node(name) for name in _COMPILED_PARTS if name in self._arguments)
+        self.compiles = any(name.endswith(("Extension", "cythonize")) for name in called) or any(
+            node is None or ast.unparse(node) not in ("None", "[]") for node in given
+        )
+
+    def _node(self, name: str) -> ast.expr | None:
+        node = self._arguments.get(name)
+        return self._values.get(node.id) if isinstance(node, ast.Name) else node
+
+    def argument(self, name: str) -> object:
+        node = self._node(name)
+        try:
+            return ast.literal_eval(node) if node else None
+        except (ValueError, TypeError):
+            return None
+
+    def texts(self, name: str) -> list[str] | None:
+        value = self.argument(name)
+        return list(map(str, value)) if isinstance(value, list | tuple) else None

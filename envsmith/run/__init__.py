@@ -1,0 +1,1 @@
+"""`envsmith run`: a user's command in a built environment."""

@@ -1,0 +1,1 @@
+"""Keep passwords and tokens out of all that is stored or shown."""

@@ -1,0 +1,1 @@
+"""The places where a smoke test can run."""

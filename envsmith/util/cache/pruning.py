@@ -1,0 +1,68 @@
+"""What the cache holds, and removing what has not been used."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from envsmith.util.cache.ownership import is_draft, own_items
+from envsmith.util.cache.sections import Form, Section
+from envsmith.util.cache.store import Cache, remove
+
+
+@dataclass(frozen=True)
+class Entry:
+    section: Section
+    path: Path
+    size: int
+    last_used: float
+
+    @property
+    def is_debris(self) -> bool:
+        """Left by a command that was killed, unless one is running now."""
+        return self.section is Section.SCRATCH or is_draft(self.path)
+
+
+def entries(cache: Cache) -> list[Entry]:
+    found = []
+    for item in own_items(cache.root):
+        with suppress(FileNotFoundError):  # A running command has just removed it.
+            if item.section:
+                last_used = item.path.lstat().st_mtime
+                found.append(Entry(item.section, item.path, _size(item.path), last_used))
+    return found
+
+
+def prune(
+    cache: Cache, *, unused_for: float | None, max_size: int | None, dry_run: bool
+) -> list[Entry]:
+    """Remove debris, what is older than `unused_for` seconds, then the oldest until it fits."""
+    if not cache.root.is_dir():
+        return []
+    with cache.alone():
+        present = sorted(entries(cache), key=lambda entry: (not entry.is_debris, entry.last_used))
+        size, now = sum(entry.size for entry in present), time.time()
+        chosen = []
+        for entry in present:
+            is_old = unused_for is not None and entry.last_used <= now - unused_for
+            if entry.is_debris or is_old or (max_size is not None and size > max_size):
+                chosen.append(entry)
+                size -= entry.size
+        if not dry_run:
+            locks = [item.path for item in own_items(cache.root) if item.section is None]
+            folders = (entry.path for entry in present if entry.section.value.form is Form.FOLDER)
+            drafts = [path for folder in folders for path in folder.glob(".*") if is_draft(path)]
+            for path in [*drafts, *locks, *(entry.path for entry in chosen)]:
+                remove(path)
+        return chosen
+
+
+def _size(path: Path) -> int:
+    if path.is_symlink() or not path.is_dir():
+        return path.lstat().st_size
+    return sum(
+        Path(folder, name).lstat().st_size for folder, _, names in os.walk(path) for name in names
+    )
