@@ -51,9 +51,9 @@ def main() -> None:
         modules = ", ".join(name.replace("-", "_") for name in names)
         imports, _ = timed("venv/bin/python", "-c", f"import {modules}", HF_HUB_OFFLINE="1")
 
-        workspace = Context.here(Progress())
-        remote = Remote(workspace.sources, Cache(Path(folder, "counted")))
-        report = check_lock(Path("pylock.toml"), CheckOptions(Request()), workspace, remote)
+        context = Context.here(Progress())
+        remote = Remote(context.sources, Cache(Path(folder, "counted")))
+        report = check_lock(Path("pylock.toml"), CheckOptions(Request()), context, remote)
     extensions = {extension.package for extension in report.extensions}
     others = [package.artifact for package in lock.packages if package.name not in extensions]
     read = sum(remote.received.get(artifact.filename, 0) for artifact in others)

@@ -20,7 +20,6 @@ from envsmith.check.inspect import inspect
 from envsmith.context import Context
 from envsmith.model.request import parse_python
 from envsmith.sources.index_client import project_files
-from envsmith.sources.ranged import Remote
 from envsmith.util.progress import Progress
 
 LOAD = """
@@ -62,25 +61,23 @@ def main() -> None:
     parser.add_argument("--env", type=Path, action="append", required=True)
     parser.add_argument("--python", type=parse_python, default="3.11")
     parser.add_argument("releases", nargs="+")
-    options, workspace = parser.parse_args(), Context.here(Progress())
+    options, context = parser.parse_args(), Context.here(Progress())
     loader = next(Path("/lib").glob("*-linux-gnu/ld-linux-*"))
     rows = csv.writer(sys.stdout)
     rows.writerow(COLUMNS)
     for release in options.releases:
         name, version = release.split("==")
-        found = inspect(release, options.python, workspace)
+        found = inspect(release, options.python, context)
         paths = [
             path
             for path, library in found.libraries.items()
             if {"libc10.so", "libtorch_cpu.so"} & set(library.needs)
             and not re.search(rf"cpython-(?!3{options.python.minor})", path)
         ]
-        files = project_files(workspace.sources, name)
+        files = project_files(context.sources, name)
         artifact = next(file.artifact for file in files if file.artifact.filename == found.file)
         with tempfile.TemporaryDirectory() as folder:
-            with zipfile.ZipFile(
-                Remote(workspace.sources, workspace.cache).download(artifact)
-            ) as wheel:
+            with zipfile.ZipFile(context.remote.download(artifact)) as wheel:
                 wheel.extractall(folder)
             for environment in options.env if paths else ():
                 interpreter = environment.absolute() / "bin/python"

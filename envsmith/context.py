@@ -1,12 +1,15 @@
-"""What every stage needs from its surroundings."""
+"""What one command works with: its settings, sources, cache, matrix, progress and log."""
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from envsmith.compat.load import load_matrix, matrix_with
 from envsmith.compat.matrix import Matrix
@@ -16,6 +19,7 @@ from envsmith.model.lock import Lock
 from envsmith.model.lockfile import lock_here
 from envsmith.model.request import Request
 from envsmith.model.settings import Settings, read_settings
+from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import Sources, select_sources
 from envsmith.util.cache.store import Cache
 from envsmith.util.progress import Progress
@@ -23,66 +27,83 @@ from envsmith.util.progress import Progress
 
 @dataclass(frozen=True)
 class Context:
+    """The command line makes one for each command, and every feature takes it."""
+
     settings: Settings
     sources: Sources
     cache: Cache
     progress: Progress
+    # The lock that the command is about, and its --matrix. See `about`.
+    lock: Lock | None = None
+    matrix_flag: str | None = None
+    # --verbose shows it. Code beneath this module logs to a child of it, by its own name.
+    log: ClassVar = logging.getLogger("envsmith")
 
     @classmethod
     def here(cls, progress: Progress, source_flags: Sequence[str] = ()) -> Context:
         settings = read_settings()
-        return cls(
-            settings, select_sources(source_flags, settings.sources), Cache.default(), progress
-        )
+        sources = select_sources(source_flags, settings.sources)
+        return cls(settings, sources, Cache.default(), progress)
+
+    @classmethod
+    def offline(cls, progress: Progress) -> Context:
+        """For a command that contacts no source, and that a broken envsmith.yaml must not stop."""
+        settings = Settings()
+        try:
+            settings = read_settings()
+        except UsageError as error:
+            progress.step(f"Going on without envsmith.yaml: {error}")
+        return cls(settings, Sources({}), Cache.default(), progress)
+
+    def about(self, lock: Lock | None, matrix_flag: str | None = None) -> Context:
+        return replace(self, lock=lock, matrix_flag=matrix_flag or self.matrix_flag)
+
+    @cached_property
+    def remote(self) -> Remote:
+        return Remote(self.sources, self.cache)
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        """The shipped one, under the file of --matrix, else of envsmith.yaml, else of the lock."""
+        named = self.matrix_flag or self.settings.request.matrix
+        recorded = self.lock.request.matrix if self.lock else None
+        if recorded and not named and not os.path.exists(recorded):
+            message = f"the lock was made with --matrix {recorded}, and there is no such file here"
+            raise UsageError.because("bad-input", message, "Name that file with --matrix.")
+        self.log.debug("the matrix is the shipped one, with %s", named or recorded or "no file")
+        return matrix_with(named or recorded)
+
+    @cached_property
+    def matrix_if_found(self) -> Matrix:
+        """For a command that can do without the user's rules. A lock often travels without them."""
+        try:
+            return self.matrix
+        except UsageError as error:
+            self.progress.step(f"Using only the shipped matrix: {error}")
+            return load_matrix()
 
     def base(self, flag: str | None) -> str | None:
         return flag or os.environ.get("ENVSMITH_BASE") or self.settings.request.base
 
-    def matrix(self, flag: str | None, lock: Lock | None) -> Matrix:
-        return _effective_matrix(flag or self.settings.request.matrix, lock)
+    def request_with(self, flags: Request) -> Request:
+        """Flags win over envsmith.yaml. If neither names a GPU: a lock's, or this machine's."""
+        request = self.settings.request.overlaid(flags)
+        if request.gpus:
+            return request
+        lock = self.lock or lock_here()
+        known = lock.request if lock else request_for_this_machine(self.matrix_if_found)
+        return replace(request, gpus=known.gpus, driver=request.driver or known.driver)
 
+    def with_logins_for(self, lock: Lock) -> Context:
+        """A lock keeps no literal password, but the files that it was made from may have it."""
+        urls = [*lock.request.urls, *self.settings.request.urls]
+        if lock.request.listing and lock.request.urls:
+            from envsmith.requirements.read import read_user_files  # Slow to import.
 
-def matrix_at_hand(
-    lock: Lock | None, progress: Progress, settings: Settings | None = None
-) -> Matrix:
-    """For a command that a user's rules only inform. A lock often travels without their file."""
-    try:
-        return _effective_matrix((settings or read_settings()).request.matrix, lock)
-    except UsageError as error:
-        progress.step(f"Using only the shipped matrix: {error}")
-        return load_matrix()
-
-
-def _effective_matrix(named: str | None, lock: Lock | None) -> Matrix:
-    """The shipped one, under the file of --matrix, else of envsmith.yaml, else of the lock."""
-    recorded = lock.request.matrix if lock else None
-    if recorded and not named and not os.path.exists(recorded):
-        message = f"the lock was made with --matrix {recorded}, and there is no such file here"
-        raise UsageError.because("bad-input", message, "Name that file with --matrix.")
-    return matrix_with(named or recorded)
-
-
-def settled(
-    flags: Request, workspace: Context, matrix: Matrix, lock: Lock | None = None
-) -> Request:
-    """Flags win over envsmith.yaml. If neither names a GPU: a lock's, this machine's, or none."""
-    request = workspace.settings.request.overlaid(flags)
-    if request.gpus:
-        return request
-    lock = lock or lock_here()
-    known = lock.request if lock else request_for_this_machine(matrix)
-    return replace(request, gpus=known.gpus, driver=request.driver or known.driver)
-
-
-def with_logins_for(lock: Lock, workspace: Context) -> Context:
-    """A lock keeps no literal password, but the files that it was made from may still have it."""
-    urls = [*lock.request.urls, *workspace.settings.request.urls]
-    if lock.request.listing and lock.request.urls:
-        from envsmith.requirements.read import read_user_files  # Slow to import.
-
-        # Without them a server may refuse, and that error says what to do.
-        with suppress(UsageError):
-            files = read_user_files(list(map(Path, lock.request.listing.files)))
-            urls += [line.url for line in files.indexes]
-            urls += [x.requirement.url or "" for x in (*files.requirements, *files.constraints)]
-    return replace(workspace, sources=workspace.sources.with_logins_of(urls))
+            # Without them a server may refuse, and that error says what to do.
+            with suppress(UsageError):
+                files = read_user_files(list(map(Path, lock.request.listing.files)))
+                lines = (*files.requirements, *files.constraints)
+                urls += [line.url for line in files.indexes]
+                urls += [line.requirement.url for line in lines if line.requirement.url]
+        return replace(self, sources=self.sources.with_logins_of(urls))

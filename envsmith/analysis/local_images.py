@@ -27,9 +27,9 @@ class ImageFiles:
     machine: str
 
 
-def open_image(reference: str, machine: str, workspace: Context) -> ImageFiles:
+def open_image(reference: str, machine: str, context: Context) -> ImageFiles:
     """`machine` chooses among the platforms of a layout."""
-    workspace.progress.step(f"Reading the files of {reference}")
+    context.progress.step(f"Reading the files of {reference}")
     settings: dict[str, Any]
     if reference.startswith(LAYOUT_PREFIX):
         image = read_layout(reference, machine)
@@ -44,25 +44,25 @@ def open_image(reference: str, machine: str, workspace: Context) -> ImageFiles:
     machine = next(
         (name for name, known in ARCHITECTURES.items() if known == architecture), machine
     )
-    tree = ImageTree(digest, layers, workspace.cache)
+    tree = ImageTree(digest, layers, context.cache)
     return ImageFiles(digest, tree, environment_of(settings), machine)
 
 
-def system_of_image(image: BaseImage, machine: str, workspace: Context) -> System:
-    tree = ImageTree(image.digest, [layer.open_tar for layer in image.layers], workspace.cache)
-    memo = Memo(workspace.cache, cache_key("base", image.digest))
+def system_of_image(image: BaseImage, machine: str, context: Context) -> System:
+    tree = ImageTree(image.digest, [layer.open_tar for layer in image.layers], context.cache)
+    memo = Memo(context.cache, cache_key("base", image.digest))
     return System(tree, memo, machine, image.environment)
 
 
-def system_of_base(base: BasePin, machine: str, workspace: Context) -> System | None:
+def system_of_base(base: BasePin, machine: str, context: Context) -> System | None:
     """The libraries of a base that is here. Otherwise the target's glibc must stand for them."""
     if base.location == "registry":
         return None
     try:
         reference = base.digest if base.location == "engine" and base.digest else base.reference
-        image = open_image(reference, machine, workspace)
+        image = open_image(reference, machine, context)
     except EnvsmithError:
         return None
-    memo = Memo(workspace.cache, cache_key("base", image.digest))
+    memo = Memo(context.cache, cache_key("base", image.digest))
     system = System(image.tree, memo, machine, image.variables)
     return system if system.glibc and base.digest in (None, image.digest) else None

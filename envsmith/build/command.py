@@ -19,7 +19,7 @@ from envsmith.build.records import Built, Recipe, remember, remember_image, stat
 from envsmith.build.venv import build_venv, refuse_foreign_venv, require_suitable_host
 from envsmith.build.wheels.interpreter import find_python
 from envsmith.build.wheels.provider import wheels_of
-from envsmith.context import Context, with_logins_for
+from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.findings import Finding, finding
 from envsmith.lock.compile_notes import way_to_a_toolkit
@@ -51,32 +51,32 @@ class BuildResult:
     extensions: Extensions = field(default_factory=Extensions)
 
 
-def build(options: BuildOptions, workspace: Context) -> BuildResult:
-    result = _build(options, workspace)
+def build(options: BuildOptions, context: Context) -> BuildResult:
+    result = _build(options, context)
     if options.becomes_latest:
         remember(result.built)
     return result
 
 
-def _build(options: BuildOptions, workspace: Context) -> BuildResult:
+def _build(options: BuildOptions, context: Context) -> BuildResult:
     lock = read_lock(options.lock_path)
-    workspace = with_logins_for(lock, workspace)
+    context = context.with_logins_for(lock)
     image_flags = options.image.flags_given
     if options.into == "venv":
         if image_flags:
             message = f"{image_flags[0]} describes an image, and --into venv makes none"
             raise UsageError.because("bad-input", message, "Drop one or the other.")
-        return _into_venv(lock, options, workspace)
+        return _into_venv(lock, options, context)
 
-    image_build = ImageBuild(lock, options.lock_path, options.image, workspace)
-    override = workspace.base(options.base)
+    image_build = ImageBuild(lock, options.lock_path, options.image, context)
+    override = context.base(options.base)
     engine = None
     try:
         engine = _engine_for(options.image)
         if not options.force:
             image_build.refuse_foreign_tag(engine)
         image_build.require_access()
-        finder = BaseFinder(lock, engine, workspace.sources, workspace.cache, workspace.progress)
+        finder = BaseFinder(lock, engine, context.sources, context.cache, context.progress)
         base = finder.obtain(override or _toolchain_as_base(lock, engine))
     except UnfinishedError as error:
         needs_image = options.into == "image" or options.base or image_flags
@@ -87,17 +87,17 @@ def _build(options: BuildOptions, workspace: Context) -> BuildResult:
         message = f"built a virtual environment, not an image: {why.message}"
         fix = why.fix if engine else "Nothing; for an image, start Docker or set DOCKER_HOST."
         note = finding(why.cause, message, severity="warning" if engine else "note", fix=fix)
-        return _into_venv(lock, options, workspace, note)
+        return _into_venv(lock, options, context, note)
     if lock.kept_toolkit and not lock.kept_toolkit.files and not base.facts.has_nvcc:
         message = "the lock asks for a toolkit that only the base can bring, and it has no nvcc"
         raise BrokenError.because("toolkit-needed", message, way_to_a_toolkit(lock))
     with ExitStack() as stack:
         extensions = compile_extensions(
             lock,
-            once(lambda: _builder_for(base, engine, lock, options.image, workspace, stack)),
-            lambda: system_of_image(base.image, lock.target.machine, workspace),
+            once(lambda: _builder_for(base, engine, lock, options.image, context, stack)),
+            lambda: system_of_image(base.image, lock.target.machine, context),
             options.wheelhouse,
-            workspace,
+            context,
         )
         built, traffic = image_build.run(base, engine, extensions.wheels)
     image = options.image
@@ -123,10 +123,10 @@ def _builder_for(
     engine: Engine | None,
     lock: Lock,
     options: ImageOptions,
-    workspace: Context,
+    context: Context,
     afterwards: ExitStack,
 ) -> Builder:
-    surroundings = (workspace.sources, workspace.cache, workspace.progress)
+    surroundings = (context.sources, context.cache, context.progress)
     if engine is None:
         require_suitable_host(lock)
         return HostBuilder(find_python(lock.target.python, *surroundings), *surroundings)
@@ -148,26 +148,24 @@ def _engine_for(options: ImageOptions) -> Engine | None:
         raise UnfinishedError.because("engine-unavailable", message, NO_BYTECODE_FIX) from error
 
 
-def _into_venv(
-    lock: Lock, options: BuildOptions, workspace: Context, *notes: Finding
-) -> BuildResult:
+def _into_venv(lock: Lock, options: BuildOptions, context: Context, *notes: Finding) -> BuildResult:
     path = venv_path(options.lock_path)
     require_suitable_host(lock)
     refuse_foreign_venv(path, force=options.force)
-    surroundings = (workspace.sources, workspace.cache, workspace.progress)
+    surroundings = (context.sources, context.cache, context.progress)
     python = find_python(lock.target.python, *surroundings)
     extensions = compile_extensions(
         lock,
         lambda: HostBuilder(python, *surroundings),
         lambda: System(
-            HostTree(), Memo(workspace.cache, cache_key("host")), lock.target.machine, os.environ
+            HostTree(), Memo(context.cache, cache_key("host")), lock.target.machine, os.environ
         ),
         options.wheelhouse,
-        workspace,
+        context,
     )
     with wheels_of(lock, *surroundings, Jobs(), extensions.wheels) as wheels:
         paths, toolkit = wheels.paths(), wheels.toolkit()
-    workspace.progress.step(f"Installing {len(paths)} packages into {path}")
+    context.progress.step(f"Installing {len(paths)} packages into {path}")
     state_folder()
     build_venv(lock, paths, python, path, toolkit)
     built = Built(str(options.lock_path), lock.digest, "venv", path=str(path))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from envsmith.analysis.checker import Checker, CheckReport
 from envsmith.analysis.package_set import Conditions
 from envsmith.compat.matrix import Matrix
-from envsmith.context import Context, matrix_at_hand, settled, with_logins_for
+from envsmith.context import Context
 from envsmith.errors import UsageError
 from envsmith.model.host import host_machine
 from envsmith.model.lock import Lock
@@ -42,10 +42,11 @@ class CheckOptions:
 
 
 def check_lock(
-    path: Path, options: CheckOptions, workspace: Context, remote: Remote | None = None
+    path: Path, options: CheckOptions, context: Context, remote: Remote | None = None
 ) -> CheckReport:
     lock, flags = read_lock(path), options.request
-    matrix = workspace.matrix(flags.matrix, lock)
+    context = context.about(lock, flags.matrix).with_logins_for(lock)
+    matrix = context.matrix
     _require_same("Python", flags.python, lock.target.python, f"{path} is")
     gpus = matrix.gpus.find_all(flags.gpus) or lock.target.gpus
     _require_same("", gpus[0].machine, lock.target.machine, f"{path} is")
@@ -58,21 +59,20 @@ def check_lock(
         cuda=options.request.cuda,
         toolkit=lock.kept_toolkit,
     )
-    sources = with_logins_for(lock, workspace).sources
-    checker = Checker(matrix, remote or Remote(sources, workspace.cache))
+    checker = Checker(matrix, remote or context.remote)
     system = None
     if lock.base.location != "registry":
         from envsmith.analysis.local_images import system_of_base  # Slow to import.
 
-        system = system_of_base(lock.base, lock.target.machine, workspace)
-    workspace.progress.step(f"Checking the files of {len(lock.packages)} packages")
+        system = system_of_base(lock.base, lock.target.machine, context)
+    context.progress.step(f"Checking the files of {len(lock.packages)} packages")
     site = checker.site_of(as_installed(lock), system)
     if system is None and lock.base.location != "registry":
         site.unchecked = (f"the libraries of the base {lock.base.reference}: it is not here",)
     return checker.check(site, conditions)
 
 
-def check_environment(folder: Path, options: CheckOptions, workspace: Context) -> CheckReport:
+def check_environment(folder: Path, options: CheckOptions, context: Context) -> CheckReport:
     from envsmith.analysis.file_tree import HostTree
 
     if not folder.is_dir():
@@ -80,20 +80,20 @@ def check_environment(folder: Path, options: CheckOptions, workspace: Context) -
         raise UsageError.because("bad-input", f"there is no folder {folder}", fix)
     machine = host_machine()
     variables = {name: os.environ.get(name, "") for name in _LOADER_VARIABLES}
-    return _check_tree(HostTree(), os.path.abspath(folder), variables, machine, options, workspace)
+    return _check_tree(HostTree(), os.path.abspath(folder), variables, machine, options, context)
 
 
-def check_image(reference: str, options: CheckOptions, workspace: Context) -> CheckReport:
+def check_image(reference: str, options: CheckOptions, context: Context) -> CheckReport:
     from envsmith.analysis.installed import prefix_on_path
     from envsmith.analysis.local_images import open_image
 
-    gpus = _matrix_for(None, options, workspace).gpus.find_all(options.request.gpus)
-    image = open_image(reference, gpus[0].machine if gpus else "x86_64", workspace)
+    gpus = _matrix_for(None, options, context).gpus.find_all(options.request.gpus)
+    image = open_image(reference, gpus[0].machine if gpus else "x86_64", context)
     prefix = prefix_on_path(image.tree, image.variables.get("PATH", ""))
     if prefix is None:
         fix = "Name an image whose PATH leads to the environment's Python."
         raise UsageError.because("bad-input", f"{reference} has no python on its PATH", fix)
-    return _check_tree(image.tree, prefix, image.variables, image.machine, options, workspace)
+    return _check_tree(image.tree, prefix, image.variables, image.machine, options, context)
 
 
 def _check_tree(
@@ -102,18 +102,18 @@ def _check_tree(
     variables: dict[str, str],
     machine: str,
     options: CheckOptions,
-    workspace: Context,
+    context: Context,
 ) -> CheckReport:
     from envsmith.analysis.file_tree import text_at
     from envsmith.analysis.installed import read_installation
 
-    workspace.progress.step(f"Checking the files in {prefix}")
-    found = read_installation(tree, prefix, variables, machine, workspace.cache)
+    context.progress.step(f"Checking the files in {prefix}")
+    found = read_installation(tree, prefix, variables, machine, context.cache)
     _require_same("Python", options.request.python, found.python, f"{prefix} is")
     text = text_at(tree, f"{prefix}/{DEFAULT_LOCK}")
     lock = parse_lock(text, f"the lock in {prefix}") if is_envsmith_lock(text) else None
-    matrix = _matrix_for(lock, options, workspace)
-    request = settled(options.request, workspace, matrix, lock)
+    matrix = _matrix_for(lock, options, context)
+    request = context.about(lock, options.request.matrix).request_with(options.request)
     system = found.site.system
     glibc = options.request.glibc or (system and system.glibc)
     gpus = matrix.gpus.find_all(request.gpus)
@@ -127,14 +127,14 @@ def _check_tree(
         cuda=options.request.cuda,
         toolkit=lock.kept_toolkit if lock else None,
     )
-    return Checker(matrix, Remote(workspace.sources, workspace.cache)).check(found.site, conditions)
+    return Checker(matrix, context.remote).check(found.site, conditions)
 
 
-def _matrix_for(own_lock: Lock | None, options: CheckOptions, workspace: Context) -> Matrix:
+def _matrix_for(own_lock: Lock | None, options: CheckOptions, context: Context) -> Matrix:
     """An environment or an image may have been built where its lock's matrix file is."""
-    if options.request.matrix or workspace.settings.request.matrix:
-        return workspace.matrix(options.request.matrix, None)
-    return matrix_at_hand(own_lock or sound_lock_here(), workspace.progress, workspace.settings)
+    if options.request.matrix or context.settings.request.matrix:
+        return context.about(None, options.request.matrix).matrix
+    return context.about(own_lock or sound_lock_here()).matrix_if_found
 
 
 def _requested_in(found: Installation, lock: Lock | None, matrix: Matrix) -> set[str]:

@@ -73,21 +73,19 @@ def _facts(path: str, library: Library) -> dict[str, Any]:
     }
 
 
-def inspect(
-    subject: str, python: Release | None, workspace: Context, matrix: Matrix | None = None
-) -> Inspection:
-    path, matrix = Path(subject), matrix or workspace.matrix(None, None)
+def inspect(subject: str, python: Release | None, context: Context) -> Inspection:
+    path, matrix = Path(subject), context.matrix_if_found
     if not path.is_file():
         if path.exists() or "/" in subject or subject.endswith(".whl") or is_library_name(subject):
             fix = "Name a wheel, a shared library, or a release such as xformers==0.0.30."
             raise UsageError.because("bad-input", f"there is no file {subject}", fix)
-        return _of_package(*_from_index(subject, python, matrix, workspace), matrix)
+        return _of_package(*_from_index(subject, python, matrix, context), matrix)
     try:
         source = LocalFile(path)
         if not path.name.endswith(".whl") and source.read(0, min(source.size, 2)) != b"PK":
             library = read_library(source)
             return Inspection(subject, {subject: library}, None, _releases([library], matrix))
-        return _of_package(subject, _local_wheel(path, source, workspace), matrix)
+        return _of_package(subject, _local_wheel(path, source, context), matrix)
     except (DamagedError, OSError) as error:
         fix = "Fetch it again, or name a wheel or a Linux shared library."
         why = error.strerror if isinstance(error, OSError) else error
@@ -96,15 +94,15 @@ def inspect(
         raise UsageError(*error.findings) from error
 
 
-def _local_wheel(path: Path, source: LocalFile, workspace: Context) -> PackageFiles:
+def _local_wheel(path: Path, source: LocalFile, context: Context) -> PackageFiles:
     try:
         name, version = str(parse_wheel_filename(path.name)[0]), parse_wheel_filename(path.name)[1]
     except InvalidWheelFilename:
         name, version = path.name, Version("0")
     status = path.stat()
-    memo = Memo(workspace.cache, cache_key(path.resolve(), status.st_size, status.st_ctime_ns))
+    memo = Memo(context.cache, cache_key(path.resolve(), status.st_size, status.st_ctime_ns))
     return PackageFiles(
-        name, version, SITE_PACKAGES, Wheel(lambda: source, memo, workspace.cache), memo
+        name, version, SITE_PACKAGES, Wheel(lambda: source, memo, context.cache), memo
     )
 
 
@@ -117,19 +115,19 @@ def _with_hash(link: Link, remote: Remote) -> Artifact | None:
 
 
 def _from_index(
-    text: str, python: Release | None, matrix: Matrix, workspace: Context
+    text: str, python: Release | None, matrix: Matrix, context: Context
 ) -> tuple[str, PackageFiles]:
     from envsmith.sources.index_client import listed_links  # Slow to import.
 
     requirement = parse_requirement(text)
-    workspace.progress.step(f"Reading {requirement}")
-    files = listed_links(workspace.sources, name_of(requirement))
+    context.progress.step(f"Reading {requirement}")
+    files = listed_links(context.sources, name_of(requirement))
     offered = {f.version for f in files if not f.is_yanked or pinned_version(requirement)}
     versions = requirement.specifier.filter(sorted(offered, reverse=True))
     version = next(iter(versions), None)
     wheels = [file for file in files if file.version == version and file.is_wheel]
     tags = {wheel: parse_wheel_filename(wheel.filename)[3] for wheel in wheels}
-    remote = Remote(workspace.sources, workspace.cache)
+    remote = context.remote
     usual = matrix.defaults.python
     others = sorted(range(7, 20), key=lambda minor: abs(minor - usual.minor))
     for choice in [python] if python else [Release(3, minor) for minor in others]:

@@ -13,7 +13,7 @@ from envsmith.check.command import CheckOptions
 from envsmith.check.fix_search import Mender
 from envsmith.check.pins import PinSet
 from envsmith.compat.matrix import Matrix
-from envsmith.context import Context, settled
+from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.findings import Finding, finding
 from envsmith.model.lockfile import sound_lock_here
@@ -34,16 +34,17 @@ from envsmith.sources.ranged import Remote
 def check_requirements(
     paths: Sequence[Path],
     options: CheckOptions,
-    workspace: Context,
+    context: Context,
     seconds_for_fix: float,
     matrix: Matrix | None = None,
 ) -> CheckReport:
-    matrix = matrix or workspace.matrix(options.request.matrix, sound_lock_here())
-    user = read_listing(paths, read_user_files(paths), workspace)
-    request = replace(settled(options.request, workspace, matrix), required=(), without=())
+    context = context.about(sound_lock_here(), options.request.matrix)
+    matrix = matrix or context.matrix
+    user = read_listing(paths, read_user_files(paths), context)
+    request = replace(context.request_with(options.request), required=(), without=())
     target = _target(replace(request, listing=user.listing), matrix)
     request = replace(request, listing=None)
-    suppliers = Catalog(Remote(user.sources, workspace.cache), matrix, workspace.progress)
+    suppliers = Catalog(Remote(user.sources, context.cache), matrix, context.progress)
     lines = [line for line in user.files.requirements if target.admits(line.requirement)]
     unreadable = {line: why for line in lines if (why := _why_unreadable(line, suppliers))}
     requirements = [line.requirement for line in lines if line not in unreadable]
@@ -66,13 +67,11 @@ def check_requirements(
         is_installed_by_pip=True,
     )
     checker = Checker(matrix, suppliers.remote)
-    inspector = Inspector(checker, conditions, workspace.progress, unread=frozenset(unread))
+    inspector = Inspector(checker, conditions, context.progress, unread=frozenset(unread))
     supply = Overlay(suppliers, _variant(user, target, matrix), is_like_pip=True)
     excluded = frozenset(name for name in unread if " " not in name)
     engine = Resolution(supply, listing=user.listing, excluded=excluded)
-    workspace.progress.step(
-        f"Resolving {len(requirements)} requirements for Python {target.python}"
-    )
+    context.progress.step(f"Resolving {len(requirements)} requirements for Python {target.python}")
     pins = PinSet(request, target, matrix, engine, inspector)
     try:
         solution, complaints = pins.complete(requirements)
@@ -92,7 +91,7 @@ def check_requirements(
     )
     if not report.errors or not seconds_for_fix:
         return report
-    workspace.progress.step("Looking for the smallest change that passes")
+    context.progress.step("Looking for the smallest change that passes")
     inspector.deadline, inspector.checks_left = time.monotonic() + seconds_for_fix, 1000
     mender = Mender(pins, requirements, solution, report.errors)
     mender.mend()

@@ -46,13 +46,13 @@ class _Group:
 
 
 class Planner:
-    def __init__(self, spec: MatrixFile, options: PlanOptions, workspace: Context) -> None:
+    def __init__(self, spec: MatrixFile, options: PlanOptions, context: Context) -> None:
         self._spec, self._options = spec, options
         # The matrix file is the whole request, so that envsmith.yaml cannot change a cell.
-        self._workspace = replace(workspace, settings=Settings())
+        self._context = replace(context, settings=Settings())
         name = options.repository or spec.repository
         # GitHub keeps the capitals of an owner's name, and registries take none.
-        self._reference = parse_repository(name.lower(), workspace.sources) if name else None
+        self._reference = parse_repository(name.lower(), context.sources) if name else None
         self._omitted: list[Omitted] = []
         self.findings: list[Finding] = []
 
@@ -81,7 +81,7 @@ class Planner:
         return plan
 
     def _lock(self, name: str, request: Request) -> Lock:
-        self._workspace.progress.step(f"Locking {name}")
+        self._context.progress.step(f"Locking {name}")
         path = lock_in(self._options.folder, name)
         options = LockOptions(
             request,
@@ -90,7 +90,7 @@ class Planner:
             force=self._options.force,
             heeds_this_machine=False,
         )
-        return make_lock(options, self._workspace).lock
+        return make_lock(options, self._context).lock
 
     def _lock_or_omit(self, combination: Combination) -> Lock | None:
         name = combination.name

@@ -31,7 +31,7 @@ Result = tuple[Iterable[Finding], dict[str, Any]]
 @dataclass(frozen=True)
 class Stages:
     plan: MatrixPlan
-    workspace: Context
+    context: Context
     place: Place = field(default_factory=Place)
     time_limit: float = 300
     allow_cpu: bool = False
@@ -46,7 +46,7 @@ class Stages:
                 raise UsageError.because("lock-stale", message, "Run `envsmith matrix plan` again.")
             image = ImageOptions(push=self._repository, bytecode=self.plan.bytecode)
             options = BuildOptions(path, image, "image", becomes_latest=False)
-            result = build(options, self._workspace(cell))
+            result = build(options, self._context(cell))
             traffic = asdict(result.traffic) if result.traffic else {}
             return result.findings, result.built.to_json() | traffic
 
@@ -86,11 +86,11 @@ class Stages:
             place = replace(
                 self.place, docker_host=first.docker_host, slurm_options=options, arch=first.arch
             )
-            workspace = self._workspace(cell)
-            fetch = partial(Subjects(place, workspace).image, self._image(cell))
+            context = self._context(cell)
+            fetch = partial(Subjects(place, context).image, self._image(cell))
             subjects.append(subject := self.jobs.abandonable(fetch))
             chosen = SmokeOptions(self.time_limit, require_gpu=not self.allow_cpu)
-            report, keys = smoke(subject, chosen, workspace.progress, self.jobs, workspace.settings)
+            report, keys = smoke(subject, chosen, context, self.jobs)
             return report.findings, keys
 
         return self._recorded(cell, [smoke_stage(one) for one in smokes], work)
@@ -109,7 +109,7 @@ class Stages:
             options = PublishOptions(
                 reference, cell.tags, lock_path, reports, self.allow_cpu, self.sign
             )
-            published = publish(options, self._workspace(cell))
+            published = publish(options, self._context(cell))
             return published.findings, published.to_json()
 
         return self._recorded(cell, ["publish"], work)
@@ -147,11 +147,11 @@ class Stages:
             raise _held_up(cell, "build")
         return f"{self._repository}@{built.keys['digest']}"
 
-    def _workspace(self, cell: Cell) -> Context:
+    def _context(self, cell: Cell) -> Context:
         return replace(
-            self.workspace,
+            self.context,
             settings=Settings(),
-            progress=Labelled(self.workspace.progress, cell.name),
+            progress=Labelled(self.context.progress, cell.name),
         )
 
     def _recorded(

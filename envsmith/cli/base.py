@@ -22,8 +22,8 @@ def command(output: Output, python: str, mirror: str | None, toolkit: bool) -> N
     from envsmith.model.request import parse_python
     from envsmith.oci.engine import Engine
 
-    version, workspace = parse_python(python), options.workspace()
-    surroundings = (Engine.connect(), workspace.cache, workspace.progress)
+    version, context = parse_python(python), options.context()
+    surroundings = (Engine.connect(), context.cache, context.progress)
     tag = make_debian_base(version, mirror, *surroundings, with_toolkit=toolkit)
     use = "to compile for CUDA 11" if toolkit else "when it cannot have the default base"
     output.record([], {"image": tag})

@@ -47,17 +47,17 @@ def _parse_annotations(
 @click.pass_obj
 def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
     """Build the lock into a Docker image or a virtual environment."""
-    build_stage(output, options.workspace(sources), flags)
+    build_stage(output, options.context(sources), flags)
 
 
-def build_stage(output: Output, workspace: Context, flags: dict[str, Any]) -> None:
+def build_stage(output: Output, context: Context, flags: dict[str, Any]) -> None:
     from envsmith.build.command import BuildOptions, build
     from envsmith.build.image.command import ImageOptions
 
     given = {name: flags[name] for name in ("tag", "oci", "push", "annotations") if name in flags}
     image = ImageOptions(**given, bytecode=not flags["no_bytecode"])
     chosen = {name: flags[name] for name in ("lock_path", "into", "base", "force", "wheelhouse")}
-    result = build(BuildOptions(**chosen, image=image), workspace)
+    result = build(BuildOptions(**chosen, image=image), context)
     built, traffic = result.built, result.traffic
     output.record(result.findings, built.to_json() | (asdict(traffic) if traffic else {}))
     output.show(result.findings)

@@ -51,17 +51,17 @@ def command(
         raise click.UsageError("give only one of LOCK, -r, --env and --image")
     nvcc = None if flags["nvcc"] is None else parse_cuda(flags["nvcc"])
     chosen = checking.CheckOptions(options.target_request(flags), nvcc, flags["code"])
-    workspace = options.workspace(flags["sources"])
+    context = options.context(flags["sources"])
     if files:
         from envsmith.check.requirements_files import check_requirements
 
-        report = check_requirements(files, chosen, workspace, flags["fix_time"])
+        report = check_requirements(files, chosen, context, flags["fix_time"])
     elif env is not None:
-        report = checking.check_environment(env, chosen, workspace)
+        report = checking.check_environment(env, chosen, context)
     elif image is not None:
-        report = checking.check_image(image, chosen, workspace)
+        report = checking.check_image(image, chosen, context)
     else:
-        report = checking.check_lock(lock_path or DEFAULT_LOCK, chosen, workspace)
+        report = checking.check_lock(lock_path or DEFAULT_LOCK, chosen, context)
     output.record(report.findings, report.to_json())
     _show(output, report)
 

@@ -67,7 +67,7 @@ def plan(output: Output, /, github_output: Path | None, **flags: Any) -> None:
     """Expand a matrix file into the cells that are worth building."""
     from envsmith.ci.summary import rows_of
 
-    made, findings = _plan(options.workspace(flags["sources"]), flags)
+    made, findings = _plan(options.context(flags["sources"]), flags)
     if made.is_all_impossible:
         findings = [row.error for row in rows_of(made) if row.error]
     keys = made.to_json()
@@ -88,19 +88,19 @@ def plan(output: Output, /, github_output: Path | None, **flags: Any) -> None:
         raise (BrokenError if made.is_all_impossible else UnfinishedError)(*errors)
 
 
-def _plan(workspace: Context, flags: dict[str, Any]) -> tuple[MatrixPlan, list[Finding]]:
+def _plan(context: Context, flags: dict[str, Any]) -> tuple[MatrixPlan, list[Finding]]:
     from envsmith.ci.matrix_file import read_matrix_file
     from envsmith.ci.planning import Planner, PlanOptions
 
     names = ("folder", "repository", "allow_cpu", "upgrade", "again", "force")
     given = {name: flags[name] for name in names}
     chosen = PlanOptions(**given, needs_signature=bool(flags["sign"]))
-    planner = Planner(read_matrix_file(flags["file"]), chosen, workspace)
+    planner = Planner(read_matrix_file(flags["file"]), chosen, context)
     return planner.plan(), planner.findings
 
 
 def _stages(
-    flags: dict[str, Any], made: MatrixPlan | None = None, workspace: Context | None = None
+    flags: dict[str, Any], made: MatrixPlan | None = None, context: Context | None = None
 ) -> Stages:
     from envsmith.ci.plan import MatrixPlan
     from envsmith.ci.stages import Stages
@@ -111,7 +111,7 @@ def _stages(
     given |= {"place": place(flags)} if "on" in flags else {}
     return Stages(
         made or MatrixPlan.load(flags["folder"]),
-        workspace or options.workspace(flags["sources"]),
+        context or options.context(flags["sources"]),
         **given,
     )
 
@@ -200,13 +200,11 @@ def run(output: Output, /, jobs: int | None, **flags: Any) -> None:
     _refuse_foreign_junit(flags)
     if flags["sign"]:
         Cosign.with_key(flags["sign"])
-    workspace = options.workspace(flags["sources"])
-    made, _ = _plan(workspace, flags)
+    context = options.context(flags["sources"])
+    made, _ = _plan(context, flags)
     if made.repository is None:
         raise click.UsageError("set `repository` in the matrix file, or pass --repository")
-    _stages(flags, made, workspace).run_all(
-        jobs or (_CLUSTER_JOBS if flags["on"] == "slurm" else 1)
-    )
+    _stages(flags, made, context).run_all(jobs or (_CLUSTER_JOBS if flags["on"] == "slurm" else 1))
     _report(output, made, flags)
 
 

@@ -48,7 +48,7 @@ def dockerfile(
     from envsmith.model.lockfile import read_lock
 
     lock = read_lock(lock_path)
-    text = as_dockerfile(lock, base_for_dockerfile(lock, options.workspace().base(base)))
+    text = as_dockerfile(lock, base_for_dockerfile(lock, options.context().base(base)))
     _emit(output, with_checksum(text), path, force)
 
 
@@ -73,13 +73,14 @@ def probe(
     """The smoke as one Python file, which needs only the environment under test."""
     from envsmith.build.export.files import with_checksum
     from envsmith.cli.display import StderrProgress
-    from envsmith.context import matrix_at_hand
+    from envsmith.context import Context
     from envsmith.model.lockfile import DEFAULT_LOCK, read_lock
     from envsmith.smoke.exported import as_probe
     from envsmith.smoke.planning import plan_for
 
     lock = read_lock(lock_path or DEFAULT_LOCK) if lock_path or DEFAULT_LOCK.exists() else None
-    text = as_probe(plan_for(lock, matrix_at_hand(lock, StderrProgress()), time_limit), lock)
+    matrix = Context.offline(StderrProgress()).about(lock).matrix_if_found
+    text = as_probe(plan_for(lock, matrix, time_limit), lock)
     _emit(output, with_checksum(text), path, force)
     if lock is None:
         output.say(f"There is no {DEFAULT_LOCK}, so the probe takes any environment.", err=True)

@@ -20,13 +20,11 @@ def command(output: Output, /, subject: str, python: str | None, sources: tuple[
     """Show what compiled code needs, and which GPUs it has kernels for."""
     from envsmith.analysis.binary.torch_versions import as_ranges
     from envsmith.check.inspect import inspect
-    from envsmith.context import matrix_at_hand
     from envsmith.model.lockfile import sound_lock_here
     from envsmith.model.request import parse_python
 
-    workspace = options.workspace(sources)
-    matrix = matrix_at_hand(sound_lock_here(), workspace.progress, workspace.settings)
-    found = inspect(subject, parse_python(python) if python else None, workspace, matrix)
+    context = options.context(sources).about(sound_lock_here())
+    found = inspect(subject, parse_python(python) if python else None, context)
     keys = found.to_json()
     output.record((), keys)
     output.say(found.file if found.libraries else f"{found.file} has no compiled libraries")
@@ -34,7 +32,7 @@ def command(output: Output, /, subject: str, python: str | None, sources: tuple[
     if found.built_for_torch:
         rows.append(("built for", f"torch{found.built_for_torch}"))
     if found.links_against_torch is not None:
-        ranges = as_ranges(found.links_against_torch, matrix)
+        ranges = as_ranges(found.links_against_torch, context.matrix_if_found)
         rows.append(("links against", f"torch {ranges}" if ranges else "no torch on PyPI"))
     if rows:
         output.table(rows)

@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 @click.pass_obj
 def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
     """Choose a stack that trains on the target, and write pylock.toml."""
-    lock_stage(output, options.workspace(sources), flags)
+    lock_stage(output, options.context(sources), flags)
 
 
-def lock_stage(output: Output, workspace: Context, flags: dict[str, Any]) -> Context:
-    """Gives the workspace in which to build that lock."""
+def lock_stage(output: Output, context: Context, flags: dict[str, Any]) -> Context:
+    """Gives the context in which to build that lock."""
     from envsmith.lock.command import LockOptions, make_lock
     from envsmith.model import request as values
 
@@ -56,7 +56,7 @@ def lock_stage(output: Output, workspace: Context, flags: dict[str, Any]) -> Con
         locked=flags["locked"],
         force=flags["force"],
     )
-    result = make_lock(chosen, workspace)
+    result = make_lock(chosen, context)
     lock, proof = result.lock, result.proof
     keys = {
         "packages": {name: str(version) for name, version in lock.versions.items()},
@@ -92,7 +92,7 @@ def lock_stage(output: Output, workspace: Context, flags: dict[str, Any]) -> Con
     output.record(result.findings, keys)
     if not output.as_json:
         _show(output, result, chosen.output, keys["min_driver"])
-    return replace(workspace, sources=workspace.sources.with_logins_of(result.sources.named_urls))
+    return replace(context, sources=context.sources.with_logins_of(result.sources.named_urls))
 
 
 def _toolkit(lock: Lock) -> list[tuple[str, str, str]]:

@@ -31,6 +31,7 @@ from envsmith.cli import (
 )
 from envsmith.cli.output import Output
 from envsmith.cli.stdio import guard_streams
+from envsmith.cli.verbose import add_verbose_option
 from envsmith.errors import EnvsmithError, UnfinishedError, UsageError, root_of
 
 
@@ -51,6 +52,7 @@ def envsmith() -> None:
 _STAGES = (lock, build, smoke, up, run, publish, verify)
 for module in (*_STAGES, check, inspect, explain, preflight, export, matrix, cache, base):
     envsmith.add_command(module.command)
+add_verbose_option(envsmith)
 
 
 def main() -> NoReturn:

@@ -35,21 +35,19 @@ def show(output: Output, /, pins: tuple[str, ...], **flags: Any) -> None:
     """List the torch builds that serve a target, or say why a version is not chosen."""
     from dataclasses import replace
 
-    from envsmith.context import settled
     from envsmith.lock.matrix_show import BuildTable
     from envsmith.model.lockfile import lock_here
     from envsmith.model.request import parse_requirement
 
-    workspace, given = options.workspace(flags["sources"]), options.target_request(flags)
-    lock = lock_here()
-    matrix = workspace.matrix(given.matrix, lock)
-    request = replace(settled(given, workspace, matrix, lock), listing=None)
+    context, given = options.context(flags["sources"]), options.target_request(flags)
+    context = context.about(lock_here(), given.matrix)
+    matrix, request = context.matrix, replace(context.request_with(given), listing=None)
     if not request.gpus and pins:
         raise click.UsageError("name the GPU to ask about, with --gpu")
     if not request.gpus:
         _show_gpus(output, matrix)
         return
-    survey = BuildTable.of(request, matrix, workspace.sources, lock)
+    survey = BuildTable.of(request, matrix, context.sources, context.lock)
     reasons = {pin: survey.why_not(parse_requirement(pin)) for pin in pins}
     best = survey.best and str(survey.best.candidate.build.full_version)
     output.record((), {"builds": [r.to_json() for r in survey.rows], "best": best, "why": reasons})
@@ -125,11 +123,10 @@ def refresh(output: Output, /, write: Path | None, verify: bool, sources: tuple[
     from envsmith.findings import finding
     from envsmith.lock.matrix_refresh import propose, write_rows
     from envsmith.resolve.catalog import Catalog
-    from envsmith.sources.ranged import Remote
 
-    workspace = options.workspace(sources)
-    remote = Remote(workspace.sources, workspace.cache)
-    suppliers = Catalog(remote, load_matrix(write), workspace.progress)
+    context = options.context(sources)
+    remote = context.remote
+    suppliers = Catalog(remote, load_matrix(write), context.progress)
     proposal = propose(suppliers, verify=verify)
     if write:
         write_rows(proposal, write)

@@ -25,7 +25,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-def workspace(sources: tuple[str, ...] = ()) -> Context:
+def context(sources: tuple[str, ...] = ()) -> Context:
     from envsmith.cli.display import StderrProgress
     from envsmith.context import Context
 

@@ -76,7 +76,7 @@ def command(
     own = {name: flags[name] for name in PreflightOptions.__dataclass_fields__ if name in flags}
     chosen = PreflightOptions(options.target_request(flags), launch, **own)
     lock = read_lock(lock_path) if lock_path else lock_here()
-    result = preflight(chosen, lock, options.workspace(flags["sources"]))
+    result = preflight(chosen, lock, options.context(flags["sources"]))
     output.record(result.findings, result.to_json())
     _show(output, result)
 

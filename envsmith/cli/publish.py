@@ -35,7 +35,7 @@ def command(
     if name == f"{reference.name}@{reference.digest}":
         raise click.UsageError("name the tag to move, as REPOSITORY:TAG@DIGEST")
     published = publish(
-        PublishOptions(reference, [reference.tag], lock_path, **flags), options.workspace(sources)
+        PublishOptions(reference, [reference.tag], lock_path, **flags), options.context(sources)
     )
     keys = published.to_json()
     output.record(published.findings, keys)

@@ -53,7 +53,7 @@ def command(
             click.echo(f"envsmith: cannot run {arguments[0]}: {error.strerror}", err=True)
             return 127 if error.errno == errno.ENOENT else 126
     else:
-        built = in_engine(built, options.workspace())
+        built = in_engine(built, options.context())
         status = _in_container(output, built, arguments, scanner)
     asked_to_stop = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
     if scanner and status and (-status if status < 0 else status - 128) not in asked_to_stop:

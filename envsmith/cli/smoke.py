@@ -12,6 +12,7 @@ from envsmith.cli import options
 from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
+    from envsmith.context import Context
     from envsmith.smoke.command import SmokeOptions
     from envsmith.smoke.environment import Place, Subject
     from envsmith.smoke.report import SmokeReport
@@ -48,14 +49,15 @@ def command(
             raise click.UsageError("--from-log runs nothing, so it takes no --env, --image or --on")
         _show(output, *smoke_from_log(log, lock_path, chosen))
         return
-    subjects = Subjects(place(flags), options.workspace())
+    context = options.context()
+    subjects = Subjects(place(flags), context)
     if env is not None:
         subject = subjects.venv(env)
     elif image is not None:
         subject = subjects.image(image)
     else:
         subject = subjects.built(lock_path or DEFAULT_LOCK)
-    smoke_stage(output, subject, chosen)
+    smoke_stage(output, subject, chosen, context)
 
 
 def place(flags: dict[str, Any]) -> Place:
@@ -72,11 +74,10 @@ def smoke_options(flags: dict[str, Any]) -> SmokeOptions:
     return SmokeOptions(flags["time_limit"], flags["require_gpu"], flags["report"], flags["force"])
 
 
-def smoke_stage(output: Output, subject: Subject, chosen: SmokeOptions) -> None:
-    from envsmith.cli.display import StderrProgress
+def smoke_stage(output: Output, subject: Subject, chosen: SmokeOptions, context: Context) -> None:
     from envsmith.smoke.command import smoke
 
-    _show(output, *smoke(subject, chosen, StderrProgress()))
+    _show(output, *smoke(subject, chosen, context))
 
 
 def _show(output: Output, report: SmokeReport, keys: dict[str, Any]) -> None:

@@ -25,9 +25,9 @@ def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
     """Lock, build and smoke in one go."""
     from envsmith.smoke.environment import Subjects
 
-    workspace, for_smoke = options.workspace(sources), smoke_options(flags)
+    context, for_smoke = options.context(sources), smoke_options(flags)
     for_smoke.refuse_foreign_report()
-    subjects = Subjects(place(flags), workspace)
-    workspace = lock_stage(output, workspace, flags)
-    build_stage(output, workspace, flags)
-    smoke_stage(output, subjects.built(flags["lock_path"]), for_smoke)
+    subjects = Subjects(place(flags), context)
+    context = lock_stage(output, context, flags)
+    build_stage(output, context, flags)
+    smoke_stage(output, subjects.built(flags["lock_path"]), for_smoke, context)

@@ -50,12 +50,12 @@ def command(
     from envsmith.publish.cosign import Cosign
     from envsmith.publish.verify import verify
 
-    workspace = options.workspace(sources)
-    asked = list(map(matrix_with(workspace.settings.request.matrix).gpus.find, gpus))
+    context = options.context(sources)
+    asked = list(map(matrix_with(context.settings.request.matrix).gpus.find, gpus))
     version = parse_driver(driver) if driver else None
     cosign = Cosign.with_key(key) if key is not None else None
     verdict = verify(
-        RemoteImage.read(Reference.parse(name), workspace.sources), asked, version, cosign
+        RemoteImage.read(Reference.parse(name), context.sources), asked, version, cosign
     )
     output.record(verdict.findings, verdict.to_json())
     _show(output, verdict)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from envsmith.context import matrix_at_hand
+from envsmith.context import Context
 from envsmith.errors import UsageError
 from envsmith.explain import notebooks
 from envsmith.explain.advice import symbol_findings, with_versions
@@ -88,7 +88,7 @@ def explanation(
 ) -> Explanation:
     sightings = scanner.finish()
     # Slow to load, and many logs need none of it.
-    matrix = once(lambda: matrix_at_hand(lock, progress or Progress()))
+    matrix = once(lambda: Context.offline(progress or Progress()).about(lock).matrix_if_found)
     findings: list[Finding] = []
     is_guess = False
     for suspect in suspects(sightings):

@@ -33,14 +33,12 @@ class LocalBase:
         return Request(python=python, glibc=self.facts.glibc).overlaid(request)
 
 
-def read_local_base(name: str | None, machine: str, workspace: Context) -> LocalBase | None:
+def read_local_base(name: str | None, machine: str, context: Context) -> LocalBase | None:
     if name is None:
         return None
     if name.startswith(LAYOUT_PREFIX):
         image = read_layout(name, machine)
-        return LocalBase(
-            BasePin(name, image.digest, "layout"), inspect_base(image, workspace.cache)
-        )
+        return LocalBase(BasePin(name, image.digest, "layout"), inspect_base(image, context.cache))
     from envsmith.oci.engine import Engine
 
     reference = Reference.parse(name)
@@ -48,27 +46,27 @@ def read_local_base(name: str | None, machine: str, workspace: Context) -> Local
     engine_id = engine.find(name) if engine else None
     if engine is None or engine_id is None:
         return None
-    workspace.progress.step(f"Reading the base {name}")
+    context.progress.step(f"Reading the base {name}")
     # An image that was pulled can be pulled again elsewhere, which its id would not allow.
     pulled = engine.registry_digest(engine_id, reference)
     if engine.traits.has_containerd_store and not pulled:
         # There a pulled image's id is its digest, so only the registry can tell the two apart.
-        pulled = engine_id if _is_served(replace(reference, digest=engine_id), workspace) else None
+        pulled = engine_id if _is_served(replace(reference, digest=engine_id), context) else None
     pin = BasePin(name, pulled) if pulled else BasePin(name, engine_id, "engine")
-    return LocalBase(pin, inspect_base(engine.export(engine_id, workspace.cache), workspace.cache))
+    return LocalBase(pin, inspect_base(engine.export(engine_id, context.cache), context.cache))
 
 
-def _is_served(reference: Reference, workspace: Context) -> bool:
+def _is_served(reference: Reference, context: Context) -> bool:
     from envsmith.oci.registry import Repository
 
     with suppress(UnfinishedError):
-        if reference.is_allowed(workspace.sources):
-            repository = Repository.for_reading(reference, workspace.sources)
+        if reference.is_allowed(context.sources):
+            repository = Repository.for_reading(reference, context.sources)
             return repository.find_manifest(str(reference.digest)) is not None
     return False
 
 
-def pin_base(lock: Lock, local: LocalBase | None, keep: Lock | None, workspace: Context) -> Lock:
+def pin_base(lock: Lock, local: LocalBase | None, keep: Lock | None, context: Context) -> Lock:
     name = lock.base.reference
     if local:
         return replace(lock, base=local.pin)
@@ -76,15 +74,15 @@ def pin_base(lock: Lock, local: LocalBase | None, keep: Lock | None, workspace: 
         return replace(lock, base=keep.base)
     message = f"the base {name} is not pinned, because dockerhub is not an allowed source"
     unpinned = _noted(lock, finding("base-unpinned", message, severity="note"))
-    if lock.request.base is None and "dockerhub" not in workspace.sources:
+    if lock.request.base is None and "dockerhub" not in context.sources:
         return unpinned
     from envsmith.oci.registry import RegistryRefusedError, current_digest
 
     reference = Reference.parse(name)
-    if not reference.digest and not reference.is_allowed(workspace.sources):
+    if not reference.digest and not reference.is_allowed(context.sources):
         return unpinned
     try:
-        return replace(lock, base=BasePin(name, current_digest(reference, workspace.sources)))
+        return replace(lock, base=BasePin(name, current_digest(reference, context.sources)))
     except UnfinishedError as error:
         # Registries say either of a name that is misspelt.
         if (

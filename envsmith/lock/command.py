@@ -31,7 +31,6 @@ from envsmith.model.request import Request, name_of
 from envsmith.requirements.lines import RequirementLine
 from envsmith.resolve.catalog import OPTIONAL_SOURCES
 from envsmith.secrets.redaction import shown
-from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import Sources, barred, usable_url
 from envsmith.util.files import read_text, refuse_foreign, write_text
 from envsmith.util.urls import is_url
@@ -64,31 +63,31 @@ class LockResult:
     sources: Sources
 
 
-def make_lock(options: LockOptions, workspace: Context) -> LockResult:
+def make_lock(options: LockOptions, context: Context) -> LockResult:
     path = options.output
     if not is_valid_pylock_path(path):
         fix = "Name it pylock.toml or pylock.NAME.toml, with no dot in NAME; installers insist."
         raise UsageError.because("bad-input", f"{path.name} is not a valid name for a lock", fix)
     refuse_foreign(path, is_envsmith_lock, force=options.force)
     existing = _existing_lock(options)
-    request, matrix = _settle(options.request, existing, workspace)
+    request, matrix = _settle(options.request, existing, context)
     user, unread = None, _unread_files(request, options)
     if request.listing and not unread:
         from envsmith.lock.from_requirements import read_for_lock  # Slow to import.
 
-        user = read_for_lock(request, matrix, workspace, existing)
-        request, workspace = (
+        user = read_for_lock(request, matrix, context, existing)
+        request, context = (
             replace(request, listing=user.listing),
-            replace(workspace, sources=user.sources),
+            replace(context, sources=user.sources),
         )
     request = request.with_urls(usable_url)
-    workspace = _with_named_servers(request, workspace)
+    context = _with_named_servers(request, context)
     previous = Previous(existing, request, options.upgrade_packages) if existing else None
     _require_usable(previous, options)
     driver = likely_driver(request, matrix) if options.heeds_this_machine else None
 
     try:
-        lock, remarks = _resolve_or_keep(request, matrix, driver, previous, options, workspace)
+        lock, remarks = _resolve_or_keep(request, matrix, driver, previous, options, context)
     except BrokenError as error:
         lines = user.files.requirements if user else ()
         raise BrokenError(*(_with_places(found, lines) for found in error.findings)) from error
@@ -114,7 +113,7 @@ def make_lock(options: LockOptions, workspace: Context) -> LockResult:
     proof = _nearest_proof(lock, matrix)
     unproved = tuple(_unproved(lock, proof)) if proof else ()
     findings, is_written = (*lock.notes, *remarks), lock is not existing
-    return LockResult(lock, findings, changes, is_written, proof, unproved, workspace.sources)
+    return LockResult(lock, findings, changes, is_written, proof, unproved, context.sources)
 
 
 def _as_stored(lock: Lock, options: LockOptions) -> Lock:
@@ -131,19 +130,19 @@ def _needs_no_rewriting(existing: Lock, lock: Lock) -> bool:
     return existing.packages == lock.packages and not lock.degraded and is_clean
 
 
-def _with_named_servers(request: Request, workspace: Context) -> Context:
+def _with_named_servers(request: Request, context: Context) -> Context:
     """The credentials in a URL of the request serve its server."""
     urls = [requirement.url for requirement in request.required if requirement.url]
     urls += [request.wheelhouse] if request.wheelhouse and is_url(request.wheelhouse) else []
     for url in urls:
-        if not workspace.sources.allows(url):
+        if not context.sources.allows(url):
             raise UsageError(barred(url))
-    sources = workspace.sources.with_logins_of(request.urls)
+    sources = context.sources.with_logins_of(request.urls)
     if request.listing:
         from envsmith.resolve.from_files import with_main_index  # Slow to import.
 
         sources = with_main_index(sources, request.listing)
-    return replace(workspace, sources=sources)
+    return replace(context, sources=sources)
 
 
 def _with_places(found: Finding, lines: Sequence[RequirementLine]) -> Finding:
@@ -158,12 +157,12 @@ def _resolve_or_keep(
     driver: LikelyDriver | None,
     previous: Previous | None,
     options: LockOptions,
-    workspace: Context,
+    context: Context,
 ) -> tuple[Lock, list[Finding]]:
     """No pin is changed because its source does not answer."""
     held_to = None if options.upgrade else previous
     try:
-        lock = _resolve(request, matrix, driver, held_to, options, workspace)
+        lock = _resolve(request, matrix, driver, held_to, options, context)
     except UnreachableError as error:
         is_unchanged = previous and previous.is_settled and not options.upgrade
         if not (previous and is_unchanged and error.source in OPTIONAL_SOURCES):
@@ -188,22 +187,22 @@ def _resolve(
     driver: LikelyDriver | None,
     previous: Previous | None,
     options: LockOptions,
-    workspace: Context,
+    context: Context,
 ) -> Lock:
     keep = previous.lock if previous else None
     machine = matrix.gpus.find_all(request.gpus)[0].machine
-    local = read_local_base(request.base, machine, workspace)
+    local = read_local_base(request.base, machine, context)
     pin = local.pin if local else keep and keep.base
     system = None
     if pin and pin.reference == request.base:
         from envsmith.analysis.local_images import system_of_base  # Slow to import.
 
-        system = system_of_base(pin, machine, workspace)
+        system = system_of_base(pin, machine, context)
     lock = Locker(
         local.fit(request, matrix.defaults.python) if local else request,
         matrix,
-        Remote(workspace.sources, workspace.cache),
-        workspace.progress,
+        context.remote,
+        context.progress,
         previous,
         options.upgrade,
         [] if options.output == DEFAULT_LOCK else ["-o", str(options.output)],
@@ -212,8 +211,8 @@ def _resolve(
         local.facts.gcc if local else None,
         driver,
     ).lock()
-    lock = pin_base(replace(lock, request=request), local, keep, workspace)
-    lock = with_shared_wheels(lock, keep, workspace, looks_for_more=not options.locked)
+    lock = pin_base(replace(lock, request=request), local, keep, context)
+    lock = with_shared_wheels(lock, keep, context, looks_for_more=not options.locked)
     return replace(lock, notes=tuple(by_importance([*lock.notes, *notes_on_compiling(lock)])))
 
 
@@ -230,9 +229,9 @@ def _existing_lock(options: LockOptions) -> Lock | None:
         raise UsageError(replace(error.findings[0], fix="Pass --force to replace it.")) from error
 
 
-def _settle(flags: Request, existing: Lock | None, workspace: Context) -> tuple[Request, Matrix]:
+def _settle(flags: Request, existing: Lock | None, context: Context) -> tuple[Request, Matrix]:
     """Flags win over envsmith.yaml. If neither names a GPU: the existing lock's, or this one."""
-    request = workspace.settings.request.overlaid(replace(flags, base=workspace.base(flags.base)))
+    request = context.settings.request.overlaid(replace(flags, base=context.base(flags.base)))
     if existing and not request.gpus:
         request = existing.request.overlaid(request)
     matrix = matrix_with(request.matrix)

@@ -20,7 +20,7 @@ from envsmith.sources.selection import barred
 
 
 def read_for_lock(
-    request: Request, matrix: Matrix, workspace: Context, existing: Lock | None
+    request: Request, matrix: Matrix, context: Context, existing: Lock | None
 ) -> UserListing:
     assert request.listing
     paths = list(map(Path, request.listing.files))
@@ -39,12 +39,12 @@ def read_for_lock(
         if entry.name not in overruled
     ]
     for line in lines:
-        if line.requirement.url and not workspace.sources.allows(line.requirement.url):
+        if line.requirement.url and not context.sources.allows(line.requirement.url):
             faults.append(barred(line.requirement.url, f"{line.place}: "))
     if faults:
         raise UsageError(*faults)
     require_no_clash(lines)
-    user = read_listing(paths, files, workspace, existing.request.listing if existing else None)
+    user = read_listing(paths, files, context, existing.request.listing if existing else None)
     hashed = tuple(x for x in user.files.requirements if name_of(x.requirement) not in overruled)
     return replace(user, files=replace(user.files, requirements=hashed))
 

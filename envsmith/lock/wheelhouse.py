@@ -11,12 +11,11 @@ from envsmith.findings import Finding, finding
 from envsmith.model.lock import Artifact, Lock, LockedPackage
 from envsmith.model.lockfile import comparable
 from envsmith.model.wheel_identity import build_tag, wheelhouse_folder
-from envsmith.sources.ranged import Remote
 from envsmith.util.files import atomic_file
 
 
 def with_shared_wheels(
-    lock: Lock, old: Lock | None, workspace: Context, *, looks_for_more: bool
+    lock: Lock, old: Lock | None, context: Context, *, looks_for_more: bool
 ) -> Lock:
     """A pin stays for as long as the wheel would be the same, whatever the wheelhouse now has."""
     wheelhouse = lock.request.wheelhouse
@@ -33,26 +32,26 @@ def with_shared_wheels(
         tag = build_tag(lock, package)
         wheel = pins.get(tag)
         if wheel is None and looks_for_more:
-            wheel = _find(package.name, tag, wheelhouse, workspace)
+            wheel = _find(package.name, tag, wheelhouse, context)
         compilation = replace(work, wheel=wheel)
         return replace(package, source_build=replace(recipe, compilation=compilation))
 
     return replace(lock, packages=tuple(map(pinned, lock.packages)))
 
 
-def _find(name: str, tag: str, wheelhouse: str, workspace: Context) -> Artifact | None:
+def _find(name: str, tag: str, wheelhouse: str, context: Context) -> Artifact | None:
     from envsmith.sources.download import hashed  # Slow to import.
     from envsmith.sources.pages import page_links, project_links
 
     client, folder = (
-        Remote(workspace.sources, workspace.cache).client,
+        context.remote.client,
         wheelhouse_folder(wheelhouse),
     )
     links = None if folder else project_links(client, wheelhouse, name, "url")
     address = folder.absolute().as_uri() if folder else f"{wheelhouse.rstrip('/')}/"
     for link in links or page_links(client, address, "url") or ():
         if link.name == name and f"-{tag}-" in link.filename and not link.is_yanked:
-            wheel = hashed(link, client, workspace.cache, workspace.progress)
+            wheel = hashed(link, client, context.cache, context.progress)
             # A folder lies elsewhere on each machine.
             return replace(wheel, url="") if wheel and folder else wheel
     return None

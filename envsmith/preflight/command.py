@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from envsmith.compat.matrix import Matrix
-from envsmith.context import Context, settled
+from envsmith.context import Context
 from envsmith.errors import EnvsmithError, UsageError
 from envsmith.findings import Finding, by_importance, finding
 from envsmith.model.host import host_gpus, host_memory
@@ -82,12 +82,13 @@ class Preflight:
             return None
 
 
-def preflight(options: PreflightOptions, lock: Lock | None, workspace: Context) -> Preflight:
-    matrix = workspace.matrix(options.target.matrix, lock)
-    names = settled(options.target, workspace, matrix, lock).gpus
+def preflight(options: PreflightOptions, lock: Lock | None, context: Context) -> Preflight:
+    context = context.about(lock, options.target.matrix)
+    matrix = context.matrix
+    names = context.request_with(options.target).gpus
     matrix.gpus.find_all(names)
     jobs, unchecked = read_jobs(options.command, options.configs)
-    results = [_checked(job, options, names, lock, matrix, workspace) for job in jobs]
+    results = [_checked(job, options, names, lock, matrix, context) for job in jobs]
     main = next(one for job, one in zip(jobs, results, strict=True) if job.trains)
     findings = []
     for label, one in zip(_labels(jobs), results, strict=True):
@@ -118,7 +119,7 @@ def _checked(
     names: Sequence[str],
     lock: Lock | None,
     matrix: Matrix,
-    workspace: Context,
+    context: Context,
 ) -> Preflight:
     result = Preflight([finding("settings-conflict", text) for text in job.conflicts])
     result.unchecked += job.unchecked
@@ -135,7 +136,7 @@ def _checked(
         )
     else:
         result.unchecked.append("the model, since nothing names one (--model)")
-    _check_tokens(result, job, options, workspace)
+    _check_tokens(result, job, options, context)
     _check_features(result, job, names, lock, matrix)
     _check_memory(result, job, options, names, lock, matrix)
     return result
@@ -154,9 +155,7 @@ def _with_flags(job: Job, options: PreflightOptions) -> Job:
     )
 
 
-def _check_tokens(
-    result: Preflight, job: Job, options: PreflightOptions, workspace: Context
-) -> None:
+def _check_tokens(result: Preflight, job: Job, options: PreflightOptions, context: Context) -> None:
     model = result.model
     tokenizer = _tokenizer(result, job, options)
     rows = options.embedding_size or (
@@ -170,7 +169,7 @@ def _check_tokens(
         )
     limits = tokens.limits_of(job, model, rows)
     if files := _files(result, job, is_required=bool(options.data)):
-        data = result.survey = survey(files, limits, workspace.progress)
+        data = result.survey = survey(files, limits, context.progress)
         result.findings += tokens.data_faults(data, job, model, tokenizer)
         result.unchecked += data.unchecked
         if model and data.longest and not model.positions and model.family.positions != "none":

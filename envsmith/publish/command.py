@@ -65,8 +65,8 @@ def require_whole(lock: Lock, origin: object) -> None:
         )
 
 
-def publish(options: PublishOptions, workspace: Context) -> Published:
-    options.reference.require_allowed(workspace.sources)
+def publish(options: PublishOptions, context: Context) -> Published:
+    options.reference.require_allowed(context.sources)
     lock = read_lock(options.lock_path)
     runs = [proof.read_run(path) for path in options.reports]
     cosign = Cosign.with_key(options.sign) if options.sign else None
@@ -77,18 +77,18 @@ def publish(options: PublishOptions, workspace: Context) -> Published:
         )
     level, notes = _level(runs, lock, options.allow_cpu)
 
-    pusher = Pusher(options.reference, workspace.cache)
-    image = _image(options, lock, runs, pusher, workspace)
+    pusher = Pusher(options.reference, context.cache)
+    image = _image(options, lock, runs, pusher, context)
     if image.labels.get(LOCK_LABEL) != lock.digest:
         message = f"{image.name} was not built from {options.lock_path}"
         raise BrokenError.because("report-mismatch", message, "Name its lock with --lock.")
     runs = [proof.placed_by_stamp(run, image) for run in runs]
     _require_about(runs, image.digest, image.image_id, lock)
 
-    workspace.progress.step(f"Attaching the evidence to {image.name}")
+    context.progress.step(f"Attaching the evidence to {image.name}")
     results = attach_evidence(pusher, image, lock, runs)
     if cosign:
-        workspace.progress.step("Signing")
+        context.progress.step("Signing")
         for digest in (*results, image.digest):
             cosign.sign(image, digest)
     if not set(results) <= read_evidence(image).runs.keys():
@@ -131,7 +131,7 @@ def _image(
     lock: Lock,
     runs: Sequence[proof.Run],
     pusher: Pusher,
-    workspace: Context,
+    context: Context,
 ) -> RemoteImage:
     """The one that the reference names; else the last built here; else the one in the reports."""
     reference, recipe = options.reference, image_of(lock)
@@ -149,7 +149,7 @@ def _image(
     pusher.require_access()
     image = RemoteImage.find(reference, pusher.repository, digest)
     if image is None and recipe and digest == recipe.built.digest:
-        _push_again(recipe, options, workspace)
+        _push_again(recipe, options, context)
         image = RemoteImage.find(reference, pusher.repository, digest)
     if image is None:
         fix = f"Run `envsmith build --push {reference.name}`, and smoke the image that it names."
@@ -157,7 +157,7 @@ def _image(
     return image
 
 
-def _push_again(recipe: Recipe, options: PublishOptions, workspace: Context) -> None:
+def _push_again(recipe: Recipe, options: PublishOptions, context: Context) -> None:
     """The same lock and flags give the same digest, and the cache has all its layers' parts."""
     from envsmith.build.command import BuildOptions, build  # Slow to import.
     from envsmith.build.image.command import ImageOptions
@@ -167,5 +167,5 @@ def _push_again(recipe: Recipe, options: PublishOptions, workspace: Context) -> 
     )
     build(
         BuildOptions(options.lock_path, image, "image", recipe.base, becomes_latest=False),
-        workspace,
+        context,
     )

@@ -42,16 +42,16 @@ class UserListing:
 
 
 def read_listing(
-    paths: Sequence[Path], files: UserFiles, workspace: Context, known: Listing | None = None
+    paths: Sequence[Path], files: UserFiles, context: Context, known: Listing | None = None
 ) -> UserListing:
     """`known` is the listing of the existing lock."""
     urls = [line.requirement.url for line in (*files.requirements, *files.constraints)]
     named = (*filter(None, urls), *(line.url for line in files.indexes))
-    sources = replace(workspace.sources, named_urls=named)
+    sources = replace(context.sources, named_urls=named)
     variant, ignored, others = None, [], []
     # Under --no-index, pip looks only at --find-links.
     for line in (x for x in files.indexes if x.kind == "links" or not files.no_index):
-        source, address, device = _classified(line, sources, workspace)
+        source, address, device = _classified(line, sources, context)
         is_allowed = sources.allows(line.url) or (source or "") in sources
         if source and device and not cuda_in_tag(device):
             ignored.append(f"{line.place}: its builds are for {device}, and have no CUDA")
@@ -67,9 +67,9 @@ def read_listing(
         return tuple(dict.fromkeys(line.url for line in others if line.kind == kind))
 
     # The last one counts, as for pip, and --source wins over it.
-    index = None if workspace.sources.mirrors.get("pypi") else next(reversed(of_kind("main")), None)
+    index = None if context.sources.mirrors.get("pypi") else next(reversed(of_kind("main")), None)
     sources = with_main_index(sources, Listing((), index=index, no_index=files.no_index))
-    suppliers = Catalog(Remote(sources, workspace.cache), load_matrix(), workspace.progress)
+    suppliers = Catalog(Remote(sources, context.cache), load_matrix(), context.progress)
     files = replace(
         files, requirements=tuple(_named(x, suppliers, known) for x in files.requirements)
     )
@@ -95,7 +95,7 @@ def with_main_index(sources: Sources, listing: Listing) -> Sources:
 
 
 def _classified(
-    line: IndexLine, sources: Sources, workspace: Context
+    line: IndexLine, sources: Sources, context: Context
 ) -> tuple[str | None, str, str | None]:
     """The source that the line names, if it is pytorch or astral; its address; and its device."""
     match = _FOR_ONE_DEVICE.fullmatch(line.url)
@@ -111,7 +111,7 @@ def _classified(
     if cuda_in_tag(device) and line.kind != "links" and sources.allows(line.url):
         from envsmith.sources.pages import project_links
 
-        if project_links(Remote(sources, workspace.cache).client, line.url, "torch"):
+        if project_links(Remote(sources, context.cache).client, line.url, "torch"):
             return "pytorch", address, device
     return None, line.url, None
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from envsmith.context import matrix_at_hand
+from envsmith.context import Context
 from envsmith.errors import UsageError, full_disk_behind
 from envsmith.findings import by_importance, finding, json_document
 from envsmith.model.lock import Lock
 from envsmith.model.lockfile import DEFAULT_LOCK, read_lock
-from envsmith.model.settings import Settings
 from envsmith.smoke.environment import Subject
 from envsmith.smoke.exported import ProbeLog, read_log
 from envsmith.smoke.report import SmokeReport, is_envsmith_report
@@ -19,7 +18,6 @@ from envsmith.smoke.session import run_smoke
 from envsmith.smoke.verdict import judge
 from envsmith.util.files import refuse_foreign, write_json
 from envsmith.util.parallel import Jobs
-from envsmith.util.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -37,17 +35,16 @@ class SmokeOptions:
 def smoke(
     subject: Subject,
     options: SmokeOptions,
-    progress: Progress,
+    context: Context,
     jobs: Jobs | None = None,
-    settings: Settings | None = None,
 ) -> tuple[SmokeReport, dict[str, Any]]:
     """The report, and its keys as JSON."""
     options.refuse_foreign_report()
     report = run_smoke(
         subject.runner,
         subject.lock,
-        matrix_at_hand(subject.lock, progress, settings),
-        progress,
+        context.about(subject.lock).matrix_if_found,
+        context.progress,
         require_gpu=options.require_gpu,
         time_limit=options.time_limit,
         jobs=jobs or Jobs(),

@@ -48,7 +48,7 @@ class Subject:
 @dataclass(frozen=True)
 class Subjects:
     place: Place
-    workspace: Context
+    context: Context
 
     def built(self, lock_path: Path) -> Subject:
         lock = read_lock(lock_path)
@@ -56,7 +56,7 @@ class Subjects:
         if built.path:
             return replace(self.venv(Path(built.path)), lock=lock, identity=built.to_json())
         if built.engine_id or self.place.on == "local":
-            held = require_image(in_engine(built, self.workspace))
+            held = require_image(in_engine(built, self.context))
             return replace(self._held(*held, built.to_json()), lock=lock)
         subject = self.image(str(built.image))
         if subject.identity["digest"] != built.digest:
@@ -89,7 +89,7 @@ class Subjects:
             identity = {**identity, **pinned, "image_id": image_id_of(engine_id)}
             return self._held(engine, engine_id, identity)
         reference = Reference.parse(name)
-        if "/" not in name or not reference.is_allowed(self.workspace.sources):
+        if "/" not in name or not reference.is_allowed(self.context.sources):
             message = f"the engine has no image {name}"
             raise UsageError.because("not-built", message, "Pull or build it first.")
         return self._from_registry(reference, engine if is_docker else None, identity)
@@ -106,7 +106,7 @@ class Subjects:
     def _from_registry(
         self, reference: Reference, engine: Engine | None, identity: dict[str, Any]
     ) -> Subject:
-        remote = RemoteImage.read(reference, self.workspace.sources)
+        remote = RemoteImage.read(reference, self.context.sources)
         identity = {
             **identity,
             "digest": remote.digest,
@@ -114,7 +114,7 @@ class Subjects:
         }
         if engine is None:
             return self._converted(f"docker://{remote.name}", identity, has_tls=remote.has_tls)
-        self.workspace.progress.step(f"Pulling {remote.name}")
+        self.context.progress.step(f"Pulling {remote.name}")
         was_there = engine.find(identity["image_id"]) is not None
         engine.pull(replace(reference, digest=remote.digest))
         subject = self._held(engine, str(engine.find(remote.name)), identity)
@@ -126,13 +126,13 @@ class Subjects:
         if self.place.on == "local":
             raise _not_for_docker(name)
         digest = read_layout(name, host_machine()).digest
-        with self.workspace.cache.scratch() as folder:
+        with self.context.cache.scratch() as folder:
             source = single_out(name, digest, folder)
             return self._converted(source, {**identity, "digest": digest, "image_id": digest})
 
     def _converted(self, source: str, identity: dict[str, Any], *, has_tls: bool = True) -> Subject:
         sif = Sif.at(state_folder() / "sif" / f"{identity['image_id'].partition(':')[2]}.sif")
-        sif.make(source, self.workspace.progress, has_tls=has_tls)
+        sif.make(source, self.context.progress, has_tls=has_tls)
         return replace(
             self._from_sif(sif, identity), discard=lambda: sif.path.unlink(missing_ok=True)
         )
@@ -156,7 +156,7 @@ def require_venv(venv: Path) -> Path:
     return venv
 
 
-def in_engine(built: Built, workspace: Context) -> Built:
+def in_engine(built: Built, context: Context) -> Built:
     """With the engine's id for it. An image that went to a registry is pulled."""
     engine, name = Engine.connect(), str(built.image)
     if engine_id := engine.find(str(built.engine_id or built.image_id)):
@@ -165,8 +165,8 @@ def in_engine(built: Built, workspace: Context) -> Built:
         raise _not_for_docker(name)
     reference = Reference.parse(name)
     if reference.digest and not engine.find(name):
-        reference.require_allowed(workspace.sources)
-        workspace.progress.step(f"Pulling {name}")
+        reference.require_allowed(context.sources)
+        context.progress.step(f"Pulling {name}")
         engine.pull(reference)
     return replace(built, engine_id=engine.find(name)) if reference.digest else built
 

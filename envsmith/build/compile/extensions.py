@@ -12,14 +12,13 @@ from envsmith.analysis.system import System
 from envsmith.build.compile.builders import Builder
 from envsmith.build.compile.compiler import Compiled, Compiler
 from envsmith.compat.matrix import Matrix
-from envsmith.context import Context, matrix_at_hand
+from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.findings import Finding
 from envsmith.lock.wheelhouse import share
 from envsmith.model.lock import Artifact, Lock, LockedPackage
 from envsmith.model.wheel_identity import shared_wheel
 from envsmith.sources.download import fetch_all
-from envsmith.sources.ranged import Remote
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import sha256_of
 from envsmith.util.urls import local_path
@@ -40,19 +39,19 @@ def compile_extensions(
     builder: Callable[[], Builder],
     system: Callable[[], System | None],
     wheelhouse: str | None,
-    workspace: Context,
+    context: Context,
 ) -> Extensions:
     """`builder` is asked for only if something is not shared. `system` is where it will run."""
     packages = [package for package in lock.packages if package.compilation]
     if not packages:
         return Extensions()
-    matrix = matrix_at_hand(lock, workspace.progress, workspace.settings)
+    matrix = context.about(lock).matrix_if_found
     wheelhouse = wheelhouse or lock.request.wheelhouse
-    surroundings = (workspace.sources, workspace.cache, workspace.progress)
+    surroundings = (context.sources, context.cache, context.progress)
 
     def obtain(package: LockedPackage) -> Compiled:
         if wheel := shared_wheel(package, wheelhouse):
-            _require_present(wheel, workspace)
+            _require_present(wheel, context)
             return Compiled(package.name, fetch_all([wheel], *surroundings)[wheel])
         if not (package.compilation and package.compilation.files):
             message = f"the lock does not say how {package.name} {package.version} is compiled"
@@ -60,15 +59,15 @@ def compile_extensions(
         return Compiler(lock, builder(), matrix.toolkits, *surroundings).compiled(package)
 
     compiled = [obtain(package) for package in packages]
-    workspace.progress.step(f"Checking the links of {', '.join(c.name for c in compiled)}")
-    findings = _link_checked(lock, compiled, system(), matrix, workspace)
+    context.progress.step(f"Checking the links of {', '.join(c.name for c in compiled)}")
+    findings = _link_checked(lock, compiled, system(), matrix, context)
     if wheelhouse:
         findings += [share(c.wheel, c.name, wheelhouse) for c in compiled if c.log]
     return Extensions(compiled, findings)
 
 
-def _require_present(wheel: Artifact, workspace: Context) -> None:
-    path, cached = local_path(wheel.url), workspace.cache.entry(Section.FILES, wheel.sha256)
+def _require_present(wheel: Artifact, context: Context) -> None:
+    path, cached = local_path(wheel.url), context.cache.entry(Section.FILES, wheel.sha256)
     if not (wheel.url and (path is None or path.exists())) and not cached.exists():
         message = f"the lock pins {path or wheel.filename}, which is not there"
         fix = "Name the folder with --wheelhouse; or lock with --upgrade, to compile it afresh."
@@ -80,7 +79,7 @@ def _link_checked(
     compiled: Sequence[Compiled],
     system: System | None,
     matrix: Matrix,
-    workspace: Context,
+    context: Context,
 ) -> list[Finding]:
     wheels = {
         c.name: Artifact(c.wheel.name, c.wheel.as_uri(), sha256_of(c.wheel), None, "url")
@@ -90,7 +89,7 @@ def _link_checked(
         replace(p, artifact=wheels[p.name], source_build=None) if p.name in wheels else p
         for p in lock.packages
     ]
-    checker = Checker(matrix, Remote(workspace.sources, workspace.cache))
+    checker = Checker(matrix, context.remote)
     site = checker.site_of(installed, system)
     conditions = Conditions(
         lock.target, set(wheels), lock.request.driver, toolkit=lock.kept_toolkit

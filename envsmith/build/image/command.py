@@ -53,11 +53,11 @@ class Traffic:
 
 class ImageBuild:
     def __init__(
-        self, lock: Lock, lock_path: Path, options: ImageOptions, workspace: Context
+        self, lock: Lock, lock_path: Path, options: ImageOptions, context: Context
     ) -> None:
         """Refuses bad options, and contacts nothing."""
         self._lock, self._lock_path = lock, lock_path
-        self._options, self._workspace = options, workspace
+        self._options, self._context = options, context
         self.findings: list[Finding] = []
         self._tag = Reference.parse(_default_tag(lock) if options.tag is None else options.tag)
         if self._tag.digest:
@@ -70,8 +70,8 @@ class ImageBuild:
                 self._tag = replace(self._tag, tag=self._tag.name.rpartition("/")[2])
         self._pusher = None
         if options.push is not None:
-            repository = parse_repository(options.push, workspace.sources)
-            self._pusher = Pusher(repository, workspace.cache)
+            repository = parse_repository(options.push, context.sources)
+            self._pusher = Pusher(repository, context.cache)
         for key in options.annotations:
             if key.startswith(_RESERVED_ANNOTATIONS):
                 message = f"envsmith sets the annotation {key} itself"
@@ -99,13 +99,13 @@ class ImageBuild:
         self, base: Base, engine: Engine | None, compiled: Mapping[str, Path]
     ) -> tuple[Built, Traffic]:
         lock, options, tag, jobs = self._lock, self._options, self._tag, Jobs()
-        cache, progress = self._workspace.cache, self._workspace.progress
+        cache, progress = self._context.cache, self._context.progress
         ours = image_annotations(lock, base, self._creation_time(), bytecode=options.bytecode)
         with ExitStack() as stack:
             stores = self._stores(base, stack)
             delivery = Delivery(stores, self._destination(engine), cache, progress, jobs)
             stack.enter_context(delivery)
-            wheels = wheels_of(lock, self._workspace.sources, cache, progress, jobs, compiled)
+            wheels = wheels_of(lock, self._context.sources, cache, progress, jobs, compiled)
             assert engine or not options.bytecode
             compiler, labels = engine if options.bytecode else None, {**ours, **options.annotations}
             image, engine_id = deliver_image(lock, base, wheels, compiler, labels, delivery)

@@ -22,7 +22,7 @@ _STATUS_NAMES = {
     8: "CUBLAS_STATUS_ARCH_MISMATCH",
     14: "CUBLAS_STATUS_INTERNAL_ERROR",
 }
-# Below this, a handle and its workspace may not fit.
+# Below this, a handle and its context may not fit.
 _LITTLE_MEMORY = 256 << 20
 # A few times each format's rounding error, as a share of the reference's norm.
 _TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 3e-2}
