@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -31,7 +31,22 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class BrokenLink:
+    """What one package's code needs and does not find, for programs that act on a finding."""
+
+    # The package whose import or library fails. None if it is the user's own code.
+    user: str | None
+    # The package of the set that should have it. None if there is none, or the system should.
+    provider: str | None
+    # Symbols, symbol versions or the file names of libraries. For an import: the dotted name (or
+    # the text of an explicit `raise`), then the exception's class. Empty for NumPy's ABI.
+    missing: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Finding:
+    """An error, warning or note, with its cause and what to do about it."""
+
     cause: str
     severity: Severity
     kind: str
@@ -40,9 +55,13 @@ class Finding:
     evidence: tuple[str, ...]
     message: str
     fix: str
+    # It is never written out, so a finding that was read back from a file has none.
+    link: BrokenLink | None = field(default=None, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "packages": list(self.packages), "evidence": list(self.evidence)}
+        fields = {**vars(self), "packages": list(self.packages), "evidence": list(self.evidence)}
+        del fields["link"]
+        return fields
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Finding:
@@ -78,6 +97,7 @@ def finding(
     packages: Iterable[str] = (),
     file: str | None = None,
     evidence: Iterable[str] = (),
+    link: BrokenLink | None = None,
 ) -> Finding:
     """A finding of a catalogued cause, with the catalogue's next step unless a better is known."""
     entry = catalogue()[cause]
@@ -90,6 +110,7 @@ def finding(
         tuple(map(shown, evidence)),
         shown(message),
         shown(fix or entry.fix),
+        link,
     )
 
 

@@ -22,7 +22,7 @@ from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Conditions, Site
 from envsmith.compat.matrix import Matrix
 from envsmith.errors import BrokenError
-from envsmith.findings import Finding, by_importance, finding
+from envsmith.findings import BrokenLink, Finding, by_importance, finding
 from envsmith.model.request import name_of
 
 Verdict = Literal["fails", "matches", "unproven"]
@@ -238,6 +238,7 @@ class BinaryCheck:
             packages=[package.name, "torch"],
             file=path,
             evidence=[name],
+            link=BrokenLink(package.name, package.name, (name,)),
         )
 
 
@@ -272,5 +273,6 @@ def _one_codec_note(found: list[Finding]) -> list[Finding]:
     message = (
         f"{len(hosts)} libraries of {hosts[0].packages[0]} load only if the system has {stems}"
     )
-    note = replace(hosts[0], severity="note", message=message, evidence=names, file=None)
+    link = BrokenLink(hosts[0].packages[0], None, names)
+    note = replace(hosts[0], severity="note", message=message, evidence=names, file=None, link=link)
     return [*(one for one in found if one not in hosts), note]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ from envsmith.analysis.binary.symbols import (
 from envsmith.analysis.package_set import Conditions, Site
 from envsmith.compat.check_data import BinaryLore
 from envsmith.errors import BrokenError
-from envsmith.findings import Finding, Severity, finding
+from envsmith.findings import BrokenLink, Finding, Severity, finding
 from envsmith.model.request import name_of
 from envsmith.model.target import Release
 
@@ -53,10 +53,12 @@ class LinkJudge:
         cause: str,
         load: Load,
         message: str,
-        evidence: Iterable[str],
+        missing: Sequence[str],
         others: Iterable[str | None] = (),
         severity: Severity = "error",
         fix: str | None = None,
+        *,
+        provider: str | None = None,
     ) -> Finding:
         root = load.scope[0]
         packages = filter(None, dict.fromkeys([root.owner, *others]))
@@ -68,7 +70,10 @@ class LinkJudge:
             fix=fix,
             packages=packages,
             file=file,
-            evidence=evidence,
+            evidence=missing,
+            link=BrokenLink(
+                root.owner, provider if provider in self.site.packages else None, tuple(missing)
+            ),
         )
 
     def _named(self, placed: Placed) -> str:
@@ -97,7 +102,7 @@ class LinkJudge:
             if supplier == "torch":
                 message = f"{needs}, which {torch} lacks" if torch else f"{needs}; torch is absent"
                 cause = "cpu-only-torch" if self.site.torch_lacks_cuda else "torch-abi-mismatch"
-                yield self._finding(cause, load, message, names, ["torch"])
+                yield self._finding(cause, load, message, names, ["torch"], provider="torch")
             elif supplier == "cuda":
                 yield self._missing_cuda(load, names, f"{needs}, which {where}", user)
             else:
@@ -118,7 +123,9 @@ class LinkJudge:
         others = [user.owner, "torch" if "torch" in self.site.packages else None]
         fix = f"Use a build of {load.scope[0].owner} for torch's CUDA, or install what it needs."
         severity: Severity = "warning" if is_on_host else "error"
-        return self._finding("cuda-library-missing", load, message, names, others, severity, fix)
+        return self._finding(
+            "cuda-library-missing", load, message, names, others, severity, fix, provider="torch"
+        )
 
     def _versions(self, load: Load) -> Iterator[Finding]:
         for user, supplier, versions in load.lacking_versions:
@@ -126,7 +133,14 @@ class LinkJudge:
             cause = "glibc-too-old" if is_runtime else self._conflict_cause(supplier.name)
             newest = max(versions, key=_numbers)
             message = f"{self._named(user)} needs {newest}, which {self._named(supplier)} lacks"
-            yield self._finding(cause, load, message, versions, [user.owner, supplier.owner])
+            yield self._finding(
+                cause,
+                load,
+                message,
+                versions,
+                [user.owner, supplier.owner],
+                provider=supplier.owner,
+            )
         glibc, system = self.conditions.target.glibc, self.site.system
         if system is None or (system.glibc and glibc < system.glibc):
             yield from self._versions_beyond(glibc, load)
@@ -188,7 +202,8 @@ class LinkJudge:
             message = f"{self._named(user)} needs {_some(symbols)}, which {lack}"
             kin = [name for name in self.site.packages if family and name.startswith(family)]
             others = [user.owner, *([supplier.owner] if supplier else kin)]
-            yield self._finding(cause, load, message, symbols, others)
+            provider = supplier.owner if supplier else next(iter(kin), None)
+            yield self._finding(cause, load, message, symbols, others, provider=provider)
 
     def _surely_undefined(self, unbound: Unbound, load: Load) -> list[str]:
         if unbound.versioned_by:
@@ -234,7 +249,7 @@ class LinkJudge:
             tagged = (n for p in load.scope for n in p.library.exports if rest and "B5cxx11" in n)
             if not rest - {name.replace("B5cxx11", "") for name in tagged}:
                 cause = "cxx11-abi-mismatch"
-        return self._finding(cause, load, message, symbols, [user.owner, "torch"])
+        return self._finding(cause, load, message, symbols, [user.owner, "torch"], provider="torch")
 
     def _shadows(self, load: Load, broken: list[Finding]) -> Iterator[Finding]:
         system = self.site.system
@@ -261,6 +276,7 @@ class LinkJudge:
                 [package.name],
                 "error" if harm else "warning",
                 f"Take its folder off {way}, or put the wheel's folder first on LD_LIBRARY_PATH.",
+                provider=package.name,
             )
 
 

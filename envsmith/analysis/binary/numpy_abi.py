@@ -8,7 +8,7 @@ from envsmith.analysis.binary.loader import Load
 from envsmith.analysis.imports.import_check import ImportReport
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Site
-from envsmith.findings import Finding, finding
+from envsmith.findings import BrokenLink, Finding, finding
 
 
 def numpy_faults(
@@ -31,6 +31,7 @@ def numpy_faults(
             fix=f"Use numpy<2, or a release of {package.name} that was built for NumPy 2.",
             packages=[package.name, "numpy"],
             file=path,
+            link=BrokenLink(package.name, "numpy", ()),
         )
         for path in (needed or old)[:1]
     ]

@@ -20,7 +20,7 @@ from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Conditions, Site
 from envsmith.analysis.sdists import MODULE_NAMES
 from envsmith.compat.check_data import ImportLore
-from envsmith.findings import Finding, Severity, finding
+from envsmith.findings import BrokenLink, Finding, Severity, finding
 
 _MOST_MODULES_OF_A_PACKAGE = 3
 
@@ -164,14 +164,15 @@ class ImportCheck:
         path = shown(user, path)
         place = f"{path}:{line}" + (f" of {packages[user]}" if user and user in packages else "")
         supplier = fault.supplier or self._lore.supplied_by.get(fault.module or "")
-        blamed, fix = [user, supplier], None
+        providers, fix = [supplier], None
+        lacked = f"{fault.module}.{fault.name}" if fault.name else fault.module
         severity: Severity = "error"
         if fault.module is None:
             message = f"{place} raises {fault.kind}: {' '.join(fault.message.split())}"
             words = set(re.findall(r"\w+", fault.message.lower()))
-            blamed += [name for name, p in packages.items() if p.top_level & words - STRAY_FOLDERS]
+            named = [name for name, p in packages.items() if p.top_level & words - STRAY_FOLDERS]
+            providers += [name for name in named if name != user]
         elif supplier and supplier in packages:
-            lacked = f"{fault.module}.{fault.name}" if fault.name else fault.module
             message = f"{place} needs {lacked}, which {packages[supplier]} does not have"
         else:
             message = f"{place} imports {fault.module}, which no package supplies"
@@ -179,17 +180,25 @@ class ImportCheck:
             fix = f"Add {absent} to the requirements."
             if self._site.unread:
                 message, severity = f"{message}, unless one that was not read does", "warning"
+        link = BrokenLink(
+            user if user in packages else None,
+            next((name for name in providers if name in packages), None),
+            (lacked or fault.message, fault.kind),
+        )
         return finding(
             "package-api-mismatch",
             f"`{statement}` fails: {message}" if statement else message,
             severity=severity,
             fix=fix,
-            packages=[name for name in dict.fromkeys(blamed) if name and name in packages],
+            packages=[
+                name for name in dict.fromkeys([user, *providers]) if name and name in packages
+            ],
             file=path,
             evidence=[
                 *(f"{shown(owner, path)}:{line}" for owner, path, line in reversed(fault.trail)),
                 f"{fault.kind}: {fault.message}",
             ],
+            link=link,
         )
 
 
