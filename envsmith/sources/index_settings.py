@@ -28,6 +28,14 @@ def default_index() -> str:
     return PYPI_SIMPLE_ENDPOINT
 
 
+def default_conda_forge() -> str:
+    from packageurl.contrib.purl2url import get_download_url
+
+    # The library gives only the address of a file, which is CHANNEL/SUBDIR/FILE.
+    url = get_download_url("pkg:conda/any@1?channel=conda-forge&subdir=noarch&type=conda")
+    return str(url).rsplit("/", 2)[0]
+
+
 def configured_index() -> str | None:
     return next(filter(None, _settings_by_precedence()), None)
 

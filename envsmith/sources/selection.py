@@ -15,7 +15,7 @@ from envsmith.model.request import cuda_tag
 from envsmith.model.target import Release
 from envsmith.secrets.placeholders import fill_in, unset_in
 from envsmith.secrets.redaction import redact
-from envsmith.sources.index_settings import configured_index, default_index
+from envsmith.sources.index_settings import configured_index, default_conda_forge, default_index
 from envsmith.util.urls import host_of, is_well_formed
 
 SOURCE_NAMES = ("pypi", "pytorch", "github", "astral", "conda-forge", "dockerhub")
@@ -62,9 +62,7 @@ class Sources:
     def address(self, name: str) -> str:
         """Of pytorch, astral, github or conda-forge."""
         if name == "conda-forge" and not self.mirrors.get(name):
-            from rattler import Channel  # Slow to import.
-
-            return Channel(name).base_url.rstrip("/")
+            return default_conda_forge()
         return (self.mirrors.get(name) or _ADDRESSES[name]).rstrip("/")
 
     def rehomed(self, name: str, url: str) -> str:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import fnmatch
+import io
 import posixpath
 import re
+import sys
+import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,6 +20,11 @@ from envsmith.model.target import Release
 from envsmith.sources.download import Fetcher
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, cache_key
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 # Below the environment's prefix.
 TOOLKIT_FOLDER = "cuda"
@@ -56,7 +65,7 @@ def toolkit_files(
 
     def make(folder: Path) -> Path:
         archives = map(fetcher.fetch, toolkit.files)
-        return write_zip(folder / "toolkit.zip", _members(archives, cache))
+        return write_zip(folder / "toolkit.zip", _members(archives))
 
     path = cached_zip(cache, Section.TOOLKITS, toolkit_key(toolkit), make)
     site = f"lib/python{python}/site-packages"
@@ -104,10 +113,12 @@ def _placed(name: str) -> str:
     return re.sub(r"^lib/", "lib64/", _ROOT.sub("", name)).replace("include/cccl/", "include/")
 
 
-def _members(archives: Iterable[Path], cache: Cache) -> Iterator[tuple[str, bool, bytes]]:
+def _members(archives: Iterable[Path]) -> Iterator[tuple[str, bool, bytes]]:
     seen = set()
     for archive in archives:
-        for name, content in _contents(archive, cache):
+        for name, content in _contents(archive):
+            if ".." in name.split("/"):
+                continue
             is_licence = _LICENCE.fullmatch(name)
             name = f"licenses/{archive.stem}/{Path(name).name}" if is_licence else _placed(name)
             if name not in seen and (is_licence or _KEPT.fullmatch(name)):
@@ -115,16 +126,18 @@ def _members(archives: Iterable[Path], cache: Cache) -> Iterator[tuple[str, bool
                 yield name, "bin/" in name and content.startswith((b"\x7fELF", b"#!")), content
 
 
-def _contents(archive: Path, cache: Cache) -> Iterator[tuple[str, bytes]]:
-    if archive.suffix == ".whl":
-        with zipfile.ZipFile(archive) as wheel:
-            names = (name for name in sorted(wheel.namelist()) if not name.endswith("/"))
-            yield from ((name, wheel.read(name)) for name in names if ".." not in name.split("/"))
-        return
-    from rattler.package_streaming import extract  # Slow to import.
-
-    with cache.scratch() as folder:
-        extract(archive, folder)
-        for path in sorted(folder.rglob("*"), key=str):
-            if path.is_file() and not path.is_symlink():
-                yield path.relative_to(folder).as_posix(), path.read_bytes()
+def _contents(archive: Path) -> Iterator[tuple[str, bytes]]:
+    """The regular files of a wheel or a .conda package, sorted by name."""
+    with zipfile.ZipFile(archive) as outer:
+        names = sorted(name for name in outer.namelist() if not name.endswith("/"))
+        if archive.suffix == ".whl":
+            yield from ((name, outer.read(name)) for name in names)
+            return
+        # A .conda package is a zip of two zstd tars: its metadata and its files.
+        files = {}
+        for name in fnmatch.filter(names, "*.tar.zst"):
+            with tarfile.open(fileobj=io.BytesIO(zstd.decompress(outer.read(name)))) as inner:
+                for member in inner:
+                    if (member.isfile() or member.islnk()) and (file := inner.extractfile(member)):
+                        files[member.name.removeprefix("./")] = file.read()
+    yield from sorted(files.items())
