@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from envsmith.analysis.binary.library import Library, is_library_name
 from envsmith.analysis.file_tree import Tree, text_at
 from envsmith.analysis.package import PackageFiles
-from envsmith.analysis.package_set import Site
+from envsmith.analysis.package_set import UNOWNED_FILES, Site
 from envsmith.analysis.system import System
 from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
@@ -25,7 +25,6 @@ from envsmith.util.cache.memo import Memo
 from envsmith.util.cache.store import Cache, cache_key
 
 _INFO = re.compile(r"[^/]+\.dist-info/METADATA|([^/]+\.egg-info|EGG-INFO)(/PKG-INFO)?")
-UNOWNED = "(unowned files)"
 
 
 @dataclass(frozen=True)
@@ -188,12 +187,12 @@ class _Survey:
             if strays := [path for path in paths if path not in claimed]:
                 holders = [files for *_, files in found if not files.keys().isdisjoint(paths)]
                 (holders[0] if len(holders) == 1 else unowned).update(dict.fromkeys(strays, ""))
-        for name, version, metadata, files in [*found, (UNOWNED, Version("0"), "", unowned)]:
-            if name == UNOWNED and name in self.packages:
+        for name, version, metadata, files in [*found, (UNOWNED_FILES, Version("0"), "", unowned)]:
+            if name == UNOWNED_FILES and name in self.packages:
                 self.other_modules.update(
                     path.partition("/")[0].partition(".")[0] for path in files
                 )
-            elif name not in self.packages and (files or name != UNOWNED):
+            elif name not in self.packages and (files or name != UNOWNED_FILES):
                 state = "\n".join(f"{path} {stamps[path]}" for path in sorted(files))
                 memo = Memo(self.cache, cache_key(root, metadata, state))
                 contents = _Files(self.tree, root, files, metadata)
@@ -266,7 +265,7 @@ def read_installation(
     survey = _Survey(tree, cache)
     for folder in _site_folders(tree, prefix, python):
         survey.add_site(folder)
-    if not survey.packages.keys() - {UNOWNED}:
+    if not survey.packages.keys() - {UNOWNED_FILES}:
         survey.unchecked.append(f"no installed package was found in {prefix}")
     for folder in filter(None, variables.get("PYTHONPATH", "").split(":")):
         survey.add_loose_folder(folder)

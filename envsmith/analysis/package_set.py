@@ -19,8 +19,14 @@ from envsmith.findings import Finding
 from envsmith.model.lock import Toolkit
 from envsmith.model.target import Release, Target
 
-# Among the unread packages, it stands for all that the listed ones require.
-UNREAD_DEPENDENCIES = "their dependencies"
+# Placeholders: they go where the name of a package would, and name none.
+UNOWNED_FILES = "(unowned files)"  # Installed files that no RECORD lists.
+UNNAMED_SOURCE = "source code"  # A requirement that is only a folder or a URL.
+UNREAD_DEPENDENCIES = "their dependencies"  # Everything that the listed packages require.
+
+
+def is_placeholder(name: str) -> bool:
+    return name in (UNOWNED_FILES, UNNAMED_SOURCE, UNREAD_DEPENDENCIES)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envsmith.analysis.checker import Checker, CheckReport
-from envsmith.analysis.package_set import Conditions
+from envsmith.analysis.package_set import Conditions, is_placeholder
 from envsmith.compat.matrix import Matrix
 from envsmith.context import Context
 from envsmith.errors import UsageError
@@ -147,7 +147,7 @@ def _requested_in(found: Installation, lock: Lock | None, matrix: Matrix) -> set
     return {
         *defaults,
         *named,
-        *(name for name in packages if name not in needed and name[0] != "("),
+        *(name for name in packages if name not in needed and not is_placeholder(name)),
     }
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envsmith.analysis.checker import Checker, CheckReport
-from envsmith.analysis.package_set import Conditions
+from envsmith.analysis.package_set import UNNAMED_SOURCE, Conditions, is_placeholder
 from envsmith.check.command import CheckOptions
 from envsmith.check.fix_search import Mender
 from envsmith.check.pins import PinSet
@@ -53,7 +53,7 @@ def check_requirements(
         *(f"{entry.place}: {entry.reason}" for entry in user.files.unusable),
         *(f"{line.place}: {why}" for line, why in unreadable.items()),
     ]
-    unread = {entry.name or "source code" for entry in user.files.unusable}
+    unread = {entry.name or UNNAMED_SOURCE for entry in user.files.unusable}
     unread |= {name_of(line.requirement) for line in unreadable}
 
     conditions = Conditions(
@@ -69,7 +69,7 @@ def check_requirements(
     checker = Checker(matrix, suppliers.remote)
     inspector = Inspector(checker, conditions, context.progress, unread=frozenset(unread))
     supply = Overlay(suppliers, _variant(user, target, matrix), is_like_pip=True)
-    excluded = frozenset(name for name in unread if " " not in name)
+    excluded = frozenset(name for name in unread if not is_placeholder(name))
     engine = Resolution(supply, listing=user.listing, excluded=excluded)
     context.progress.step(f"Resolving {len(requirements)} requirements for Python {target.python}")
     pins = PinSet(request, target, matrix, engine, inspector)
