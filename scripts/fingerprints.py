@@ -8,23 +8,22 @@ records. Measuring everything afresh streams about 70 GB, and resumes from the c
 """
 
 import argparse
+import json
+import lzma
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.analysis.binary.elf import ForeignFileError, read_library
-from envsmith.analysis.binary.fingerprints import (
-    FINGERPRINTS,
-    Fingerprint,
-    format_fingerprints,
-    read_fingerprints,
-)
+from envsmith.analysis.binary.fingerprints import FINGERPRINTS, read_fingerprints
 from envsmith.analysis.binary.library import Library, is_library_name
 from envsmith.analysis.binary.symbols import is_importable
 from envsmith.analysis.wheels import Wheel
@@ -46,6 +45,65 @@ from envsmith.util.yaml_nodes import read_yaml
 INDEX_PINS = Path(__file__).with_name("index_pins.yaml")
 MEASURED = re.compile(r"torch|triton|nvidia-.*")
 RUNTIMES = ("libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    package: str
+    version: str
+    path: str
+    # The same library is built once for each Python, with another checksum each time.
+    checksums: tuple[str, ...]
+    library: Library
+
+
+def stored_fingerprints() -> list[Fingerprint]:
+    stored = read_fingerprints(FINGERPRINTS)
+    return [
+        Fingerprint(
+            row["package"],
+            row["version"],
+            row["path"],
+            tuple(row["checksums"]),
+            stored.library_of(row),
+        )
+        for row in stored.rows
+    ]
+
+
+def format_fingerprints(fingerprints: Sequence[Fingerprint], system: Iterable[str]) -> bytes:
+    system = set(system)
+    every = set(system)
+    for library in (fingerprint.library for fingerprint in fingerprints):
+        every.update(library.export_lines.split(), *library.imports.values())
+    ordered = sorted(every)
+    start_of = dict(
+        zip(ordered, accumulate((len(n) + 1 for n in ordered), initial=0), strict=False)
+    )
+
+    def runs(names: Iterable[str]) -> str:
+        lengths: list[int] = []
+        end = 0
+        for name in sorted(names):
+            if not lengths or start_of[name] != end:
+                lengths += [start_of[name] - end, 0]
+            lengths[-1] += len(name) + 1
+            end = start_of[name] + len(name) + 1
+        return " ".join(map(str, lengths))
+
+    def row(fingerprint: Fingerprint) -> dict[str, Any]:
+        fields = {**vars(fingerprint), **fingerprint.library.to_plain()}
+        library = fields.pop("library")
+        fields["exports"] = runs(fields.pop("export_lines").split())
+        fields["imports"] = {file: runs(names) for file, names in library.imports.items()}
+        fields["fatbins"] = {" ".join(images): count for images, count in library.fatbins.items()}
+        return fields
+
+    header = json.dumps({"system": runs(system), "libraries": [row(f) for f in fingerprints]})
+    data = "\n".join([header, *ordered, ""]).encode("latin-1")
+    # The dictionary is what unpacking costs in memory.
+    options = {"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 16 << 20}
+    return lzma.compress(data, filters=[options])
 
 
 def pin_sets(matrix: Matrix) -> Iterator[tuple[str, Release, list[str]]]:
@@ -102,7 +160,8 @@ def measure(
         library = Library(**facts)
         checksums = {wheel.checksum(path)}
         # One that calls Python is compiled differently for each. Those of torch are small to read.
-        if not (library.uses_python and package.name == "torch"):
+        uses_python = any(name.startswith("Py") for name in library.imports.get("", ()))
+        if not (uses_python and package.name == "torch"):
             checksums |= {other.checksum(path) for other in siblings if path in other.listing()}
         identity = (package.name, str(package.version), path, tuple(sorted(checksums)))
         fingerprints.append(Fingerprint(*identity, library))
@@ -129,7 +188,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--afresh", action="store_true", help="Drop what the file holds.")
     is_afresh = parser.parse_args().afresh or not FINGERPRINTS.exists()
-    fingerprints = [] if is_afresh else list(read_fingerprints(FINGERPRINTS))
+    fingerprints = [] if is_afresh else stored_fingerprints()
     count_before = len(fingerprints)
     known = {(f.path, checksum) for f in fingerprints for checksum in f.checksums}
     remote = Remote(select_sources(), Cache.default())

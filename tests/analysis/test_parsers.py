@@ -209,11 +209,12 @@ def test_damaged_python_is_outlined_or_refused(seed):
 
 
 def test_every_torch_of_the_matrix_has_a_fingerprint_that_bears_its_row_out():
+    shipped = shipped_fingerprints()
     measured = {
-        (found.version, found.library.machine): found.library.gpu_code
-        for found in shipped_fingerprints()
-        if found.path in ("torch/lib/libtorch_cuda.so", "torch/lib/libtorch_cuda_cu.so")
-        and found.library.fatbins
+        (row["version"], row["machine"]): shipped.library_of(row).gpu_code
+        for row in shipped.rows
+        if row["path"] in ("torch/lib/libtorch_cuda.so", "torch/lib/libtorch_cuda_cu.so")
+        and row["fatbins"]
     }
     for build in load_matrix().main_builds:
         for machine, capabilities in build.kernels.items():
@@ -224,7 +225,8 @@ def test_every_torch_of_the_matrix_has_a_fingerprint_that_bears_its_row_out():
 
 
 def test_the_string_abi_of_each_real_torch_is_told():
-    for found in shipped_fingerprints():
-        if found.path == "torch/lib/libc10.so":
-            expected = "cxx11" if Version(found.version) >= Version("2.7") else "old"
-            assert string_abi_of_torch(found.library.exports) == expected, found.version
+    shipped = shipped_fingerprints()
+    for row in shipped.rows:
+        if row["path"] == "torch/lib/libc10.so":
+            expected = "cxx11" if Version(row["version"]) >= Version("2.7") else "old"
+            assert string_abi_of_torch(shipped.library_of(row).exports) == expected, row["version"]

@@ -269,7 +269,7 @@ def test_the_planned_wheels_are_those_that_the_sources_build(
 
 
 def test_the_cublas_and_nccl_of_the_pytorch_indexs_builds_have_fingerprints():
-    known = {(f"{f.package}=={f.version}", f.library.machine) for f in shipped_fingerprints()}
+    known = {(f"{r['package']}=={r['version']}", r["machine"]) for r in shipped_fingerprints().rows}
     for machine, rows in yaml.safe_load((ROOT / "scripts/index_pins.yaml").read_text()).items():
         pins = (pin for pin in " ".join(rows).split() if "cublas" in pin or "nccl" in pin)
         assert {(pin, machine) for pin in pins} <= known

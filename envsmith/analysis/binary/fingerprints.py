@@ -3,6 +3,7 @@
 matrices/fingerprints.xz is a line of JSON and then every symbol's name, sorted. A library's symbols
 are runs of bytes in that list, since neighbouring releases share most of them. A library is known
 by its name, size and checksum in a wheel's directory, so no other build is mistaken for it.
+scripts/fingerprints.py writes the file.
 """
 
 from __future__ import annotations
@@ -11,10 +12,8 @@ import json
 import lzma
 import posixpath
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -26,40 +25,27 @@ FINGERPRINTS = bundled("matrices") / "fingerprints.xz"
 _UNPACKING = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Fingerprint:
-    package: str
-    version: str
-    path: str
-    # The same library is built once for each Python, with another checksum each time.
-    checksums: tuple[str, ...]
-    library: Library
-
-
 class Fingerprints:
+    """The unpacked file, which has one row for each library."""
+
     def __init__(self, data: bytearray) -> None:
         end = data.index(b"\n")
         document = json.loads(data[:end])
-        self._rows: list[dict[str, Any]] = document["libraries"]
+        self.rows: list[dict[str, Any]] = document["libraries"]
         self._system: str = document["system"]
         self._names = memoryview(data)[end + 1 :]
         self._by_checksum = {
             (posixpath.basename(row["path"]), checksum): row
-            for row in self._rows
+            for row in self.rows
             for checksum in row["checksums"]
         }
-
-    def __iter__(self) -> Iterator[Fingerprint]:
-        for row in self._rows:
-            identity = (row["package"], row["version"], row["path"], tuple(row["checksums"]))
-            yield Fingerprint(*identity, self._library(row))
 
     def knows(self, path: str, checksum: str) -> bool:
         return (posixpath.basename(path), checksum) in self._by_checksum
 
     def library(self, path: str, checksum: str) -> Library | None:
         row = self._by_checksum.get((posixpath.basename(path), checksum))
-        return self._library(row) if row else None
+        return self.library_of(row) if row else None
 
     @cached_property
     def system_symbols(self) -> frozenset[str]:
@@ -69,13 +55,14 @@ class Fingerprints:
     def torch_releases_exporting(self, symbols: Iterable[str], machine: str) -> list[str]:
         wanted = set(symbols)
         missing: dict[str, set[str]] = {}
-        for row in self._rows:
+        for row in self.rows:
             if row["package"] == "torch" and row["machine"] == machine:
                 left = missing.setdefault(row["version"], set(wanted))
                 left.difference_update(self._symbols(row["exports"]) if left else ())
         return [version for version, left in missing.items() if not left]
 
     def _lines(self, runs: str) -> str:
+        """`runs` alternates the number of bytes to skip and the number to take."""
         slices, position = [], 0
         lengths = map(int, runs.split())
         for gap, length in zip(lengths, lengths, strict=True):
@@ -86,7 +73,7 @@ class Fingerprints:
     def _symbols(self, runs: str) -> list[str]:
         return self._lines(runs).split("\n") if runs else []
 
-    def _library(self, row: Mapping[str, Any]) -> Library:
+    def library_of(self, row: Mapping[str, Any]) -> Library:
         return Library(
             machine=row["machine"],
             soname=row["soname"],
@@ -113,38 +100,3 @@ def read_fingerprints(path: Path) -> Fingerprints:
         while piece := stream.read(CHUNK_SIZE):
             data += piece
     return Fingerprints(data)
-
-
-def format_fingerprints(fingerprints: Sequence[Fingerprint], system: Iterable[str]) -> bytes:
-    system = set(system)
-    every = set(system)
-    for library in (fingerprint.library for fingerprint in fingerprints):
-        every.update(library.export_lines.split(), *library.imports.values())
-    ordered = sorted(every)
-    start_of = dict(
-        zip(ordered, accumulate((len(n) + 1 for n in ordered), initial=0), strict=False)
-    )
-
-    def runs(names: Iterable[str]) -> str:
-        lengths: list[int] = []
-        end = 0
-        for name in sorted(names):
-            if not lengths or start_of[name] != end:
-                lengths += [start_of[name] - end, 0]
-            lengths[-1] += len(name) + 1
-            end = start_of[name] + len(name) + 1
-        return " ".join(map(str, lengths))
-
-    def row(fingerprint: Fingerprint) -> dict[str, Any]:
-        fields = {**vars(fingerprint), **fingerprint.library.to_plain()}
-        library = fields.pop("library")
-        fields["exports"] = runs(fields.pop("export_lines").split())
-        fields["imports"] = {file: runs(names) for file, names in library.imports.items()}
-        fields["fatbins"] = {" ".join(images): count for images, count in library.fatbins.items()}
-        return fields
-
-    header = json.dumps({"system": runs(system), "libraries": [row(f) for f in fingerprints]})
-    data = "\n".join([header, *ordered, ""]).encode("latin-1")
-    # The dictionary is what unpacking costs in memory.
-    options = {"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 16 << 20}
-    return lzma.compress(data, filters=[options])

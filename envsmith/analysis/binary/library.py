@@ -47,9 +47,5 @@ class Library:
     def gpu_code(self) -> GpuCode:
         return GpuCode(self.fatbins)
 
-    @property
-    def uses_python(self) -> bool:
-        return any(name.startswith("Py") for name in self.imports.get("", ()))
-
     def to_plain(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
