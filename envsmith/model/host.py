@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envsmith.model.target import Release
+from envsmith.util.programs import capture
 
 # Each file begins with a size, in this many bytes.
 _MEMORY_SIZES = {
@@ -39,7 +40,8 @@ def host_gpus() -> list[HostGpu]:
 def _ask_nvidia_smi(*fields: str) -> list[list[str]]:
     query = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader"]
     try:
-        listing = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)
+        listing = capture(query, seconds=30)
+        listing.check_returncode()
     except (OSError, subprocess.SubprocessError):
         return []
     rows = csv.reader(listing.stdout.splitlines(), skipinitialspace=True)

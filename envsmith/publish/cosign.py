@@ -14,7 +14,7 @@ from functools import cached_property
 from envsmith.errors import UnfinishedError, UsageError
 from envsmith.oci.referrers import referrers
 from envsmith.oci.remote_image import RemoteImage
-from envsmith.util.programs import last_words, require_program, run_program
+from envsmith.util.programs import require_program, run_program, stderr_tail
 
 KEYLESS = "keyless"
 _SECONDS = 300
@@ -59,7 +59,7 @@ class Cosign:
         )
         if done.returncode and not _NOT_BY_THIS_KEY.search(done.stderr):
             message = f"cosign could not check the signature of {name}"
-            raise UnfinishedError.because("tool-failed", message, evidence=last_words(done))
+            raise UnfinishedError.because("tool-failed", message, evidence=stderr_tail(done))
         return done.returncode == 0
 
 

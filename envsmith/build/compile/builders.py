@@ -30,6 +30,7 @@ from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, cache_key
 from envsmith.util.files import stream_of
 from envsmith.util.parallel import Jobs
+from envsmith.util.programs import capture
 from envsmith.util.progress import Progress
 
 _INSIDE = package_files("envsmith.build.inside")
@@ -127,8 +128,8 @@ class HostBuilder:
     where = "this machine"
 
     def survey(self) -> dict[str, Any]:
-        result = subprocess.run([self.python, "-Ic", _SURVEY], capture_output=True, check=False)
-        return _surveyed(result.stdout, result.stderr, self.where)
+        result = capture([self.python, "-Ic", _SURVEY])
+        return _surveyed(result.stdout.encode(), result.stderr.encode(), self.where)
 
     @contextmanager
     def environment(self, lock: Lock, folder: Path) -> Iterator[Environment]:

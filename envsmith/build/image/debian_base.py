@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import subprocess
 
 from envsmith.build.image.base import homemade_base, toolchain_base
 from envsmith.errors import UnfinishedError, UsageError
@@ -13,6 +12,7 @@ from envsmith.oci.references import Reference
 from envsmith.secrets.redaction import redact
 from envsmith.util.bundled import bundled
 from envsmith.util.cache.store import Cache
+from envsmith.util.programs import capture
 from envsmith.util.progress import Progress
 
 _SUITE_WITH_PYTHON = {Release(3, 11): "bookworm", Release(3, 13): "trixie"}
@@ -58,13 +58,7 @@ def make_debian_base(
     with cache.scratch() as folder:
         archive = folder / "base.tar"
         command = ["mmdebstrap", "--variant=minbase", f"--include={','.join(packages)}", *options]
-        result = subprocess.run(
-            [*command, "--", suite, str(archive), *([mirror] if mirror else [])],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+        result = capture([*command, "--", suite, archive, *([mirror] if mirror else [])])
         if result.returncode != 0:
             raise UnfinishedError.because(
                 "base-unavailable",
