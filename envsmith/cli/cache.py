@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import re
-
 import click
 
 from envsmith.cli import options
 from envsmith.cli.output import Output
+from envsmith.util.parsing import parse_size
 
 _SECONDS_IN_A_DAY = 86400
 _DEFAULT_DAYS = 30
+_IN_BYTES = {"b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
 
 
 def _parse_size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])(I?)B?|B)", text.upper())
-    if match is None:
+    if (size := parse_size(text, _IN_BYTES, most_digits=15)) is None:
         raise click.BadParameter(f"{text!r} is not a size such as 20GB or 500MiB")
-    power = " KMGT".index(match[2] or " ")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    return int(size)
 
 
 @click.group("cache")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +9,14 @@ import click
 
 from envsmith.cli import options
 from envsmith.cli.output import Output, failure_line
+from envsmith.util.parsing import parse_size
 
 if TYPE_CHECKING:
     from envsmith.preflight.command import Preflight
 
+# Memory is sold in binary units, so GB means GiB here.
+_IN_GIB = dict.fromkeys(("", "g", "gb", "gi", "gib"), 1)
+_IN_GIB |= dict.fromkeys(("t", "tb", "ti", "tib"), 1024)
 _COUNT = click.IntRange(1, 10**9)
 _TITLES = {
     "gpu": "Each GPU",
@@ -25,10 +28,9 @@ _TITLES = {
 def _gigabytes(context: click.Context, _: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
-    match = re.fullmatch(r"(?i)(\d{1,6}(?:\.\d+)?) ?(?:([gt])i?b?)?", text.strip())
-    if not match or not float(match[1]):
+    if not (size := parse_size(text.strip(), _IN_GIB, most_digits=6)):
         raise click.BadParameter(f"{text!r} is not a size such as 80, 669GB or 1.3TB", context)
-    return float(match[1]) * (1024 if (match[2] or "").lower() == "t" else 1)
+    return size
 
 
 @click.command("preflight")

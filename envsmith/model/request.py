@@ -14,6 +14,7 @@ from packaging.version import Version
 from envsmith.errors import UsageError
 from envsmith.model.target import Release, Target
 from envsmith.secrets.placeholders import fill_in
+from envsmith.util.parsing import parse_boolean
 from envsmith.util.urls import is_url
 
 RESOLVERS = ("uv", "pip-tools")
@@ -240,10 +241,9 @@ def parse_variable(text: str) -> tuple[str, str]:
 
 
 def parse_switch(text: str) -> bool:
-    answers = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-    if text.lower() not in answers:
+    if (answer := parse_boolean(text, short_forms=False)) is None:
         raise UsageError.because("bad-input", f"{text!r} is no switch", "Write true or false.")
-    return answers[text.lower()]
+    return answer
 
 
 def parse_resolver(text: str) -> str:

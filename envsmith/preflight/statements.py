@@ -12,8 +12,8 @@ from typing import Any
 
 from envsmith.errors import UsageError
 from envsmith.util.bundled import shipped_yaml
+from envsmith.util.parsing import parse_boolean
 
-_YES, _NO = ("true", "yes", "on", "1", "t", "y"), ("false", "no", "off", "0", "f", "n")
 _UNSET = ("", "auto", "none", "null")
 _LARGEST = 10**9
 
@@ -98,7 +98,7 @@ class Statements:
         """Several keys may mean one thing, and any of them turns it on; but a flag beats a file."""
         stated = self.all(setting)
         # A script's own flag may share its name with a trainer's, and mean something else.
-        odd = [s for s in stated if s.file is None and s.values[0].lower() not in (*_YES, *_NO)]
+        odd = [s for s in stated if s.file is None and parse_boolean(s.values[0]) is None]
         self.not_understood += odd
         stated = [statement for statement in stated if statement not in odd]
         flags = [statement for statement in stated if statement.file is None]
@@ -112,9 +112,11 @@ class Statements:
 
 def is_on(statement: Statement) -> bool:
     # axolotl has values such as `gradient_checkpointing: offload`.
-    if statement.values[0].lower() not in (*_YES, *_NO, "offload", "offload_disk", "unsloth"):
+    if statement.values[0].lower() in ("offload", "offload_disk", "unsloth"):
+        return True
+    if (answer := parse_boolean(statement.values[0])) is None:
         raise _bad(statement, statement.values[0], "true or false")
-    return statement.values[0].lower() not in _NO
+    return answer
 
 
 def whole_number(statement: Statement, text: str) -> int | None:
