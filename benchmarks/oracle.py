@@ -25,14 +25,14 @@ from envsmith.model.target import Release, Target
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolution import Resolution, Resolved
-from envsmith.sources.index_client import project_files
+from envsmith.sources.index_client import listed_links
 from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import select_sources
 from envsmith.util.cache.store import Cache
 
 MATRIX, REMOTE = load_matrix(), Remote(select_sources(), Cache.default())
 CHECKER = Checker(MATRIX, REMOTE)
-files_of = cache(lambda name: project_files(REMOTE.sources, name))
+files_of = cache(lambda name: listed_links(REMOTE.client, name))
 
 
 @cache
@@ -46,8 +46,10 @@ def torch_with_dependencies(version: str, target: Target) -> tuple[LockedPackage
 def check(row: dict[str, str]) -> CheckReport:
     """As the oracle was measured: the extension's wheel beside torch, without its dependencies."""
     target = Target((), Release.parse(row["python"]), MATRIX.defaults.glibc)
-    file = next(f for f in files_of(row["package"]) if f.artifact.filename == row["wheel"])
-    extension = LockedPackage(row["package"], file.version, file.artifact)
+    file = next(f for f in files_of(row["package"]) if f.filename == row["wheel"])
+    extension = LockedPackage(
+        row["package"], file.version, file.as_artifact(file.sha256, file.size)
+    )
     site = CHECKER.site_of([*torch_with_dependencies(row["torch"], target), extension])
     return CHECKER.check(site, Conditions(target, {row["package"]}), follows_imports=False)
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from envsmith.check.inspect import inspect
 from envsmith.context import Context
 from envsmith.model.request import parse_python
-from envsmith.sources.index_client import project_files
+from envsmith.sources.index_client import listed_links
 from envsmith.util.progress import Progress
 
 LOAD = """
@@ -74,10 +74,10 @@ def main() -> None:
             if {"libc10.so", "libtorch_cpu.so"} & set(library.needs)
             and not re.search(rf"cpython-(?!3{options.python.minor})", path)
         ]
-        files = project_files(context.sources, name)
-        artifact = next(file.artifact for file in files if file.artifact.filename == found.file)
+        files = listed_links(context.remote.client, name)
+        link = next(file for file in files if file.filename == found.file)
         with tempfile.TemporaryDirectory() as folder:
-            with zipfile.ZipFile(context.remote.download(artifact)) as wheel:
+            with zipfile.ZipFile(context.remote.download(link)) as wheel:
                 wheel.extractall(folder)
             for environment in options.env if paths else ():
                 interpreter = environment.absolute() / "bin/python"

@@ -16,7 +16,7 @@ from packaging.version import Version
 from envsmith.analysis.wheels import locked_package
 from envsmith.compat.load import load_matrix
 from envsmith.model.lock import LockedPackage
-from envsmith.sources.index_client import released_files
+from envsmith.sources.index_client import released_links
 from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import select_sources
 from envsmith.util.cache.store import Cache
@@ -118,12 +118,14 @@ class RecordedPyTorchIndex(PyTorchIndex):
         version = parse_wheel_filename(path.name)[1]
         build = load_matrix().build_of(version)
         remote = Remote(select_sources(["pypi"]), Cache.default())
-        twin = next(
-            locked_package(LockedPackage("torch", file.version, file.artifact), remote)
-            for file in released_files(remote.sources.index_url, "torch")
+        link = next(
+            file
+            for file in released_links(remote.client, "torch")
             if file.version == build.version
-            if re.search(r"-cp311-\S*linux\w*_x86_64\.whl", file.artifact.filename)
+            if re.search(r"-cp311-\S*linux\w*_x86_64\.whl", file.filename)
         )
+        artifact = link.as_artifact(link.sha256, link.size)
+        twin = locked_package(LockedPackage("torch", link.version, artifact), remote)
         files = {name: twin.read(name) for name in twin.files if name.endswith((".py", ".pyi"))}
         files["torch/version.py"] = re.sub(
             r"(?m)^(cuda\b.*= ).*", rf"\1'{build.cuda}'", files["torch/version.py"].decode()

@@ -34,7 +34,7 @@ from envsmith.model.target import Gpu, Release, Target
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolution import Resolution, Resolved
-from envsmith.sources.index_client import released_files
+from envsmith.sources.index_client import released_links
 from envsmith.sources.ranged import LocalFile, Remote
 from envsmith.sources.selection import select_sources
 from envsmith.util.cache.memo import Memo
@@ -134,10 +134,11 @@ def other_pythons(package: LockedPackage, remote: Remote) -> list[Wheel]:
     """The same release's wheels for the same machine."""
     machine = "aarch64" if "aarch64" in package.artifact.filename else "x86_64"
     return [
-        open_wheel(file.artifact, remote)[0]
-        for file in released_files(remote.sources.index_url, package.name)
-        if file.version == package.version
-        and re.search(rf"linux\w*_{machine}\.whl$", file.artifact.filename)
+        open_wheel(file.as_artifact(file.sha256, file.size), remote)[0]
+        for file in released_links(remote.client, package.name)
+        if file.sha256
+        and file.version == package.version
+        and re.search(rf"linux\w*_{machine}\.whl$", file.filename)
     ]
 
 

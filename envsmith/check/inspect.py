@@ -121,7 +121,7 @@ def _from_index(
 
     requirement = parse_requirement(text)
     context.progress.step(f"Reading {requirement}")
-    files = listed_links(context.sources, name_of(requirement))
+    files = listed_links(context.remote.client, name_of(requirement))
     offered = {f.version for f in files if not f.is_yanked or pinned_version(requirement)}
     versions = requirement.specifier.filter(sorted(offered, reverse=True))
     version = next(iter(versions), None)

@@ -116,7 +116,7 @@ class Inspector:
         from envsmith.sources.index_client import released_links
 
         if name not in self._releases:
-            links = released_links(self.checker.remote.sources.index_url, name)
+            links = released_links(self.checker.remote.client, name)
             is_described = name in self.checker.matrix.sdists
             versions = {link.version for link in links if link.is_wheel or is_described}
             self._releases[name] = sorted(versions)
