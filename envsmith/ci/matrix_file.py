@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -15,14 +15,14 @@ from envsmith.model import request as values
 from envsmith.model.request import Request
 from envsmith.model.settings import REQUEST_KEYS, request_in
 from envsmith.model.target import Gpu, Release
+from envsmith.smoke.backends import BACKENDS
 from envsmith.util.yaml_nodes import Node, read_yaml
 
 _AXES = {"gpu": "gpus", "cuda": "cudas", "python": "pythons"}
 _SHARED = tuple(key for key in REQUEST_KEYS if key not in _AXES)
-_KEYS = (
-    *(*_AXES, *_AXES.values(), *_SHARED, "stacks", "exclude"),
-    *("repository", "tag", "bytecode", "runners", "docker-hosts", "slurm"),
-)
+_PER_GPU_KEYS = ("runners", *(info.matrix_key for info in BACKENDS if info.matrix_key))
+_OTHER_KEYS = ("stacks", "exclude", "repository", "tag", "bytecode")
+_KEYS = (*_AXES, *_AXES.values(), *_SHARED, *_OTHER_KEYS, *_PER_GPU_KEYS)
 _FIELDS = re.compile(r"\{(stack|gpu|cuda|torch|python)\}")
 _MOST_COMBINATIONS = 2000
 T = TypeVar("T")
@@ -52,10 +52,8 @@ class MatrixFile:
     repository: str | None
     tag: str
     bytecode: bool
-    # By GPU.
-    runners: Mapping[Gpu, tuple[str, ...]]
-    docker_hosts: Mapping[Gpu, tuple[str, ...]]
-    slurm: Mapping[Gpu, tuple[str, ...]]
+    # Where each GPU is tested: its `runners`, and each back end's options, by the file's key.
+    per_gpu: Mapping[Gpu, Mapping[str, Sequence[str]]]
 
     def tag_of(self, **fields: str) -> str:
         return _FIELDS.sub(lambda match: fields[match[1]], self.tag)
@@ -91,11 +89,10 @@ def read_matrix_file(path: Path) -> MatrixFile:
     if not combinations:
         fix = "Name a GPU, and exclude fewer combinations."
         raise UsageError.because("bad-input", f"{path} leaves nothing to build", fix)
-
-    def by_gpu(key: str) -> dict[Gpu, tuple[str, ...]]:
-        pairs = fields[key].mapping().items() if key in fields else ()
-        return {node.about(name, find): node.texts() for name, node in pairs}
-
+    per_gpu: dict[Gpu, dict[str, Sequence[str]]] = {}
+    for key in (key for key in _PER_GPU_KEYS if key in fields):
+        for name, node in fields[key].mapping().items():
+            per_gpu.setdefault(node.about(name, find), {})[key] = node.texts()
     has_pythons = len({c.request.python for c in combinations.values()}) > 1
     default_tag = "{stack}-{gpu}-cu{cuda}" + ("-py{python}" if has_pythons else "")
     return MatrixFile(
@@ -103,7 +100,7 @@ def read_matrix_file(path: Path) -> MatrixFile:
         fields["repository"].text() if "repository" in fields else None,
         fields["tag"].parse(_template) if "tag" in fields else default_tag,
         fields["bytecode"].parse(values.parse_switch) if "bytecode" in fields else True,
-        *map(by_gpu, ("runners", "docker-hosts", "slurm")),
+        per_gpu,
     )
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from envsmith.errors import MALFORMED, UsageError
 from envsmith.findings import Finding
+from envsmith.smoke.backends import BACKENDS, BackendInfo
 from envsmith.smoke.report import has_json_keys
 from envsmith.util.files import read_text, refuse_foreign, write_json
 
@@ -19,14 +21,42 @@ _RESULT_NAME = re.compile(r"[\w-]+\.(build|smoke-\w+|publish)\.json")
 
 
 @dataclass(frozen=True)
-class Smoke:
-    """One for each GPU architecture of a cell."""
+class SmokeJob:
+    """The smoke test of a cell on one of its GPU architectures."""
 
     gpu: str
     arch: str
+    # The labels of its GitHub runner.
     runner: list[str]
-    docker_host: str | None
-    slurm: list[str]
+    # Each back end's options for this GPU, by the key of the matrix file.
+    options: Mapping[str, Sequence[str]]
+
+    @property
+    def stage(self) -> str:
+        return f"smoke-{self.arch}"
+
+    def options_for(self, info: BackendInfo) -> tuple[str, ...]:
+        options = tuple(self.options.get(info.matrix_key or "", ()))
+        return options[:1] if info.single_plan_key else options
+
+    def to_json(self) -> dict[str, Any]:
+        keys: dict[str, Any] = {"gpu": self.gpu, "arch": self.arch, "runner": self.runner}
+        for info in BACKENDS:
+            options = list(self.options_for(info))
+            if info.single_plan_key:
+                keys[info.single_plan_key] = options[0] if options else None
+            elif info.matrix_key:
+                keys[info.matrix_key] = options
+        return keys
+
+    @classmethod
+    def from_json(cls, keys: dict[str, Any]) -> SmokeJob:
+        options = {}
+        for info in BACKENDS:  # A plan that is older than a back end lacks its key.
+            value = keys.pop(info.single_plan_key or info.matrix_key or "", None)
+            if value and info.matrix_key:
+                options[info.matrix_key] = [value] if info.single_plan_key else value
+        return cls(**keys, options=options)
 
 
 @dataclass(frozen=True)
@@ -40,11 +70,14 @@ class Cell:
     machine: str
     tags: list[str]
     lock_digest: str
-    smokes: list[Smoke]
+    smokes: list[SmokeJob]
 
     @property
     def stages(self) -> list[str]:
-        return ["build", *map(smoke_stage, self.smokes), "publish"]
+        return ["build", *(job.stage for job in self.smokes), "publish"]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "smokes": [job.to_json() for job in self.smokes]}
 
 
 @dataclass(frozen=True)
@@ -89,7 +122,7 @@ class MatrixPlan:
 
         return {
             "repository": self.repository,
-            "include": [{**asdict(cell), "lock": str(self.lock_path(cell))} for cell in self.cells],
+            "include": [{**c.to_json(), "lock": str(self.lock_path(c))} for c in self.cells],
             "dropped": with_status("impossible"),
             "skipped": with_status("verified"),
             "failed": with_status("failed"),
@@ -102,24 +135,22 @@ class MatrixPlan:
             refuse_foreign(path, _is_result, force=force)
         for path in (*needed, *filter(_holds_a_result, self.folder.glob("results/*.json"))):
             path.unlink(missing_ok=True)
-        fields = {**asdict(self), "format": FORMAT_VERSION}
-        write_json(self.folder / _PLAN, {k: v for k, v in fields.items() if k != "folder"})
+        fields = asdict(self) | {"cells": [cell.to_json() for cell in self.cells]}
+        del fields["folder"]
+        write_json(self.folder / _PLAN, {**fields, "format": FORMAT_VERSION})
 
     @classmethod
     def load(cls, folder: Path) -> MatrixPlan:
-        path, fix = (
-            folder / _PLAN,
-            "Run `envsmith matrix plan`, or name its folder with --dir.",
-        )
+        path, fix = folder / _PLAN, "Run `envsmith matrix plan`, or name its folder with --dir."
         if not path.exists():
             raise UsageError.because("bad-input", f"there is no plan in {folder}", fix)
         try:
             saved = json.loads(read_text(path))
             if saved["format"] > FORMAT_VERSION:
                 raise ValueError("it is of a later format")
-            cells = [
-                Cell(**{**c, "smokes": [Smoke(**s) for s in c["smokes"]]}) for c in saved["cells"]
-            ]
+            for cell in saved["cells"]:
+                cell["smokes"] = list(map(SmokeJob.from_json, cell["smokes"]))
+            cells = [Cell(**cell) for cell in saved["cells"]]
             names = (name for c in cells for name in (c.name, *(s.arch for s in c.smokes)))
             if not all(re.fullmatch(r"[\w-]+", name) for name in names):
                 raise ValueError("a cell has no usable name")
@@ -173,10 +204,6 @@ def _holds_a_result(path: Path) -> bool:
         return bool(_RESULT_NAME.fullmatch(path.name)) and _is_result(read_text(path))
     except UsageError:
         return False
-
-
-def smoke_stage(smoke: Smoke) -> str:
-    return f"smoke-{smoke.arch}"
 
 
 def lock_in(folder: Path, name: str) -> Path:

@@ -10,7 +10,7 @@ from envsmith.build.image.config import BYTECODE_LABEL, LOCK_LABEL, OCI
 from envsmith.build.records import STATE_FOLDER, state_folder
 from envsmith.ci.impossible import is_impossible
 from envsmith.ci.matrix_file import Combination, MatrixFile, slug
-from envsmith.ci.plan import Cell, MatrixPlan, Omitted, Smoke, lock_in, refuse_foreign_plan
+from envsmith.ci.plan import Cell, MatrixPlan, Omitted, SmokeJob, lock_in, refuse_foreign_plan
 from envsmith.context import Context
 from envsmith.errors import BrokenError, EnvsmithError, UnfinishedError, UsageError
 from envsmith.findings import Finding
@@ -130,14 +130,12 @@ class Planner:
             "python": str(lock.target.python),
         }
         tags = (spec.tag_of(stack=m.stack, gpu=slug(m.gpu), **versions) for m in group.members)
-        smokes: dict[int, Smoke] = {}
+        smokes: dict[int, SmokeJob] = {}
         # Of several GPUs with one architecture, one for which the file names a place is used.
-        places = (spec.runners, spec.docker_hosts, spec.slurm)
-        for gpu in sorted(lock.target.gpus, key=lambda gpu: not any(gpu in p for p in places)):
-            runner = list(spec.runners.get(gpu) or ("self-hosted", slug(gpu)))
-            host = next(iter(spec.docker_hosts.get(gpu, ())), None)
-            smoke = Smoke(gpu.name, f"sm_{gpu.sm}", runner, host, list(spec.slurm.get(gpu, ())))
-            smokes.setdefault(gpu.sm, smoke)
+        for gpu in sorted(lock.target.gpus, key=lambda gpu: gpu not in spec.per_gpu):
+            options = dict(spec.per_gpu.get(gpu, {}))
+            runner = list(options.pop("runners", ()) or ("self-hosted", slug(gpu)))
+            smokes.setdefault(gpu.sm, SmokeJob(gpu.name, f"sm_{gpu.sm}", runner, options))
         return Cell(
             name=group.name,
             stack=group.members[0].stack,

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from envsmith.build.command import BuildOptions, build
 from envsmith.build.image.command import ImageOptions
-from envsmith.ci.plan import Cell, MatrixPlan, Smoke, smoke_stage
+from envsmith.ci.plan import Cell, MatrixPlan, SmokeJob, StageResult
 from envsmith.context import Context
 from envsmith.errors import BrokenError, EnvsmithError, UsageError, root_of
 from envsmith.findings import Finding, json_document
@@ -19,8 +20,9 @@ from envsmith.model.lockfile import read_lock
 from envsmith.model.settings import Settings
 from envsmith.oci.references import Reference
 from envsmith.publish.command import PublishOptions, publish
+from envsmith.smoke.backends.interface import SmokeBackend
 from envsmith.smoke.command import SmokeOptions, smoke
-from envsmith.smoke.environment import Place, Subject, Subjects
+from envsmith.smoke.environment import SmokeEnvironment
 from envsmith.util.files import write_json
 from envsmith.util.parallel import Jobs
 from envsmith.util.progress import Labelled
@@ -32,7 +34,6 @@ Result = tuple[Iterable[Finding], dict[str, Any]]
 class Stages:
     plan: MatrixPlan
     context: Context
-    place: Place = field(default_factory=Place)
     time_limit: float = 300
     allow_cpu: bool = False
     sign: str | None = None
@@ -52,59 +53,46 @@ class Stages:
 
         return self._recorded(cell, ["build"], work)
 
-    def smoke(self, cell: Cell, smokes: Sequence[Smoke]) -> EnvsmithError | None:
-        """Once for each place: without a cluster, several architectures may share one."""
-        places: dict[object, list[Smoke]] = {}
-        for one in smokes:
-            place = one.arch if self.place.on == "slurm" else one.docker_host
-            places.setdefault(place, []).append(one)
-        subjects: list[Subject] = []
-        try:
-            with ThreadPoolExecutor(len(places)) as pool:
-                try:
-                    futures = [
-                        pool.submit(self._smoke, cell, group, subjects) for group in places.values()
-                    ]
-                    errors = [future.result() for future in futures]
-                except BaseException:
-                    self.jobs.cancel()
-                    raise
-        finally:
-            # Gigabytes each, on a runner that lasts. But another process may wait for a SIF file.
-            is_shared = self.place.on != "local" and len(smokes) < len(cell.smokes)
-            for subject in () if is_shared else subjects:
-                subject.discard()
-        return next(filter(None, errors), None)
-
-    def _smoke(
-        self, cell: Cell, smokes: Sequence[Smoke], subjects: list[Subject]
+    def smoke(
+        self, cell: Cell, smokes: Sequence[SmokeJob], backend: SmokeBackend
     ) -> EnvsmithError | None:
-        first = smokes[0]
+        """Outside a cluster, architectures with the same options are one machine, and one test."""
+        groups: dict[object, list[SmokeJob]] = {}
+        for job in smokes:
+            key = job.arch if backend.info.is_cluster else job.options_for(backend.info)
+            groups.setdefault(key, []).append(job)
+        opened: list[SmokeEnvironment] = []
 
-        def work() -> Result:
-            options = (*first.slurm, *self.place.slurm_options)
-            place = replace(
-                self.place, docker_host=first.docker_host, slurm_options=options, arch=first.arch
-            )
+        def work(job: SmokeJob) -> Result:
             context = self._context(cell)
-            fetch = partial(Subjects(place, context).image, self._image(cell))
-            subjects.append(subject := self.jobs.abandonable(fetch))
+            options = (*job.options_for(backend.info), *backend.options)
+            for_job = replace(backend, context=context, options=options, arch=job.arch)
+            environment = self.jobs.abandonable(partial(for_job.open_image, self._image(cell)))
+            opened.append(environment)
             chosen = SmokeOptions(self.time_limit, require_gpu=not self.allow_cpu)
-            report, keys = smoke(subject, chosen, context, self.jobs)
-            return report.findings, keys
+            result = smoke(environment, chosen, context, self.jobs)
+            return result.report.findings, result.keys
 
-        return self._recorded(cell, [smoke_stage(one) for one in smokes], work)
+        def test(group: list[SmokeJob]) -> EnvsmithError | None:
+            return self._recorded(cell, [job.stage for job in group], partial(work, group[0]))
+
+        try:
+            with self._threads(len(groups)) as pool:
+                futures = [pool.submit(test, group) for group in groups.values()]
+                errors = [future.result() for future in futures]
+        finally:
+            # The copies are gigabytes each. But another process may test the other architectures.
+            for environment in opened:
+                if not environment.is_copy_shared or len(smokes) == len(cell.smokes):
+                    environment.discard()
+        return next(filter(None, errors), None)
 
     def publish(self, cell: Cell) -> EnvsmithError | None:
         def work() -> Result:
             reference = Reference.parse(self._image(cell))
-            outcomes = {
-                smoke_stage(one): self.plan.outcome(cell, smoke_stage(one)) for one in cell.smokes
-            }
-            for stage, outcome in outcomes.items():
-                if outcome is None or outcome.error:
-                    raise _held_up(cell, stage)
-            reports = [self.plan.result_path(cell, stage) for stage in outcomes]
+            for job in cell.smokes:
+                self._require_passed(cell, job.stage)
+            reports = [self.plan.result_path(cell, job.stage) for job in cell.smokes]
             lock_path = self.plan.lock_path(cell)
             options = PublishOptions(
                 reference, cell.tags, lock_path, reports, self.allow_cpu, self.sign
@@ -114,22 +102,29 @@ class Stages:
 
         return self._recorded(cell, ["publish"], work)
 
-    def run_all(self, at_once: int) -> None:
+    def run_all(self, backend: SmokeBackend, at_once: int | None) -> None:
         """Builds take turns, since each uses every core. A cell is smoked once it is built."""
 
         def finish(cell: Cell) -> None:
             self.jobs.check()
-            if self.smoke(cell, cell.smokes) is None:
+            if self.smoke(cell, cell.smokes, backend) is None:
                 self.jobs.check()
                 self.publish(cell)
 
-        with ThreadPoolExecutor(at_once) as pool:
-            futures: list[Future[None]] = []
+        with self._threads(at_once or backend.info.concurrency) as pool:
+            futures = []
+            for cell in self.plan.cells:
+                if self.build(cell) is None:
+                    futures.append(pool.submit(finish, cell))
+            for future in futures:
+                future.result()
+
+    @contextmanager
+    def _threads(self, count: int) -> Iterator[ThreadPoolExecutor]:
+        """After an error or Ctrl-C, the jobs are cancelled before the pool waits for them."""
+        with ThreadPoolExecutor(count) as pool:
             try:
-                for cell in self.plan.cells:
-                    futures += [] if self.build(cell) else [pool.submit(finish, cell)]
-                for future in futures:
-                    future.result()
+                yield pool
             except BaseException:
                 self.jobs.cancel()
                 raise
@@ -142,10 +137,15 @@ class Stages:
         return self.plan.repository
 
     def _image(self, cell: Cell) -> str:
-        built = self.plan.outcome(cell, "build")
-        if built is None or built.error:
-            raise _held_up(cell, "build")
+        built = self._require_passed(cell, "build")
         return f"{self._repository}@{built.keys['digest']}"
+
+    def _require_passed(self, cell: Cell, stage: str) -> StageResult:
+        result = self.plan.outcome(cell, stage)
+        if result is None or result.error:
+            message = f"the {stage} of {cell.name} failed or has not run"
+            raise BrokenError.because("cell-unfinished", message)
+        return result
 
     def _context(self, cell: Cell) -> Context:
         return replace(
@@ -178,9 +178,3 @@ class Stages:
                 json_document(findings, {**keys, "seconds": seconds}),
             )
         return failure
-
-
-def _held_up(cell: Cell, stage: str) -> EnvsmithError:
-    return BrokenError.because(
-        "cell-unfinished", f"the {stage} of {cell.name} failed or has not run"
-    )

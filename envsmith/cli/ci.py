@@ -10,7 +10,9 @@ import click
 
 from envsmith.cli import options
 from envsmith.cli.output import Output
+from envsmith.cli.smoke import smoke_backend
 from envsmith.errors import BrokenError, UnfinishedError
+from envsmith.smoke.backends import BACKENDS
 
 if TYPE_CHECKING:
     from envsmith.ci.plan import MatrixPlan
@@ -19,8 +21,8 @@ if TYPE_CHECKING:
     from envsmith.errors import EnvsmithError
     from envsmith.findings import Finding
 
-_CLUSTER_JOBS = 16
 _GITHUB_JOBS = 256
+_DEFAULT_JOBS = ", ".join(f"{info.concurrency} with --on {info.name}" for info in BACKENDS)
 _common = options.together(
     click.option(
         "--dir",
@@ -104,16 +106,10 @@ def _stages(
 ) -> Stages:
     from envsmith.ci.plan import MatrixPlan
     from envsmith.ci.stages import Stages
-    from envsmith.cli.smoke import place
 
-    given: dict[str, Any]
     given = {name: flags[name] for name in ("time_limit", "allow_cpu", "sign") if name in flags}
-    given |= {"place": place(flags)} if "on" in flags else {}
-    return Stages(
-        made or MatrixPlan.load(flags["folder"]),
-        context or options.context(flags["sources"]),
-        **given,
-    )
+    made = made or MatrixPlan.load(flags["folder"])
+    return Stages(made, context or options.context(flags["sources"]), **given)
 
 
 def _conclude(
@@ -146,14 +142,12 @@ def build(output: Output, /, name: str, **flags: Any) -> None:
 @_common
 def smoke(output: Output, /, name: str, arch: str | None, **flags: Any) -> None:
     """Pull a cell's digest, and smoke it."""
-    from envsmith.ci.plan import smoke_stage
-
     stages = _stages(flags)
-    cell = stages.plan.cell(name)
+    backend, cell = smoke_backend(flags, stages.context), stages.plan.cell(name)
     smokes = [one for one in cell.smokes if arch in (None, one.arch)]
     if not smokes:
         raise click.UsageError(f"{name} is for {', '.join(one.arch for one in cell.smokes)}")
-    _conclude(output, stages, name, smoke_stage(smokes[0]), stages.smoke(cell, smokes))
+    _conclude(output, stages, name, smokes[0].stage, stages.smoke(cell, smokes, backend))
 
 
 @click.command("publish")
@@ -186,25 +180,24 @@ def report(output: Output, /, **flags: Any) -> None:
     "--jobs",
     type=click.IntRange(1, 256),
     metavar="N",
-    help="Cells smoked at once: 1, or 16 on Slurm.",
+    help=f"How many cells to test at once; by default {_DEFAULT_JOBS}.",
 )
 @_reporting
 @_common
 def run(output: Output, /, jobs: int | None, **flags: Any) -> None:
     """Plan, build, smoke, publish and report, from this machine."""
-    from envsmith.cli.smoke import place
     from envsmith.publish.cosign import Cosign
 
     # A bad flag is refused before hours of work.
-    place(flags)
+    context = options.context(flags["sources"])
+    backend = smoke_backend(flags, context)
     _refuse_foreign_junit(flags)
     if flags["sign"]:
         Cosign.with_key(flags["sign"])
-    context = options.context(flags["sources"])
     made, _ = _plan(context, flags)
     if made.repository is None:
         raise click.UsageError("set `repository` in the matrix file, or pass --repository")
-    _stages(flags, made, context).run_all(jobs or (_CLUSTER_JOBS if flags["on"] == "slurm" else 1))
+    _stages(flags, made, context).run_all(backend, jobs)
     _report(output, made, flags)
 
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from envsmith.smoke.backends import BACKENDS, DEFAULT_BACKEND
+
 if TYPE_CHECKING:
     from envsmith.context import Context
     from envsmith.model.request import Request
@@ -144,16 +146,16 @@ probe_options = together(
     time_limit_option,
     click.option(
         "--on",
-        type=click.Choice(["local", "apptainer", "slurm"]),
-        default="local",
-        help="Here or on DOCKER_HOST; here under Apptainer; or as a cluster job.",
+        type=click.Choice([info.name for info in BACKENDS]),
+        default=DEFAULT_BACKEND.name,
+        help="; ".join(f"{info.name}: {info.help}" for info in BACKENDS) + ".",
     ),
-    click.option(
-        "--slurm-option",
-        "slurm_options",
-        metavar="--FLAG=VALUE",
-        multiple=True,
-        help="For srun, such as --slurm-option=--partition=gpu.",
+    *(
+        click.option(
+            f"--{info.name}-option", metavar="--FLAG=VALUE", multiple=True, help=info.option_help
+        )
+        for info in BACKENDS
+        if info.option_help
     ),
     click.option(
         "--queue-limit",

@@ -35,7 +35,7 @@ def command(
     from envsmith.explain.scanner import Scanner
     from envsmith.model.lockfile import read_lock
     from envsmith.run.container import staleness
-    from envsmith.smoke.environment import in_engine, require_venv
+    from envsmith.smoke.environment import pulled, require_venv
 
     built = build_of(read_lock(lock_path), lock_path) if lock_path else latest_build()
     output.show(staleness(built), err=True)
@@ -53,7 +53,7 @@ def command(
             click.echo(f"envsmith: cannot run {arguments[0]}: {error.strerror}", err=True)
             return 127 if error.errno == errno.ENOENT else 126
     else:
-        built = in_engine(built, options.context())
+        built = pulled(built, options.context())
         status = _in_container(output, built, arguments, scanner)
     asked_to_stop = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
     if scanner and status and (-status if status < 0 else status - 128) not in asked_to_stop:

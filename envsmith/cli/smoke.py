@@ -10,12 +10,12 @@ import click
 
 from envsmith.cli import options
 from envsmith.cli.output import Output, failure_line
+from envsmith.smoke.backends import BACKENDS, DEFAULT_BACKEND
 
 if TYPE_CHECKING:
     from envsmith.context import Context
-    from envsmith.smoke.command import SmokeOptions
-    from envsmith.smoke.environment import Place, Subject
-    from envsmith.smoke.report import SmokeReport
+    from envsmith.smoke.backends.interface import SmokeBackend
+    from envsmith.smoke.command import SmokeOptions, SmokeResult
 
 
 @click.command("smoke")
@@ -37,72 +37,60 @@ def command(
 ) -> None:
     """Load the extensions and take a tiny fine-tuning step in the built environment."""
     from envsmith.model.lockfile import DEFAULT_LOCK
-    from envsmith.smoke.command import smoke_from_log
-    from envsmith.smoke.environment import Subjects
+    from envsmith.smoke.command import smoke, smoke_from_log
 
-    if sum(choice is not None for choice in (lock_path, env, image)) > 1:
+    if [lock_path, env, image].count(None) < 2:
         raise click.UsageError("give only one of LOCK, --env and --image")
     chosen = smoke_options(flags)
-    chosen.refuse_foreign_report()
     if log := flags["from_log"]:
-        if env or image or flags["on"] != "local":
+        if env or image or flags["on"] != DEFAULT_BACKEND.name:
             raise click.UsageError("--from-log runs nothing, so it takes no --env, --image or --on")
-        _show(output, *smoke_from_log(log, lock_path, chosen))
+        show_smoke(output, smoke_from_log(log, lock_path, chosen))
         return
     context = options.context()
-    subjects = Subjects(place(flags), context)
+    backend = smoke_backend(flags, context)
     if env is not None:
-        subject = subjects.venv(env)
+        environment = backend.open_venv(env)
     elif image is not None:
-        subject = subjects.image(image)
+        environment = backend.open_image(image)
     else:
-        subject = subjects.built(lock_path or DEFAULT_LOCK)
-    smoke_stage(output, subject, chosen, context)
+        environment = backend.open_lock(lock_path or DEFAULT_LOCK)
+    show_smoke(output, smoke(environment, chosen, context))
 
 
-def place(flags: dict[str, Any]) -> Place:
-    from envsmith.smoke.environment import Place
-
-    if flags["slurm_options"] and flags["on"] != "slurm":
-        raise click.UsageError("--slurm-option needs --on slurm")
-    return Place(flags["on"], None, flags["slurm_options"], flags["queue_limit"])
+def smoke_backend(flags: dict[str, Any], context: Context) -> SmokeBackend:
+    [chosen] = (info for info in BACKENDS if info.name == flags["on"])
+    for info in BACKENDS:
+        if info is not chosen and flags.get(f"{info.name}_option"):
+            raise click.UsageError(f"--{info.name}-option needs --on {info.name}")
+    return chosen.load(context, flags.get(f"{chosen.name}_option", ()), flags["queue_limit"])
 
 
 def smoke_options(flags: dict[str, Any]) -> SmokeOptions:
+    """A --report that must not be overwritten is refused here, before any long work."""
     from envsmith.smoke.command import SmokeOptions
 
-    return SmokeOptions(flags["time_limit"], flags["require_gpu"], flags["report"], flags["force"])
+    given = SmokeOptions(flags["time_limit"], flags["require_gpu"], flags["report"], flags["force"])
+    given.refuse_foreign_report()
+    return given
 
 
-def smoke_stage(output: Output, subject: Subject, chosen: SmokeOptions, context: Context) -> None:
-    from envsmith.smoke.command import smoke
+def show_smoke(output: Output, result: SmokeResult) -> None:
+    from envsmith.smoke.verdict import passed_line
 
-    _show(output, *smoke(subject, chosen, context))
-
-
-def _show(output: Output, report: SmokeReport, keys: dict[str, Any]) -> None:
-    output.record(report.findings, keys)
-    for gpu, checks in groupby(report.checks, key=lambda check: check.simulated):
+    report = result.report
+    output.record(report.findings, result.keys)
+    for gpu, checks in groupby(result.checks, key=lambda check: check.simulated):
         if gpu:
-            output.say(f"On a simulated {gpu}:")
-        output.table([(check.name.split()[0], check.status, check.reason) for check in checks])
+            output.say(f"On a simulated {gpu.name}:")
+        output.table([(c.name, c.outcome.status, c.outcome.reason) for c in checks])
     if report.replaced:
         output.say(f"In the simulation, {'; '.join(report.replaced)}.")
     output.show(found for found in report.findings if found.cause != "gpu-unverified")
-    for check in report.checks:
-        if (check.name, check.status) == ("finetune", "skipped"):
-            output.say(f"Nothing was trained: {check.reason}.")
-    output.say(_last_line(report))
-
-
-def _last_line(report: SmokeReport) -> str:
-    from envsmith.smoke.probe.summary import passed_on_cpu
-
+    for check in result.checks:
+        if check.name == "finetune" and check.outcome.status == "skipped" and not check.simulated:
+            output.say(f"Nothing was trained: {check.outcome.reason}.")
     if failure := failure_line(report.findings):
-        return f"{failure} The GPU is unverified."
-    if report.level == "gpu":
-        return f"Passed on {', '.join(dict.fromkeys(gpu.name for gpu in report.gpus))}."
-    why = next(found for found in report.findings if found.cause == "gpu-unverified")
-    missed = (c.name.split()[0] for c in report.checks if c.simulated and c.status == "skipped")
-    gap = why.message.partition(": ")[2]
-    return passed_on_cpu(gap, (gpu.name for gpu in report.simulated), missed)
+        output.say(f"{failure} The GPU is unverified.")
+    else:
+        output.say(passed_line(report, result.checks))

@@ -10,7 +10,7 @@ from envsmith.cli import options
 from envsmith.cli.build import build_stage
 from envsmith.cli.lock import lock_stage
 from envsmith.cli.output import Output
-from envsmith.cli.smoke import place, smoke_options, smoke_stage
+from envsmith.cli.smoke import show_smoke, smoke_backend, smoke_options
 
 
 @click.command("up")
@@ -23,11 +23,10 @@ from envsmith.cli.smoke import place, smoke_options, smoke_stage
 @click.pass_obj
 def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
     """Lock, build and smoke in one go."""
-    from envsmith.smoke.environment import Subjects
+    from envsmith.smoke.command import smoke
 
     context, for_smoke = options.context(sources), smoke_options(flags)
-    for_smoke.refuse_foreign_report()
-    subjects = Subjects(place(flags), context)
+    backend = smoke_backend(flags, context)
     context = lock_stage(output, context, flags)
     build_stage(output, context, flags)
-    smoke_stage(output, subjects.built(flags["lock_path"]), for_smoke, context)
+    show_smoke(output, smoke(backend.open_lock(flags["lock_path"]), for_smoke, context))

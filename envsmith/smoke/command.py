@@ -11,17 +11,20 @@ from envsmith.errors import UsageError, full_disk_behind
 from envsmith.findings import by_importance, finding, json_document
 from envsmith.model.lock import Lock
 from envsmith.model.lockfile import DEFAULT_LOCK, read_lock
-from envsmith.smoke.environment import Subject
+from envsmith.smoke.environment import SmokeEnvironment
 from envsmith.smoke.exported import ProbeLog, read_log
+from envsmith.smoke.planning import plan_for
 from envsmith.smoke.report import SmokeReport, is_envsmith_report
-from envsmith.smoke.session import run_smoke
-from envsmith.smoke.verdict import judge
+from envsmith.smoke.session import watch
+from envsmith.smoke.verdict import Observed, judge
 from envsmith.util.files import refuse_foreign, write_json
 from envsmith.util.parallel import Jobs
 
 
 @dataclass(frozen=True)
 class SmokeOptions:
+    """The flags of a smoke test that are the same on every back end."""
+
     time_limit: float
     require_gpu: bool = False
     report: Path | None = None
@@ -32,35 +35,33 @@ class SmokeOptions:
             refuse_foreign(self.report, is_envsmith_report, force=self.force)
 
 
+@dataclass(frozen=True)
+class SmokeResult:
+    """A smoke test's report, the checks that it was made from, and the command's JSON."""
+
+    report: SmokeReport
+    checks: list[Observed]
+    keys: dict[str, Any]
+
+
 def smoke(
-    subject: Subject,
-    options: SmokeOptions,
-    context: Context,
-    jobs: Jobs | None = None,
-) -> tuple[SmokeReport, dict[str, Any]]:
-    """The report, and its keys as JSON."""
+    environment: SmokeEnvironment, options: SmokeOptions, context: Context, jobs: Jobs | None = None
+) -> SmokeResult:
     options.refuse_foreign_report()
-    report = run_smoke(
-        subject.runner,
-        subject.lock,
-        context.about(subject.lock).matrix_if_found,
-        context.progress,
-        require_gpu=options.require_gpu,
-        time_limit=options.time_limit,
-        jobs=jobs or Jobs(),
-    )
-    return _saved(report, subject.identity, subject.lock, options)
+    lock = environment.lock
+    plan = plan_for(lock, context.about(lock).matrix_if_found, options.time_limit)
+    context.log.debug("testing %s with the plan %s", environment.identity, plan)
+    with environment.runner.start(plan) as probe:
+        checks = watch(probe, options.time_limit, context, jobs or Jobs())
+    report = judge(checks, lock, probe.gpu_refusal, require_gpu=options.require_gpu)
+    return _saved(report, checks, environment.identity, lock, options)
 
 
-def smoke_from_log(
-    path: Path, lock_path: Path | None, options: SmokeOptions
-) -> tuple[SmokeReport, dict[str, Any]]:
-    """The same, from what an exported probe printed."""
+def smoke_from_log(path: Path, lock_path: Path | None, options: SmokeOptions) -> SmokeResult:
+    """Make the report from what an exported probe printed, and run nothing."""
     log = read_log(path)
     lock = _lock_of(log, path, lock_path)
     report = judge(log.observed, lock, None, require_gpu=options.require_gpu)
-    if error := full_disk_behind(report.findings):
-        raise error
     findings, stamp = report.findings, log.image_stamp
     if log.changes:
         message = f"the container differs from its image, so no image is proved: {log.changes[0]}"
@@ -70,7 +71,7 @@ def smoke_from_log(
         )
         findings, stamp = tuple(by_importance([changed, *findings])), None
     report = replace(report, findings=findings, from_log=True, checks_release=log.checks_release)
-    return _saved(report, {"image_stamp": stamp}, lock, options)
+    return _saved(report, log.observed, {"image_stamp": stamp}, lock, options)
 
 
 def _lock_of(log: ProbeLog, origin: Path, named: Path | None) -> Lock | None:
@@ -78,21 +79,23 @@ def _lock_of(log: ProbeLog, origin: Path, named: Path | None) -> Lock | None:
         return None
     path = named or DEFAULT_LOCK
     lock = read_lock(path) if named or path.exists() else None
-    if lock is None or lock.digest != log.lock_digest:
-        message = f"the probe that wrote {origin} was not exported from {path}"
-        if lock is None:
-            message = (
-                f"the probe that wrote {origin} was exported from a lock, and {path} is absent"
-            )
-        fix = "Name the lock that `envsmith export probe` was given, or export and run it again."
-        raise UsageError.because("report-mismatch", message, fix)
-    return lock
+    if lock and lock.digest == log.lock_digest:
+        return lock
+    why = f"not exported from {path}" if lock else f"exported from a lock, and {path} is absent"
+    fix = "Name the lock that `envsmith export probe` was given, or export and run it again."
+    raise UsageError.because("report-mismatch", f"the probe that wrote {origin} was {why}", fix)
 
 
 def _saved(
-    report: SmokeReport, identity: dict[str, Any], lock: Lock | None, options: SmokeOptions
-) -> tuple[SmokeReport, dict[str, Any]]:
+    report: SmokeReport,
+    checks: list[Observed],
+    identity: dict[str, Any],
+    lock: Lock | None,
+    options: SmokeOptions,
+) -> SmokeResult:
+    if error := full_disk_behind(report.findings):
+        raise error
     keys = {**report.to_json(), **identity, "lock_digest": lock and lock.digest}
     if options.report:
         write_json(options.report, json_document(report.findings, keys))
-    return report, keys
+    return SmokeResult(report, checks, keys)

@@ -10,7 +10,7 @@ from pathlib import Path
 from envsmith.build.export.requirements import EXPORT_HEADER
 from envsmith.errors import MALFORMED, UsageError
 from envsmith.model.lock import Lock
-from envsmith.smoke.backends.runners import BOOTSTRAP, IN_SCRATCH, probe_bundle
+from envsmith.smoke.launch import BOOTSTRAP, IN_SCRATCH, probe_bundle
 from envsmith.smoke.probe import log_lines
 from envsmith.smoke.probe.plan import Plan
 from envsmith.smoke.probe.standalone import LOG_FORMAT

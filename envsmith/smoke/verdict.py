@@ -13,7 +13,7 @@ from envsmith.model.error_causes import refused_gpus
 from envsmith.model.lock import Lock, LockedPackage
 from envsmith.smoke.blame import Installed, findings_for
 from envsmith.smoke.probe.outcome import Outcome
-from envsmith.smoke.probe.summary import gap_in_gpu_proof, name_on
+from envsmith.smoke.probe.summary import gap_in_gpu_proof, name_on, passed_on_cpu
 from envsmith.smoke.report import CheckResult, SeenGpu, SimulatedGpu, SmokeReport
 
 _MOST_NAMED = 10
@@ -90,6 +90,15 @@ def judge(
         tuple(dict.fromkeys(simulated)),
         tuple(dict.fromkeys(replaced)),
     )
+
+
+def passed_line(report: SmokeReport, observed: list[Observed]) -> str:
+    """Say where a smoke test with no error passed, and what it leaves untested."""
+    gap = gap_in_gpu_proof({check.name: check.outcome for check in observed if not check.simulated})
+    if gap is None:
+        return f"Passed on {', '.join(dict.fromkeys(gpu.name for gpu in report.gpus))}."
+    missed = (c.name for c in observed if c.simulated and c.outcome.status == "skipped")
+    return passed_on_cpu(gap, (gpu.name for gpu in report.simulated), missed)
 
 
 def _without_echoes(observed: list[Observed], installed: Installed) -> list[Finding]:

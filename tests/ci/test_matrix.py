@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from envsmith.smoke.backends import runners
+from envsmith.smoke import launch
 from envsmith.smoke.backends.slurm import resources
 from tests.support import probe
 from tests.support.commands import PYTHON, in_process, program, wait_until
@@ -22,7 +22,7 @@ from tests.support.wheels import make_wheel
 
 @pytest.fixture(autouse=True)
 def _stand_ins(index, monkeypatch):
-    monkeypatch.setattr(runners, "probe_arguments", probe.arguments)
+    monkeypatch.setattr(launch, "probe_arguments", probe.arguments)
     for name in ("broken", "stuck"):
         make_wheel(index.folder, name, "1.0")
 

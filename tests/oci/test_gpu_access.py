@@ -13,7 +13,8 @@ from envsmith.oci.containers import running_container
 from envsmith.oci.engine import Engine, Traits
 from envsmith.oci.gpu_access import clearest, ways_to_gpus
 from envsmith.run import container as running
-from envsmith.smoke.backends import runners
+from envsmith.smoke import launch
+from envsmith.smoke.backends.local import DockerRunner
 from tests.support.commands import unavailable
 from tests.support.services import own_engine
 
@@ -71,8 +72,8 @@ def printed_inside(request, engine, base, monkeypatch, project):
     """What Python code prints in the container that the command starts."""
 
     def in_smoke(code):
-        monkeypatch.setattr(runners, "probe_arguments", lambda _: ["-c", code])
-        with runners.ImageRunner(engine, base).start(None) as probe:
+        monkeypatch.setattr(launch, "probe_arguments", lambda _: ["-c", code])
+        with DockerRunner(engine, base).start(None) as probe:
             return b"".join(probe.lines).decode()
 
     def in_run(code):

@@ -11,8 +11,8 @@ import pytest
 from envsmith.compat.load import load_matrix
 from envsmith.model.lockfile import read_lock
 from envsmith.model.target import Release
-from envsmith.smoke.backends.runners import probe_bundle
 from envsmith.smoke.blame import Installed, findings_for
+from envsmith.smoke.launch import probe_bundle
 from envsmith.smoke.planning import plan_for
 from envsmith.smoke.probe import hardware
 from envsmith.smoke.probe.outcome import Outcome, Problem

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from envsmith.smoke.backends import runners
+from envsmith.smoke import launch
 from envsmith.smoke.probe.plan import CHECKS, LINE_PREFIX
 
 _PROGRAM = """
@@ -44,7 +44,7 @@ print(worker.run_isolated(check, plan.Plan.from_json(sys.argv[2])).to_json())
 
 def beside_the_probe(venv, code, *arguments, env=None):
     """What the code prints, run by that environment's Python where it can import `probe`."""
-    shutil.copytree(Path(runners.__file__).parents[1] / "probe", "probe", dirs_exist_ok=True)
+    shutil.copytree(Path(launch.__file__).parent / "probe", "probe", dirs_exist_ok=True)
     command = [Path(venv).absolute() / "bin/python", "-c", code, *arguments]
     done = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -66,5 +66,5 @@ def arguments(plan):
 if __name__ == "__main__":
     from envsmith.cli.main import main
 
-    runners.probe_arguments = arguments
+    launch.probe_arguments = arguments
     main()

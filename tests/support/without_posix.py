@@ -9,8 +9,10 @@ import importlib
 import re
 from types import SimpleNamespace
 
-# The smoke is among them, since it is free to need Linux.
-_ABSENT_MODULES = re.compile(r"fcntl|grp|posix|pty|pwd|resource|termios|tty|envsmith\.smoke.*")
+# The smoke test is among them, since it is free to need Linux. Only its table is read for --help.
+_ABSENT_MODULES = re.compile(
+    r"fcntl|grp|posix|pty|pwd|resource|termios|tty|envsmith\.smoke(?!\.backends$).*"
+)
 _ABSENT_NAMES = {
     "os": r"p(read|write)v?|sysconf|confstr|uname|get(e?[ug]id|pgid|loadavg)|sched_.*|posix_.*"
     r"|fork|killpg|setsid|wait|nice|openpty|mkfifo|f?statvfs|[fl]?chown|fchmod|fdatasync|fwalk"

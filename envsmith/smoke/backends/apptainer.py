@@ -1,80 +1,114 @@
-"""An image as a SIF file, which a cluster runs with no engine."""
+"""The Apptainer back end: an image becomes a SIF file, which runs where there is no Docker."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from docker.utils.config import find_config_file
 from filelock import FileLock
 
+from envsmith.build.image.support_files import LOCK_IN_IMAGE
+from envsmith.build.records import Built, require_image, state_folder
+from envsmith.model.host import host_machine
+from envsmith.oci.engine import Engine
 from envsmith.oci.gpu_access import gpu_settings
-from envsmith.smoke.backends.runners import Command
+from envsmith.oci.layout import LAYOUT_PREFIX, read_layout, single_out
+from envsmith.smoke import environment
+from envsmith.smoke.backends.interface import SmokeBackend
+from envsmith.smoke.environment import Identity, SmokeEnvironment, image_identity
+from envsmith.smoke.launch import PythonCommand, Runner
 from envsmith.util.programs import require_program, run_program
-from envsmith.util.progress import Progress
 
-# --cleanenv spares these, with which a cluster's modules add to every container.
+# --cleanenv keeps these variables, with which a cluster's modules add to every container.
 _ADDITIONS = re.compile(r"(APPTAINER|SINGULARITY)(ENV_|_(BIND|MOUNT|OVERLAY|ENV_FILE))")
 _TOOLS = ("APPTAINER", "SINGULARITY")
 _SECONDS_TO_CONVERT = 2 * 3600
-# Root needs --no-privs where it lacks a capability, and the probe needs no rights.
+# Root needs --no-privs where it lacks a capability, and the probe needs no privileges.
 _ISOLATION = ("--cleanenv", "--no-eval", "--no-privs")
 
 
-@dataclass(frozen=True)
-class Sif:
-    program: str
-    path: Path
+class ApptainerBackend(SmokeBackend):
+    """Takes a SIF file, or makes one from an OCI layout, from Docker or from a registry."""
 
-    @classmethod
-    def at(cls, path: Path) -> Sif:
-        program = require_program("apptainer", "singularity", purpose="an image outside Docker")
-        return cls(program, path.absolute())
+    def open_built_image(self, built: Built) -> SmokeEnvironment:
+        if not built.engine_id:
+            return super().open_built_image(built)
+        _, docker_id = require_image(environment.pulled(built, self.context))
+        return self._open_converted(f"docker-daemon:{docker_id}", built.to_json())
 
-    def make(self, source: str, progress: Progress, *, has_tls: bool = True) -> None:
-        """On this machine, since a cluster's nodes often have no network."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_suffix(".partial")
-        with FileLock(self.path.with_suffix(".lock")):
-            if self.path.exists():
-                return
-            progress.step(f"Converting the image to {self.path}")
-            flags = ["--force", "--disable-cache", *([] if has_tls else ["--no-https"])]
-            flags += self._quick_compression()
-            logins = find_config_file() if source.startswith("docker://") else None
-            names = (f"{prefix}_AUTH_FILE" for prefix in _TOOLS if logins)
-            variables = {**os.environ, **dict.fromkeys(names, str(logins))}
-            try:
-                command = [self.program, "build", *flags, str(draft), source]
-                run_program(
-                    command, "convert the image", seconds=_SECONDS_TO_CONVERT, variables=variables
-                )
-                draft.replace(self.path)
-            finally:
-                draft.unlink(missing_ok=True)
+    def open_image(self, name: str) -> SmokeEnvironment:
+        if is_sif_file(name):
+            return self._open_sif(Path(name).absolute(), image_identity(name))
+        if name.startswith(LAYOUT_PREFIX):
+            digest = read_layout(name, host_machine()).digest
+            identity = image_identity(name, digest=digest, image_id=digest)
+            with self.context.cache.scratch() as folder:
+                return self._open_converted(single_out(name, digest, folder), identity)
+        docker = Engine.if_present()
+        if docker and (docker_id := docker.find(name)):
+            identity = environment.docker_identity(name, docker_id)
+            return self._open_converted(f"docker-daemon:{docker_id}", identity)
+        remote, identity = environment.find_in_registry(name, self.context)
+        return self._open_converted(f"docker://{remote.name}", identity, remote.has_tls)
 
-    def _quick_compression(self) -> list[str]:
-        """The default is very slow on CUDA's libraries. Apptainer 1.4 lets us choose."""
-        usage = run_program([self.program, "build", "--help"], "start", seconds=60).stdout
-        return (
-            ["--mksquashfs-args=-comp gzip -Xcompression-level 1"]
-            if "--mksquashfs-args" in usage
-            else []
+    def runner_for(self, command: PythonCommand) -> Runner:
+        return command
+
+    @cached_property
+    def _program(self) -> str:
+        return require_program("apptainer", "singularity", purpose="an image outside Docker")
+
+    def _open_sif(self, sif: Path, identity: Identity) -> SmokeEnvironment:
+        run = [self._program, "exec", *_ISOLATION]
+        read_lock = ["sh", "-c", '[ ! -e "$1" ] || cat "$1"', "sh", LOCK_IN_IMAGE]
+        done = run_program(
+            [*run, "--no-home", str(sif), *read_lock], f"run {sif.name}", seconds=600
         )
+        lock = environment.lock_in(done.stdout, f"the lock in {identity['image']}")
+        command = PythonCommand([*run, "--nv", str(sif), "python3"], _variables())
+        return SmokeEnvironment(self.runner_for(command), lock, identity)
 
-    def text(self, path: str) -> str | None:
-        script = '[ ! -e "$1" ] || cat "$1"'
-        command = [*self._exec(["--no-home"]), "sh", "-c", script, "sh", path]
-        return run_program(command, f"run {self.path.name}", seconds=600).stdout or None
+    def _open_converted(
+        self, source: str, identity: Identity, tls: bool = True
+    ) -> SmokeEnvironment:
+        """The file is made on this machine, since a cluster's nodes often have no network."""
+        sif = state_folder().absolute() / "sif" / f"{identity['image_id'].partition(':')[2]}.sif"
+        sif.parent.mkdir(exist_ok=True)
+        with FileLock(sif.with_suffix(".lock")):
+            if not sif.exists():
+                self._convert(source, sif, tls)
+        opened = self._open_sif(sif, identity)
+        return replace(opened, discard=lambda: sif.unlink(missing_ok=True), is_copy_shared=True)
 
-    def command(self) -> Command:
-        return Command([*self._exec(["--nv"]), "python3"], _variables())
+    def _convert(self, source: str, sif: Path, tls: bool) -> None:
+        command = [self._program, "build", "--force", "--disable-cache"]
+        self.context.progress.step(f"Converting the image to {sif}")
+        if not tls:
+            command.append("--no-https")
+        # The default compression is very slow on CUDA's libraries. Apptainer 1.4 lets us choose.
+        usage = run_program([self._program, "build", "--help"], "start", seconds=60).stdout
+        if "--mksquashfs-args" in usage:
+            command.append("--mksquashfs-args=-comp gzip -Xcompression-level 1")
+        variables = dict(os.environ)
+        if source.startswith("docker://") and (logins := find_config_file()):
+            variables |= {f"{tool}_AUTH_FILE": str(logins) for tool in _TOOLS}
+        draft = sif.with_suffix(".partial")
+        command += [str(draft), source]
+        try:
+            run_program(
+                command, "convert the image", seconds=_SECONDS_TO_CONVERT, variables=variables
+            )
+            draft.replace(sif)
+        finally:
+            draft.unlink(missing_ok=True)
 
-    def _exec(self, flags: Sequence[str]) -> list[str]:
-        return [self.program, "exec", *_ISOLATION, *flags, str(self.path)]
+
+def is_sif_file(name: str) -> bool:
+    return name.endswith(".sif") and Path(name).is_file()
 
 
 def _variables() -> dict[str, str]:

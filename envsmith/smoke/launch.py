@@ -1,4 +1,4 @@
-"""Start the probe in a process or in a container, and read its lines."""
+"""Send the probe to an environment's Python, and start it as a process."""
 
 from __future__ import annotations
 
@@ -14,14 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from envsmith.build.venv import DEFAULT_VARIABLES, activated_environment
 from envsmith.errors import BrokenError
-from envsmith.oci.containers import running_container
-from envsmith.oci.engine import Engine
 from envsmith.smoke.probe.plan import Plan
 from envsmith.util.programs import ending_with_parent
 
-# The probe travels as an argument, so it needs no mount and reaches a remote engine too.
+# The probe travels as an argument, so it needs no mount and reaches a remote Docker too.
 BOOTSTRAP = """
 import base64, io, os, sys, zipfile
 zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.argv[1]))).extractall()
@@ -50,36 +47,39 @@ echo
 wait "$!"
 """
 _SECONDS_TO_END = 8
-_NOBODY = "65534:65534"
 
 
 @dataclass(frozen=True)
 class RunningProbe:
+    """A probe that was started. A back end with a queue overrides the methods."""
+
     # Everything that it prints, on stdout or stderr.
     lines: Iterable[bytes]
+    # Docker's error, if the container had to start without GPUs.
     gpu_refusal: str | None = None
-    # How long it may wait in a queue before it says anything.
-    queue_seconds: float = 0
+    # How many seconds it may wait in a queue before it prints anything.
+    queue_limit: float = 0
+
+    def is_queue_message(self, line: bytes) -> bool:
+        return False
+
+    def fix_for_failed_start(self, line: str) -> str | None:
+        """Return what to do, if the line says that the probe could not be started."""
+        return "Read the evidence." if line.startswith("FATAL: ") else None
 
 
 class Runner(Protocol):
+    """Starts the probe in one environment, and cleans up when the `with` block ends."""
+
     def start(self, plan: Plan) -> AbstractContextManager[RunningProbe]: ...
 
 
 @dataclass(frozen=True)
-class Command:
+class PythonCommand:
     """How to start an environment's Python, on this machine or one that shares its files."""
 
     python: Sequence[str]
     variables: Mapping[str, str]
-
-    @classmethod
-    def of_venv(cls, venv: Path, *, is_ours: bool) -> Command:
-        variables = activated_environment(venv)
-        # Jobs in another's environment are not started by `envsmith run`, which adds these.
-        for name in () if is_ours else DEFAULT_VARIABLES.keys() - os.environ.keys():
-            del variables[name]
-        return cls([str(venv.absolute() / "bin/python")], variables)
 
     def arguments(self, plan: Plan) -> list[str]:
         return ["sh", "-c", IN_SCRATCH, "sh", *self.python, *probe_arguments(plan)]
@@ -115,51 +115,13 @@ def probe_process(arguments: Sequence[str], variables: Mapping[str, str]) -> Ite
             os.killpg(process.pid, signal.SIGKILL)
 
 
-@dataclass(frozen=True)
-class ImageRunner:
-    engine: Engine
-    image: str
-
-    @contextmanager
-    def start(self, plan: Plan) -> Iterator[RunningProbe]:
-        options = {
-            "user": _NOBODY,
-            "working_dir": "/tmp",
-            "environment": {"HOME": "/tmp", "USER": "nobody"},
-        }
-        host_options = {
-            "network_mode": "none",
-            "read_only": True,
-            # Triton loads the launchers that it compiles there.
-            "tmpfs": {"/tmp": "rw,exec,mode=1777"},
-            "shm_size": "1g",
-            "cap_drop": ["ALL"],
-            "security_opt": ["no-new-privileges"],
-            # Should envsmith be killed, it still goes when its checks end.
-            "auto_remove": True,
-        }
-        command = ["python3", *probe_arguments(plan)]
-        with running_container(
-            self.engine, self.image, command, options, host_options
-        ) as container:
-            yield RunningProbe(_lines(container.output()), container.gpu_refusal)
-
-
-def _lines(pieces: Iterable[tuple[bool, bytes]]) -> Iterator[bytes]:
-    unfinished = {False: b"", True: b""}
-    for is_stderr, data in pieces:
-        *complete, unfinished[is_stderr] = (unfinished[is_stderr] + data).split(b"\n")
-        yield from complete
-    yield from unfinished.values()
-
-
 def probe_arguments(plan: Plan) -> list[str]:
     return ["-c", BOOTSTRAP, probe_bundle(), plan.to_json()]
 
 
 def probe_bundle() -> str:
-    """The probe's source, zipped and in base64. Linux allows an argument 128 KiB."""
-    archive, folder = io.BytesIO(), Path(__file__).parents[1] / "probe"
+    """Return the probe's source, zipped and in base64. Linux allows an argument 128 KiB."""
+    archive, folder = io.BytesIO(), Path(__file__).parent / "probe"
     with zipfile.ZipFile(archive, "w") as bundle:
         for source in sorted(folder.rglob("*.py")):
             member = zipfile.ZipInfo(f"envsmith_probe/{source.relative_to(folder).as_posix()}")
