@@ -56,7 +56,7 @@ def main() -> int:
     matrix, prefix = load_matrix(), options.environment.absolute()
     found = read_installation(HostTree(), str(prefix), {}, platform.machine(), Cache.default())
     conditions = Conditions(Target((), found.python, matrix.defaults.glibc), ())
-    check = ImportCheck(found.site, conditions, matrix.imports)
+    check = ImportCheck(found.site, conditions, matrix)
     modules = sorted({m for p in found.site.packages.values() for m in check.modules_of(p)})
     modules = options.names or modules
     counts = Counter()

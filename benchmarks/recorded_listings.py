@@ -8,6 +8,7 @@ import csv
 import re
 import threading
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -80,14 +81,12 @@ def stock_flash_attn(recorded: Path, folder: Path, compiler: Compiler) -> None:
 
 
 def planned_by_astral() -> Iterator[str]:
-    for plan in load_matrix().prebuilt["flash-attn"].plans["astral"]:
-        pythons = range(min(plan.pythons).minor, max(plan.pythons).minor + 1)
+    for plan in load_matrix().prebuilt["flash-attn"].astral:
         yield from (
             astral_flash_attn(release, cuda, torch, f"cp3{python}")
-            for release in plan.releases
-            for cuda in plan.cuda_tags
-            for torch in plan.torches
-            for python in pythons
+            for targets in plan.targets
+            for release, cuda, torch in product(plan.releases, targets.cuda, targets.torch)
+            for python in range(min(targets.python).minor, max(targets.python).minor + 1)
         )
 
 

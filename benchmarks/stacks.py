@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from envsmith.compat.load import load_matrix
-from envsmith.compat.tested_stacks import Proved
+from envsmith.compat.tested_stacks import TestedStack
 from envsmith.model.lock import Lock
 from envsmith.model.lockfile import read_lock
 from envsmith.oci.engine import Engine
@@ -53,7 +53,7 @@ def record(path: Path, lock: Lock, smoke: dict[str, Any]) -> None:
         file.write("  - " + "\n    ".join(f"{key}: {value}" for key, value in facts.items()) + "\n")
 
 
-def target_of(stack: Proved) -> str:
+def target_of(stack: TestedStack) -> str:
     gpus = " ".join(f"--gpu {shlex.quote(name)}" for name in stack.simulated or ["A100"])
     return f"{gpus} --cuda {stack.cuda} --python {stack.python} -r pins.txt"
 

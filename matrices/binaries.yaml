@@ -15,18 +15,6 @@ suppliers:
   # Packages ship one library for each major of these, and use whichever the host has.
   codec: lib(av(codec|format|util|filter|device)|sw(scale|resample)|sox)\.so
 
-# A package with a library for each CUDA version loads the one named for torch's. From these
-# releases on it falls back to another of the same major, downwards first.
-cuda-fallback:
-  bitsandbytes: "0.50"
-
-# Packages that work without their kernels, and are often installed only because another wants them.
-optional-kernels: [torchao]
-
-# Files in which a package records the torch that it was compiled with.
-build-records:
-  xformers: xformers/cpp_lib.json
-
 # The CUDA release that introduced each version of PTX. A driver compiles none newer than its own.
 ptx: {7.0: 11.0, 7.1: 11.1, 7.2: 11.2, 7.3: 11.3, 7.4: 11.4, 7.5: 11.5, 7.6: 11.6, 7.7: 11.7,
   7.8: 11.8, 8.0: 12.0, 8.1: 12.1, 8.2: 12.2, 8.3: 12.3, 8.4: 12.4, 8.5: 12.5, 8.6: 12.7, 8.7: 12.8,

@@ -28,14 +28,7 @@ standard-modules:
   ">=3": [__main__, test]
 not-on-linux: [msilib, msvcrt, nt, winreg, winsound, _msi, _overlapped, _scproxy, _winapi, _wmi]
 
-# Modules whose distribution has another name. It may supply one with no file of that name.
-supplied-by:
-  pkg_resources: setuptools
-  distutils: setuptools
-  PIL: pillow
-  cv2: opencv-python-headless
-  sklearn: scikit-learn
-  yaml: pyyaml
+# Modules that a package (packages.yaml says which) supplies with no file of that name.
 made-at-startup: [distutils]
 
 # Compiled code adds names to these modules. Their sources and stubs list all but those that match
@@ -49,14 +42,3 @@ listed-modules:
   # Throughout the package, old names are answered by their endings.
   transformers.*: '\w+Fast|\w+_fast|tokenization_utils'
   numpy: '(float|complex|u?int)\d+'
-
-# A lazy package runs almost nothing when it is imported. These are the names that fine-tuning takes
-# from it, each with the packages that must be present for it to be used.
-entry-points:
-  transformers:
-    PreTrainedModel: [torch]
-    AutoModelForCausalLM: [torch]
-    AutoTokenizer: []
-    Trainer: [torch, accelerate]
-  trl:
-    SFTTrainer: [torch]

@@ -29,11 +29,11 @@ families:
 
 # Heads that a release cannot train, on every GPU or on all but sm_80 and sm_90.
 flash-attn:
-  - {versions: "<2", oldest-gpu: "7.5", largest-head: 128}
-  - {versions: "<2", oldest-gpu: "7.5", largest-head: 64, small-gpus: true}
-  - {versions: ">=2", oldest-gpu: "8.0", largest-head: 256}
-  - {versions: ">=2,<2.5.5", oldest-gpu: "8.0", largest-head: 192, small-gpus: true}
-  - {versions: ">=2.5.5", oldest-gpu: "8.0", largest-head: 192, small-gpus: true, with-dropout: true}
+  - {versions: "<2", largest-head: 128}
+  - {versions: "<2", largest-head: 64, small-gpus: true}
+  - {versions: ">=2", largest-head: 256}
+  - {versions: ">=2,<2.5.5", largest-head: 192, small-gpus: true}
+  - {versions: ">=2.5.5", largest-head: 192, small-gpus: true, with-dropout: true}
 
 # The commonest words of English, and their ids in some tokenizers: the last id of "word WORD".
 common-words: [the, of, and, to, a, in, is, that, for, it, "on", was, with, as, I, you, are, be, at, this, have, not, we, he, she, by, from, or, will, an, ".", ","]

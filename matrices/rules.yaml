@@ -2,6 +2,7 @@
 #
 # A rule applies when every package in `when` is locked within its range and every fact in `on`
 # holds. To escape a conflict the resolver first moves the package that is listed last.
+# A package's oldest GPU is in packages.yaml.
 
 conflicts:
   # --- torch
@@ -60,16 +61,6 @@ conflicts:
     source: torch/_inductor/scheduler.py
 
   # --- flash-attn
-  - when: {flash-attn: ">=2"}
-    on: {capability: "<8.0"}
-    cause: gpu-arch-unsupported
-    reason: flash-attn 2 runs only on sm_80 or newer
-    source: Dao-AILab/flash-attention v2.8.3, csrc/flash_attn/flash_api.cpp
-  - when: {flash-attn: "<2"}
-    on: {capability: "<7.5"}
-    cause: gpu-arch-unsupported
-    reason: flash-attn 1 runs only on sm_75 or newer
-    source: Dao-AILab/flash-attention v1.0.9, setup.py
   - when: {flash-attn: "<2.7.3"}
     on: {capability: ">9.0"}
     cause: gpu-arch-unsupported
@@ -164,16 +155,6 @@ conflicts:
     cause: cuda-library-missing
     reason: xformers 0.0.35 links libcudart.so.12, which a CUDA 13 torch does not bring
     source: wheel contents
-  - when: {xformers: ">=0.0.31"}
-    on: {capability: "<7.5"}
-    cause: gpu-arch-unsupported
-    reason: xformers from 0.0.31 has no kernels below sm_75
-    source: wheel contents, xformers/cpp_lib.json
-  - when: {xformers: ">=0.0.27"}
-    on: {capability: "<6.0"}
-    cause: gpu-arch-unsupported
-    reason: xformers from 0.0.27 has no kernels below sm_60
-    source: wheel contents, xformers/cpp_lib.json
   - when: {mslk: "==0.0.0", xformers: ">=0.0.36"}
     reason: xformers 0.0.36 takes its attention from mslk, whose release on PyPI is empty
     source: wheel contents
@@ -235,16 +216,6 @@ conflicts:
     cause: cuda-library-missing
     reason: bitsandbytes serves a CUDA newer than 13.0 only from 0.50
     source: wheel contents
-  - when: {bitsandbytes: ">=0.48"}
-    on: {capability: "<6.0"}
-    cause: gpu-arch-unsupported
-    reason: bitsandbytes from 0.48 has no kernels below sm_60
-    source: bitsandbytes-foundation/bitsandbytes, .github/scripts/build-cuda.sh
-  - when: {bitsandbytes: ">=0.43"}
-    on: {capability: "<5.0"}
-    cause: gpu-arch-unsupported
-    reason: bitsandbytes from 0.43 has no kernels below sm_50
-    source: bitsandbytes-foundation/bitsandbytes, .github/scripts/build-cuda.sh
   - when: {bitsandbytes: "==0.46.*"}
     on: {cuda: ">=12.8", capability: "<7.5"}
     cause: gpu-arch-unsupported

@@ -1,13 +1,13 @@
 # Packages that have no Linux wheel. Their requirements stand here so that locking never runs their
-# setup.py. A release's requirements are those of every `requires` entry whose range holds it.
+# setup.py. A release's requirements are those of every `requires` entry whose range holds it, and
+# likewise its `build-environment`.
 source: The requirements files and setup.py in each release's sdist.
 
 sdists:
   deepspeed:
     build-requires: [setuptools, wheel]
     build-environment:
-      DS_BUILD_OPS: "0"      # Its operators compile at first use instead.
-    build-environment-of:
+      "": {DS_BUILD_OPS: "0"}  # Its operators compile at first use instead.
       # Otherwise setup.py records the accelerator of the build machine. These three record none,
       # and recurse for ever if it is set.
       "!=0.12.4,!=0.12.5,!=0.12.6": {DS_ACCELERATOR: cuda}
@@ -45,7 +45,7 @@ sdists:
 
   flash-attn:
     build-environment:
-      FLASH_ATTENTION_FORCE_BUILD: "TRUE"  # Otherwise it downloads a wheel by a guessed name.
+      "": {FLASH_ATTENTION_FORCE_BUILD: "TRUE"}  # Otherwise it downloads a wheel by a guessed name.
     # For one architecture on one core. 1.0.9 was measured; the rest are scaled from one file of 2.8.
     cost:
       "<2": {files: 9, seconds: 1500, megabytes: 2000}

@@ -17,10 +17,9 @@ portable-flags:
   x86_64: {-march=native: -march=haswell, -mtune=native: -mtune=generic}
   aarch64: {-march=native: -march=armv8.2-a, -mcpu=native: -march=armv8.2-a}
 
-# Of a file that includes torch's headers.
-usual-cost:
-  cpp: {files: 1, seconds: 45, megabytes: 2000}
-  cuda: {files: 1, seconds: 120, megabytes: 3500}
+# The usual cost of a file that includes torch's headers.
+cpp-file: {files: 1, seconds: 45, megabytes: 2000}
+cuda-file: {files: 1, seconds: 120, megabytes: 3500}
 
 # Written by scripts/toolkits.py: each file's size and sha256. 12.1 is not split into these parts.
 conda-forge:

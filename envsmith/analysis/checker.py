@@ -119,14 +119,12 @@ class Checker:
         matrix = self.matrix
         stack = rules.stack_of(site, conditions, matrix)
         python, lore = conditions.target.python, matrix.binaries
-        selections = {p: select(site, p, python, stack.cuda, lore) for p in site.packages.values()}
+        selections = {
+            p: select(site, p, python, stack.cuda, matrix) for p in site.packages.values()
+        }
         # Libraries are fetched and unpacked on other cores while this one follows the imports.
         reading = [pool.submit(read) for read in _library_reads(site, selections)]
-        imports = (
-            ImportCheck(site, conditions, matrix.imports).run()
-            if follows_imports
-            else ImportReport()
-        )
+        imports = ImportCheck(site, conditions, matrix).run() if follows_imports else ImportReport()
         for job in reading:
             job.result()
         binaries = self._binaries(site, conditions, selections, imports)

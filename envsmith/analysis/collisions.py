@@ -9,7 +9,7 @@ from itertools import combinations
 from envsmith.analysis.binary.library import is_library_name
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Site
-from envsmith.compat.check_data import BinaryLore
+from envsmith.compat.check_data import BinaryFacts
 from envsmith.findings import Finding, finding
 
 # Folders that are packaged by mistake, and that nothing imports.
@@ -21,7 +21,7 @@ STRAY_FOLDERS = frozenset(
 )
 
 
-def find_collisions(site: Site, loaded: Collection[str], lore: BinaryLore) -> Iterator[Finding]:
+def find_collisions(site: Site, loaded: Collection[str], lore: BinaryFacts) -> Iterator[Finding]:
     sharing: dict[tuple[str, str], list[PackageFiles]] = {}
     for package in site.packages.values():
         for top in package.top_level - STRAY_FOLDERS if not package.is_source else ():

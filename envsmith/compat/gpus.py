@@ -1,15 +1,15 @@
 """Find a GPU from what people type or paste."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import Annotated, Literal
 
 from envsmith.errors import UsageError
 from envsmith.model.target import Gpu, Release
+from envsmith.util.yaml_convert import ENTRY_NAME, Key
 
 # Brands come first, since cluster names run them into what follows.
 _WORD = re.compile(r"nvidia|geforce|tesla|quadro|rtx|gtx|[a-z]+|\d+")
@@ -26,9 +26,21 @@ _SUGGESTIONS = 5
 
 @dataclass(frozen=True)
 class GpuModel:
-    gpu: Gpu
-    names: tuple[str, ...]
-    instances: tuple[str, ...]
+    """A GPU in matrices/gpus.yaml, with its other names and the cloud instances that have it."""
+
+    name: Annotated[str, ENTRY_NAME]
+    capability: Release
+    machine: Literal["x86_64", "aarch64"] = "x86_64"
+    other_names: Annotated[tuple[str, ...], Key("names")] = ()
+    instances: tuple[str, ...] = ()
+
+    @property
+    def gpu(self) -> Gpu:
+        return Gpu(self.name, self.capability, self.machine)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.other_names)
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,25 @@
 """The matrix, as the resolver sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envsmith.compat.check_data import BinaryLore, ImportLore
+from envsmith.compat.check_data import BinaryFacts, ImportFacts
 from envsmith.compat.gpus import GpuTable
+from envsmith.compat.packages import PackageProfile, Sdist
 from envsmith.compat.prebuilt import Prebuilt
-from envsmith.compat.rules import Conflict, DriverFloor, Stack, Undeclared
-from envsmith.compat.tested_stacks import Proved
-from envsmith.compat.toolkits import Cost, Exchanges, Toolkits
-from envsmith.model.request import Request, cuda_tag, name_of, public
+from envsmith.compat.rules import Conflict, DriverRule, Stack, Undeclared
+from envsmith.compat.tested_stacks import TestedStack
+from envsmith.compat.toolkits import Toolkits
+from envsmith.model.request import Request, cuda_tag, name_of, parse_requirement, public
 from envsmith.model.target import Gpu, Release, Target
+from envsmith.util.yaml_convert import Parse
+
+_Requirement = Annotated[Requirement, Parse(parse_requirement)]
 
 
 @dataclass(frozen=True)
@@ -63,58 +66,13 @@ class TorchBuild:
 
 
 @dataclass(frozen=True)
-class Ops:
-    """Operators that a package compiles at first use, unless its build is told to."""
-
-    environment: dict[str, str]
-    flags: Exchanges
-    # What its wheel then requires as well.
-    requires: tuple[str, ...]
-    cost: Cost
-
-
-@dataclass(frozen=True)
-class Sdist:
-    name: str
-    releases: tuple[Version, ...]
-    requires: Mapping[SpecifierSet, tuple[str, ...]]
-    build_requires: tuple[str, ...]
-    build_environments: tuple[tuple[SpecifierSet, Mapping[str, str]], ...]
-    # Empty unless it always compiles.
-    costs: Mapping[SpecifierSet, Cost]
-    ops: Ops | None
-    last_resort: bool
-
-    @property
-    def compiles(self) -> bool:
-        return bool(self.costs)
-
-    def cost_of(self, release: Version) -> Cost:
-        costs = self.costs.items()
-        return next(cost for range_, cost in costs if range_.contains(release, prereleases=True))
-
-    @property
-    def described(self) -> SpecifierSet:
-        return SpecifierSet(f">={min(self.releases)},<={max(self.releases)}")
-
-    def build_environment_of(self, release: Version) -> dict[str, str]:
-        held = (variables for range_, variables in self.build_environments if release in range_)
-        return {name: value for variables in held for name, value in variables.items()}
-
-    def requirements_of(self, release: Version) -> list[str]:
-        return [
-            name for range_, names in self.requires.items() if release in range_ for name in names
-        ]
-
-
-@dataclass(frozen=True)
 class Defaults:
     python: Release
     cuda_major: int
     glibc: Release
     gcc: int
-    wanted: tuple[Requirement, ...]
-    floors: tuple[Requirement, ...]
+    wanted: tuple[_Requirement, ...]
+    floors: tuple[_Requirement, ...]
     tools: tuple[str, ...]
 
 
@@ -130,22 +88,40 @@ class Matrix:
     defaults: Defaults
     gpus: GpuTable
     builds: tuple[TorchBuild, ...]
-    sdists: Mapping[str, Sdist]
+    profiles: Mapping[str, PackageProfile]
     oldest_driver: Mapping[int, Version]
     driver_released_with: Mapping[Release, Version]
     conflicts: tuple[Conflict, ...]
     undeclared: tuple[Undeclared, ...]
-    driver_floors: tuple[DriverFloor, ...]
+    driver_floors: tuple[DriverRule, ...]
     toolkits: Toolkits
-    binaries: BinaryLore
-    imports: ImportLore
-    follow_torch: frozenset[str]
-    prebuilt: Mapping[str, Prebuilt]
-    proved: tuple[Proved, ...]
+    binaries: BinaryFacts
+    imports: ImportFacts
+    proved: tuple[TestedStack, ...]
     # Where the facts come from, by topic: gpus, drivers, and each source of torch.
     credits: Mapping[str, str]
     # The text of the user's own file, if one was laid over it.
     user_rules: str = ""
+
+    def profile(self, name: str) -> PackageProfile:
+        """Return what is known of a package, which for most packages is nothing."""
+        return self.profiles.get(name) or PackageProfile(name)
+
+    def package_of(self, module: str) -> str | None:
+        """Return the package whose profile lists this module."""
+        return next((p.name for p in self.profiles.values() if module in p.modules), None)
+
+    @cached_property
+    def sdists(self) -> Mapping[str, Sdist]:
+        return {name: p.sdist for name, p in sorted(self.profiles.items()) if p.sdist}
+
+    @cached_property
+    def prebuilt(self) -> Mapping[str, Prebuilt]:
+        return {name: p.prebuilt for name, p in self.profiles.items() if p.prebuilt}
+
+    @cached_property
+    def follow_torch(self) -> frozenset[str]:
+        return frozenset(name for name, profile in self.profiles.items() if profile.follows_torch)
 
     def driver_needs(self, stack: Stack) -> list[DriverNeed]:
         known, credit = self.oldest_driver, self.credits["drivers"]
@@ -175,14 +151,16 @@ class Matrix:
         build = self.build_of(torch)
         return build.cuda if build else None
 
-    def proofs_of(self, build: TorchBuild, target: Target) -> list[Proved]:
+    def proofs_of(self, build: TorchBuild, target: Target) -> list[TestedStack]:
         where = (build.full_version, target.machine)
         return [proof for proof in self.proved if (proof.torch, proof.machine) == where]
 
-    def nearest_proof(self, build: TorchBuild, target: Target, names: Set[str]) -> Proved | None:
+    def nearest_proof(
+        self, build: TorchBuild, target: Target, names: Set[str]
+    ) -> TestedStack | None:
         """Of the proved stacks on this release of torch, the one most like a stack with these."""
 
-        def likeness(proof: Proved) -> tuple[object, ...]:
+        def likeness(proof: TestedStack) -> tuple[object, ...]:
             is_same = (proof.torch == build.full_version, proof.python == target.python)
             has = proof.versions.keys()
             return len(names & has), is_same, proof.rank, -len(has), proof.date

@@ -1,15 +1,16 @@
 """Wheels that are compiled for one torch and one CUDA, and that the main index lacks."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
+from typing import Annotated, Self
 
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from envsmith.model.target import Release, Target
-from envsmith.util.yaml_nodes import Node
+from envsmith.util.yaml_convert import Key, Parse
 
 PREBUILT_SOURCES = ("github", "astral")
 _LABEL = re.compile(
@@ -28,7 +29,7 @@ class Label:
     has_cxx11_abi: bool | None = None
 
     @classmethod
-    def of(cls, version: Version) -> Label | None:
+    def of(cls, version: Version) -> Self | None:
         match = _LABEL.fullmatch(version.local or "")
         if match is None:
             return None
@@ -41,59 +42,83 @@ class Label:
 
 
 @dataclass(frozen=True)
-class PlannedWheels:
-    releases: tuple[Version, ...]
-    torches: tuple[Release, ...]
-    cuda_tags: tuple[str, ...]
-    pythons: tuple[Release, ...]
-    machines: tuple[str, ...]
+class PlannedTargets:
+    """Every combination of these has a wheel. `python` gives the oldest and the newest."""
+
+    torch: tuple[Release, ...]
+    cuda: tuple[str, ...]
+    python: tuple[Release, ...]
+    machine: tuple[str, ...] = ("x86_64",)
+
+    def include(self, torch: Version, target: Target) -> bool:
+        has_python = min(self.python) <= target.python <= max(self.python)
+        return has_python and target.machine in self.machine and torch.release[:2] in self.torch
 
 
 @dataclass(frozen=True)
-class Prebuilt:
-    name: str
-    repository: str
-    plans: Mapping[str, tuple[PlannedWheels, ...]]
+class PlannedWheels:
+    """The wheels that a source set out to build for some releases."""
 
-    @classmethod
-    def parse(cls, name: str, node: Node) -> Prebuilt:
-        fields = node.fields(["repository"], PREBUILT_SOURCES)
-        plans = {source: tuple(_plans(fields[source])) for source in fields.keys() - {"repository"}}
-        return cls(name, fields["repository"].parse(_repository), plans)
-
-    def planned(
-        self, source: str, torch: Version, cuda: Release, target: Target
-    ) -> Iterator[tuple[Version, str]]:
-        """Each release that the source meant to build for this stack, with its CUDA tag."""
-        # Astral has an index for each CUDA. On GitHub, one wheel serves a whole major.
-        prefix = f"{cuda.major}{cuda.minor if source == 'astral' else ''}"
-        for plan in self.plans.get(source, ()):
-            has_python = min(plan.pythons) <= target.python <= max(plan.pythons)
-            if has_python and target.machine in plan.machines and torch.release[:2] in plan.torches:
-                tags = [tag for tag in plan.cuda_tags if tag.startswith(prefix)]
-                yield from ((release, tag) for release in plan.releases for tag in tags)
-
-    def planned_releases(
-        self, source: str, torch: Version, cuda: Release, target: Target
-    ) -> set[Version]:
-        return {release for release, _ in self.planned(source, torch, cuda, target)}
+    releases: tuple[Version, ...]
+    targets: Annotated[tuple[PlannedTargets, ...], Key("for")]
 
 
-def _repository(text: str) -> str:
+def _parse_repository(text: str) -> str:
     if not re.fullmatch(r"[\w-]+/[\w.-]+", text):
         raise ValueError("write the GitHub repository as OWNER/NAME")
     return text
 
 
-def _plans(node: Node) -> Iterator[PlannedWheels]:
-    for row in node.items():
-        fields = row.fields(["releases", "for"])
-        releases = tuple(item.parse(Version) for item in fields["releases"].items())
-        for entry in fields["for"].items():
-            cell = entry.fields(["torch", "cuda", "python"], ["machine"])
-            machines = cell["machine"].texts() if "machine" in cell else ("x86_64",)
-            torches, pythons = (
-                tuple(item.parse(Release.parse) for item in cell[key].items())
-                for key in ("torch", "python")
-            )
-            yield PlannedWheels(releases, torches, cell["cuda"].texts(), pythons, machines)
+@dataclass(frozen=True)
+class Prebuilt:
+    """Where a package's prebuilt wheels are, what they are called, and which were planned."""
+
+    repository: Annotated[str, Parse(_parse_repository)]
+    tag: str = "v{release}"
+    filename: str = (
+        "{name}-{release}+cu{cuda}torch{torch}cxx11abi{abi}-{python}-{python}-linux_{machine}.whl"
+    )
+    github: tuple[PlannedWheels, ...] = ()
+    astral: tuple[PlannedWheels, ...] = ()
+
+    def __post_init__(self) -> None:
+        target = Target((), Release(3, 11), Release(2, 36))
+        try:
+            _, sample = self.asset("a", Version("1"), "12", Version("2.6"), True, target)
+        except (LookupError, AttributeError) as error:
+            raise ValueError(f"`tag` or `filename` has an unknown placeholder: {error}") from error
+        if Label.of(parse_wheel_filename(sample)[1]) is None:
+            raise ValueError("`filename` must name CUDA and torch, as in +cu{cuda}torch{torch}")
+
+    def asset(
+        self, name: str, release: Version, cuda: str, torch: Version, abi: bool, target: Target
+    ) -> tuple[str, str]:
+        """Return the tag of a GitHub release, and the name of its wheel for this stack."""
+        values = {
+            "name": name.replace("-", "_"),
+            "release": release,
+            "cuda": cuda,
+            "torch": f"{torch.major}.{torch.minor}",
+            "abi": str(abi).upper(),
+            "python": f"cp3{target.python.minor}",
+            "machine": target.machine,
+        }
+        return self.tag.format_map(values), self.filename.format_map(values)
+
+    def planned(
+        self, source: str, torch: Version, cuda: Release, target: Target
+    ) -> Iterator[tuple[Version, str]]:
+        """Yield each release that the source meant to build for this stack, with its CUDA tag."""
+        # Astral has an index for each CUDA. On GitHub, one wheel supports a whole major version.
+        prefix = f"{cuda.major}{cuda.minor}" if source == "astral" else str(cuda.major)
+        plans = self.astral if source == "astral" else self.github
+        for plan in plans:
+            for targets in plan.targets:
+                if targets.include(torch, target):
+                    tags = [tag for tag in targets.cuda if tag.startswith(prefix)]
+                    yield from product(plan.releases, tags)
+
+    def planned_releases(
+        self, source: str, torch: Version, cuda: Release, target: Target
+    ) -> set[Version]:
+        return {release for release, _ in self.planned(source, torch, cuda, target)}

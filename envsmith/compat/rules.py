@@ -1,20 +1,41 @@
 """Rules about combinations of packages, and how they are matched."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, ClassVar
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envsmith.findings import Finding, Severity, finding
-from envsmith.model.request import cuda_in_tag
+from envsmith.findings import Finding, Severity, catalogue, finding
+from envsmith.model.request import cuda_in_tag, parse_package_name
 from envsmith.model.target import Gpu, Release, Target
+from envsmith.util.yaml_convert import Parse, Read, convert, one_of
+from envsmith.util.yaml_nodes import Node
 
 _OPPOSITES = {">=": "<", ">": "<=", "<": ">=", "<=": ">", "==": "!=", "!=": "=="}
-OPERATORS = tuple(_OPPOSITES)
+_ANY_VERSION = SpecifierSet()
+
+
+def _parse_range(text: str) -> SpecifierSet:
+    versions = SpecifierSet(text)
+    if any(clause.operator not in _OPPOSITES for clause in versions):
+        raise ValueError(f"write {text!r} with {' '.join(_OPPOSITES)} alone")
+    return versions
+
+
+def _read_ranges(node: Node) -> dict[str, SpecifierSet]:
+    if ranges := convert(node, dict[PackageName, Range]):
+        return ranges
+    raise node.error("`when` names no package")
+
+
+Range = Annotated[SpecifierSet, Parse(_parse_range)]
+PackageName = Annotated[str, Parse(parse_package_name)]
+PackageRanges = Annotated[Mapping[str, SpecifierSet], Read(_read_ranges)]
+CauseId = Annotated[str, Read(lambda node: one_of(node, catalogue()))]
 
 
 @dataclass(frozen=True)
@@ -53,22 +74,22 @@ def _admits(versions: SpecifierSet, release: Release | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Condition:
-    packages: Mapping[str, SpecifierSet]
-    cuda: SpecifierSet
-    capability: SpecifierSet
-    glibc: SpecifierSet
-    python: SpecifierSet
-    nvcc: SpecifierSet
-    gpus: frozenset[str]
-    from_source: frozenset[str]
-    prebuilt: frozenset[str]
-    toolkit: frozenset[str]
-    main_index: frozenset[str]
-    pytorch_index: frozenset[str]
+class StackFacts:
+    """A rule's `on`: what must be true of a stack, apart from its packages' versions."""
 
-    def fits_target(self, stack: Stack) -> bool:
-        """Whether everything holds that does not depend on the packages' versions."""
+    cuda: Range = _ANY_VERSION
+    capability: Range = _ANY_VERSION
+    glibc: Range = _ANY_VERSION
+    python: Range = _ANY_VERSION
+    nvcc: Range = _ANY_VERSION
+    gpu: frozenset[str] = frozenset()
+    from_source: frozenset[str] = frozenset()
+    prebuilt: frozenset[str] = frozenset()
+    toolkit: frozenset[str] = frozenset()
+    main_index: frozenset[str] = frozenset()
+    pytorch_index: frozenset[str] = frozenset()
+
+    def hold(self, stack: Stack) -> bool:
         target = stack.target
         return (
             _admits(self.cuda, stack.cuda)
@@ -80,11 +101,22 @@ class Condition:
             and self.prebuilt <= stack.prebuilt
             and self.main_index.isdisjoint(stack.elsewhere)
             and self.pytorch_index <= stack.cuda_tagged
-            and (not (self.capability or self.gpus) or any(map(self._fits_gpu, target.gpus)))
+            and (not (self.capability or self.gpu) or any(map(self._fits_gpu, target.gpus)))
         )
 
     def _fits_gpu(self, gpu: Gpu) -> bool:
-        return _admits(self.capability, gpu.capability) and (not self.gpus or gpu.name in self.gpus)
+        return _admits(self.capability, gpu.capability) and (not self.gpu or gpu.name in self.gpu)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """When a rule applies: its packages are locked in these ranges, and its other facts hold."""
+
+    packages: Mapping[str, SpecifierSet]
+    facts: StackFacts
+
+    def fits_target(self, stack: Stack) -> bool:
+        return self.facts.hold(stack)
 
     def unmet_packages(self, stack: Stack) -> list[str]:
         return [
@@ -103,31 +135,40 @@ class Condition:
         return not self.unmet_packages(stack) and self.fits_target(stack)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rule:
-    condition: Condition
+    """An entry of matrices/rules.yaml. docs/matrix.md explains its keys."""
+
+    INHERITS_BY: ClassVar[str] = "like"
+
+    when: PackageRanges
+    on: StackFacts = StackFacts()
     reason: str
     source: str
 
+    @cached_property
+    def condition(self) -> Condition:
+        return Condition(self.when, self.on)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Conflict(Rule):
-    """An error is never locked, a warning is avoided if it can be, and a note is only said."""
+    """An error is never locked, a warning is avoided if possible, and a note is only reported."""
 
-    cause: str
-    severity: Severity
+    cause: CauseId = "package-api-mismatch"
+    severity: Severity = "error"
 
     def escapes(self) -> Iterator[Requirement]:
         """Each bound that would end the conflict: last package first, upwards before downwards."""
-        for name in reversed(list(self.condition.packages)):
+        for name in reversed(list(self.when)):
             yield from self.escapes_of(name)
 
     def escapes_of(self, name: str) -> list[Requirement]:
-        clauses = sorted(self.condition.packages[name], key=lambda clause: clause.operator)
+        clauses = sorted(self.when[name], key=lambda clause: clause.operator)
         return [Requirement(f"{name}{_OPPOSITES[c.operator]}{c.version}") for c in clauses]
 
     def describe(self, stack: Stack, fix: str | None = None) -> Finding:
-        names = list(self.condition.packages)
+        names = list(self.when)
         subject = " with ".join(
             f"{name} {stack.versions[name]}" if name in stack.versions else name for name in names
         )
@@ -141,11 +182,15 @@ class Conflict(Rule):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Undeclared(Rule):
-    needs: str
+    """A dependency that a package needs and does not declare."""
+
+    needs: PackageName
 
 
-@dataclass(frozen=True)
-class DriverFloor(Rule):
+@dataclass(frozen=True, kw_only=True)
+class DriverRule(Rule):
+    """A minimum driver version that some packages need."""
+
     driver: Version

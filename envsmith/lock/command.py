@@ -12,7 +12,7 @@ from envsmith.compat.drivers import LikelyDriver
 from envsmith.compat.load import matrix_with
 from envsmith.compat.matrix import Matrix
 from envsmith.compat.rules import Stack
-from envsmith.compat.tested_stacks import Proved
+from envsmith.compat.tested_stacks import TestedStack
 from envsmith.compat.this_machine import likely_driver, request_for_this_machine
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
@@ -57,7 +57,7 @@ class LockResult:
     changes: tuple[Change, ...]
     is_written: bool
     # The nearest proved stack, and what the lock does not share with it.
-    proof: Proved | None
+    proof: TestedStack | None
     unproved: tuple[str, ...]
     # With the logins that the request named and the lock does not keep.
     sources: Sources
@@ -272,7 +272,7 @@ def _require_usable(previous: Previous | None, options: LockOptions) -> None:
         raise UsageError.because("bad-input", message, "Check the name, or add it with --with.")
 
 
-def _nearest_proof(lock: Lock, matrix: Matrix) -> Proved | None:
+def _nearest_proof(lock: Lock, matrix: Matrix) -> TestedStack | None:
     proofs = (
         proof for proof in matrix.proved if proof.torch.public == lock.versions["torch"].public
     )
@@ -281,7 +281,7 @@ def _nearest_proof(lock: Lock, matrix: Matrix) -> Proved | None:
     )
 
 
-def _unproved(lock: Lock, proof: Proved) -> Iterator[str]:
+def _unproved(lock: Lock, proof: TestedStack) -> Iterator[str]:
     if proof.machine != lock.target.machine:
         yield "the processor"
     if proof.python != lock.target.python:

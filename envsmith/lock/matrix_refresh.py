@@ -12,7 +12,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.compat.load import load_matrix
-from envsmith.compat.matrix import Matrix, Sdist, TorchBuild
+from envsmith.compat.matrix import Matrix, TorchBuild
+from envsmith.compat.packages import Sdist
 from envsmith.errors import UsageError
 from envsmith.model.request import public
 from envsmith.model.target import Release

@@ -195,7 +195,7 @@ class BuildTable:
 def _has_flash_attn(source: str, candidate: Candidate, request: Request, matrix: Matrix) -> bool:
     build, prebuilt = candidate.build, matrix.prebuilt["flash-attn"]
     return any(
-        not matrix.rules_out_wheel(candidate.stack, prebuilt.name, release, source)
+        not matrix.rules_out_wheel(candidate.stack, "flash-attn", release, source)
         for python in pythons_for(build, request, matrix)
         for release in prebuilt.planned_releases(
             source, build.version, build.cuda, replace(candidate.target, python=python)

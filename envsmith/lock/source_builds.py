@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envsmith.compat.matrix import Sdist
+from envsmith.compat.packages import Sdist
 from envsmith.compat.rules import Stack
 from envsmith.compat.toolkits import Cost
 from envsmith.errors import BrokenError

@@ -247,7 +247,7 @@ def _check_features(
     gpus, versions = matrix.gpus.find_all(names), lock.versions if lock else None
     result.findings += features.quantisation_faults(job, result.model, versions, matrix)
     result.findings += (found for gpu in gpus for found in features.dtype_faults(job, gpu))
-    result.findings += features.attention_faults(job, result.model, gpus, versions)
+    result.findings += features.attention_faults(job, result.model, gpus, versions, matrix)
     if job.is_described and not gpus:
         result.unchecked.append(
             "dtypes, attention and memory against the GPU, since none is named (--gpu)"

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
 
-from envsmith.model.target import Gpu, Release
+from envsmith.model.target import Gpu
 from envsmith.util.bundled import bundled, shipped_yaml
 
 
@@ -31,7 +31,6 @@ class Family:
 @dataclass(frozen=True)
 class FlashLimit:
     versions: SpecifierSet
-    oldest_gpu: Release
     largest_head: int
     small_gpus: bool
     with_dropout: bool
@@ -51,7 +50,6 @@ def flash_limits() -> list[FlashLimit]:
     return [
         FlashLimit(
             SpecifierSet(row["versions"]),
-            Release.parse(row["oldest-gpu"]),
             row["largest-head"],
             row.get("small-gpus", False),
             row.get("with-dropout", False),

@@ -39,7 +39,7 @@ def dtype_faults(job: Job, gpu: Gpu) -> Iterator[Finding]:
 
 
 def attention_faults(
-    job: Job, model: Model | None, gpus: Sequence[Gpu], versions: Versions | None
+    job: Job, model: Model | None, gpus: Sequence[Gpu], versions: Versions | None, matrix: Matrix
 ) -> Iterator[Finding]:
     if job.attention != "flash":
         return
@@ -47,7 +47,8 @@ def attention_faults(
     name = f"flash-attn {version}" if version else "flash-attn 2"
     limits = [row for row in flash_limits() if row.versions.contains(version or _NEWEST, True)]
     fix = "Use attn_implementation=sdpa."
-    old = [gpu for gpu in gpus if gpu.capability < limits[0].oldest_gpu]
+    profile = matrix.profile("flash-attn")
+    old = [gpu for gpu in gpus if not profile.runs_on(gpu.capability, version or _NEWEST)]
     for gpu in old:
         message = f"the job asks for {name}, which does not run on {gpu}"
         yield finding("gpu-arch-unsupported", message, fix=fix, packages=["flash-attn"])

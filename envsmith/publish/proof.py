@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from envsmith.build.image.config import OCI
 from envsmith.build.image.stamp import stamp_of
 from envsmith.errors import MALFORMED, UsageError
@@ -17,7 +15,8 @@ from envsmith.findings import Finding, Severity, finding
 from envsmith.model.lock import BasePin, Lock
 from envsmith.model.target import Gpu, Release
 from envsmith.oci.remote_image import RemoteImage
-from envsmith.smoke.probe.plan import CHECKS, Check
+from envsmith.smoke.planning import shipped_checks
+from envsmith.smoke.probe.plan import FINETUNE, Check
 from envsmith.smoke.report import SmokeReport
 from envsmith.util.files import read_text
 
@@ -104,7 +103,7 @@ def failures(run: Run, lock: Lock) -> Iterator[Finding]:
             "smoke-failed", f"the smoke in {run.origin} failed", evidence=errors or failed
         )
         return
-    for check in CHECKS:
+    for check in shipped_checks():
         result = checks.get(check.name)
         is_due = _applies(check, lock) and (run.capability or check.name in _RUN_ANYWHERE)
         is_met = result and (result.status == "passed" or check.may_skip)
@@ -114,15 +113,16 @@ def failures(run: Run, lock: Lock) -> Iterator[Finding]:
                 if result
                 else f"has no {check.name} check"
             )
-            yield finding(
-                "check-skipped", f"{run.origin} {what}", packages=map(canonicalize_name, check.uses)
-            )
+            yield finding("check-skipped", f"{run.origin} {what}", packages=_packages_of(check))
+
+
+def _packages_of(check: Check) -> Sequence[str]:
+    return [check.package] if check.package else check.uses
 
 
 def _applies(check: Check, lock: Lock) -> bool:
-    is_locked = all(canonicalize_name(module) in lock.versions for module in check.uses)
-    is_wanted = check.name != "deepspeed-ops" or bool(lock.request.deepspeed_ops)
-    return is_locked and is_wanted
+    is_locked = all(name in lock.versions for name in _packages_of(check))
+    return is_locked and (not check.needs_ops or bool(lock.request.deepspeed_ops))
 
 
 def added_since(runs: Sequence[Run], lock: Lock) -> list[str]:
@@ -130,7 +130,9 @@ def added_since(runs: Sequence[Run], lock: Lock) -> list[str]:
     taken = {check.name for run in runs for check in run.report.checks}
     release = max(run.report.checks_release for run in runs)
     return [
-        c.name for c in CHECKS if c.since > release and c.name not in taken and _applies(c, lock)
+        c.name
+        for c in shipped_checks()
+        if c.since > release and c.name not in taken and _applies(c, lock)
     ]
 
 
@@ -168,11 +170,10 @@ def other_base(image: RemoteImage, lock: Lock) -> list[Finding]:
 
 
 def untrained(lock: Lock) -> list[Finding]:
-    [training] = (check for check in CHECKS if check.name == "finetune")
-    message = f"no model was trained, since the lock lacks {' or '.join(training.uses)}"
+    message = f"no model was trained, since the lock lacks {' or '.join(FINETUNE.uses)}"
     fix = "Lock with both for a proof that includes training."
     return (
         []
-        if _applies(training, lock)
+        if _applies(FINETUNE, lock)
         else [finding("check-skipped", message, severity="warning", fix=fix)]
     )

@@ -186,13 +186,10 @@ class Catalog:
         links = self._released(name)
         if links is None:
             return _suiting(self._planned(name, build, target), name, build, target)
-        # There are thousands.
-        marks = (f"torch{build.version.major}.{build.version.minor}", f"-cp3{target.python.minor}-")
-        likely = (
-            x
-            for x in links
-            if marks[0] in x.filename and (marks[1] in x.filename or "abi3" in x.filename)
-        )
+        # There are thousands, so their names are sifted before they are parsed.
+        torch = rf"torch\.?{build.version.major}\.{build.version.minor}"
+        pattern = re.compile(rf"{torch}.*(-cp3{target.python.minor}-|abi3)")
+        likely = (link for link in links if pattern.search(link.filename))
         return _suiting(likely, name, build, target)
 
     def on_astral(self, name: str, build: TorchBuild, target: Target) -> list[Link]:
@@ -201,13 +198,10 @@ class Catalog:
     def _planned(self, name: str, build: TorchBuild, target: Target) -> Iterator[Link]:
         from envsmith.sources.github import asset_link
 
-        prebuilt, python = self.matrix.prebuilt[name], f"cp3{target.python.minor}"
-        torch = f"torch{build.version.major}.{build.version.minor}"
-        abi = f"cxx11abi{str(build.has_cxx11_abi).upper()}"
-        for release, cuda in prebuilt.planned("github", build.version, build.cuda, target):
-            stem = f"{name.replace('-', '_')}-{release}+cu{cuda}{torch}{abi}"
-            filename = f"{stem}-{python}-{python}-linux_{target.machine}.whl"
-            yield asset_link(prebuilt.repository, f"v{release}", filename, self.remote.sources)
+        prebuilt, torch = self.matrix.prebuilt[name], build.version
+        for release, cuda in prebuilt.planned("github", torch, build.cuda, target):
+            tag, filename = prebuilt.asset(name, release, cuda, torch, build.has_cxx11_abi, target)
+            yield asset_link(prebuilt.repository, tag, filename, self.remote.sources)
 
     def confirm(self, link: Link, *, is_listed: bool = False) -> Artifact | None:
         """None if the file is not there. `is_listed` takes an index's word that it is."""

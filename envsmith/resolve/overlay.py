@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envsmith.compat.matrix import Sdist
+from envsmith.compat.packages import Sdist
 from envsmith.compat.prebuilt import PREBUILT_SOURCES
 from envsmith.errors import UsageError
 from envsmith.findings import Finding

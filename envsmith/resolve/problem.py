@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envsmith.compat.matrix import Sdist
+from envsmith.compat.packages import Sdist
 from envsmith.model.target import Target
 from envsmith.sources.links import Link
 from envsmith.sources.ranged import Remote

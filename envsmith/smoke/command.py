@@ -54,6 +54,7 @@ def smoke(
     with environment.runner.start(plan) as probe:
         checks = watch(probe, options.time_limit, context, jobs or Jobs())
     report = judge(checks, lock, probe.gpu_refusal, require_gpu=options.require_gpu)
+    report = replace(report, checks_release=plan.checks_release)
     return _saved(report, checks, environment.identity, lock, options)
 
 

@@ -5,19 +5,37 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.version import Version
+
+from envsmith.compat.load import load_matrix
 from envsmith.compat.matrix import Matrix
+from envsmith.compat.packages import OldestGpu
 from envsmith.compat.rules import Stack
+from envsmith.errors import UsageError
 from envsmith.model.lock import Lock
 from envsmith.model.request import driver_text, name_of
 from envsmith.model.target import Gpu
-from envsmith.smoke.probe.plan import Plan
+from envsmith.smoke.probe.plan import Check, Plan
+
+
+def shipped_checks() -> list[Check]:
+    """Return the checks that evidence is held to. Whoever verifies it has no --matrix file."""
+    return Plan(package_checks=list(_package_checks(load_matrix()))).checks
 
 
 def plan_for(lock: Lock | None, matrix: Matrix, time_limit: float) -> Plan:
+    profiles = matrix.profiles.values()
     plan = Plan(
         driver_by_cuda_major={str(k): driver_text(v) for k, v in matrix.oldest_driver.items()},
         time_limit=time_limit,
         stack=["torch", *map(name_of, (*matrix.defaults.wanted, *matrix.defaults.floors))],
+        package_checks=list(_package_checks(matrix)),
+        lazy_modules={p.name: list(p.lazy_modules) for p in profiles if p.lazy_modules},
+        cuda_fallback_since={
+            p.name: _numbers(p.cuda_fallback_since) for p in profiles if p.cuda_fallback_since
+        },
+        oldest_gpus={p.name: list(map(_gpu_row, p.oldest_gpu)) for p in profiles if p.oldest_gpu},
+        checks_release=max(check.since for check in shipped_checks()),
     )
     if lock is None:
         return plan
@@ -28,6 +46,38 @@ def plan_for(lock: Lock | None, matrix: Matrix, time_limit: float) -> Plan:
         stack=sorted({*plan.stack, *lock.request.required_names}),
         expects_deepspeed_ops=bool(lock.request.deepspeed_ops or lock.kept_toolkit),
     )
+
+
+def _package_checks(matrix: Matrix) -> Iterator[Check]:
+    general = {check.name for check in Plan().checks}
+    for profile in matrix.profiles.values():
+        for check in profile.smoke.values():
+            if check.name in general:
+                message = f"the smoke test already has a check named {check.name}"
+                raise UsageError.because("bad-input", message, f"Rename that of {profile.name}.")
+            yield Check(
+                check.name,
+                check.run,
+                profile.import_names,
+                profile.name,
+                only_with=check.only_with,
+                optional=not check.report_if_absent,
+                first_gpu_only=check.simulate,
+                is_simulated=check.simulate,
+                needs_gpu=check.needs_gpu,
+                may_skip=check.may_skip,
+                since=check.since,
+                needs_ops=check.needs_ops,
+            )
+
+
+def _gpu_row(row: OldestGpu) -> tuple[int, list[int], list[int]]:
+    sm = row.capability.major * 10 + row.capability.minor
+    return sm, _numbers(row.since), _numbers(row.before)
+
+
+def _numbers(version: Version | None) -> list[int]:
+    return list(version.release) if version else []
 
 
 def _driver_floors(lock: Lock, matrix: Matrix) -> Iterator[tuple[str, list[str]]]:

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from envsmith.findings import Finding
 from envsmith.model.target import Release
-from envsmith.smoke.probe.plan import CHECKS_RELEASE
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class SmokeReport:
     # Whether it was read from an exported probe's log, and not watched by envsmith.
     from_log: bool = False
     # Of the probe's list of checks. Those that came later are not asked of it.
-    checks_release: int = CHECKS_RELEASE
+    checks_release: int = 1
 
     def to_json(self) -> dict[str, Any]:
         return {

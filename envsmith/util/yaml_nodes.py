@@ -22,6 +22,8 @@ class Node:
 
     path: Path
     raw: yaml.Node
+    # The key under which it stands, or its list does.
+    key: str = ""
 
     def error(self, message: str, fix: str = "Correct that line.") -> UsageError:
         mark = self.raw.start_mark  # An empty file has none.
@@ -57,7 +59,7 @@ class Node:
         """A list's items. A lone value counts as a list of one."""
         if not isinstance(self.raw, yaml.SequenceNode):
             return [] if self.is_empty else [self]
-        return [Node(self.path, item) for item in self.raw.value]
+        return [Node(self.path, item, self.key) for item in self.raw.value]
 
     def texts(self) -> tuple[str, ...]:
         return tuple(item.text() for item in self.items())
@@ -70,15 +72,15 @@ class Node:
         values: dict[str, Node] = {}
         for raw_key, raw_value in self.raw.value:
             key = Node(self.path, raw_key)
-            if key.text() in values:
-                raise key.error(f"`{key.text()}` is given twice", "Keep one; a list holds several.")
-            values[key.text()] = Node(self.path, raw_value)
+            if (name := key.text()) in values:
+                raise key.error(f"`{name}` is given twice", "Keep one; a list holds several.")
+            values[name] = Node(self.path, raw_value, name)
         return values
 
     def fields(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, Node]:
         """A mapping with known keys, less those that have no value."""
         values = self.mapping()
-        known = [*required, *optional]
+        known = dict.fromkeys([*required, *optional])
         for key, value in values.items():
             if key not in known:
                 near = difflib.get_close_matches(key.lower(), known, n=1)

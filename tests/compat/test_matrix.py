@@ -213,7 +213,8 @@ def test_the_driver_floor_is_the_highest_of_cuda_gpu_and_triton(pins, gpu, cuda,
 
 
 def test_a_yaml_comment_mark_cuts_no_source_short():
-    lines = (bundled("matrices") / "rules.yaml").read_text().splitlines()
+    files = (bundled("matrices") / name for name in ("rules.yaml", "packages.yaml"))
+    lines = (line for file in files for line in file.read_text().splitlines())
     written = {line.partition("source: ")[2].strip('"') for line in lines if "  source: " in line}
     rules = (*MATRIX.conflicts, *MATRIX.undeclared, *MATRIX.driver_floors)
     assert {rule.source for rule in rules} == written

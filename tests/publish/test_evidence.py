@@ -14,8 +14,9 @@ from envsmith.oci.references import Reference
 from envsmith.oci.referrers import referrers
 from envsmith.oci.remote_image import RemoteImage
 from envsmith.publish import proof
+from envsmith.smoke.planning import shipped_checks
 from envsmith.smoke.probe import log_lines
-from envsmith.smoke.probe.plan import CHECKS, CHECKS_RELEASE, Check
+from envsmith.smoke.probe.plan import Check
 from envsmith.sources.selection import select_sources
 from tests.support.commands import PYTHON, envsmith, in_process, uv
 from tests.support.environments import make_environment
@@ -29,6 +30,7 @@ RELEASES = {
     "flash-attn xformers torchvision bitsandbytes deepspeed deepspeed-ops nccl finetune",
     2: "imports bitsandbytes-int8 bitsandbytes-adam deepspeed-adamw deepspeed-offload",
 }
+CHECKS_RELEASE = max(RELEASES)
 
 
 @pytest.fixture
@@ -164,7 +166,7 @@ def test_run_warns_of_a_lock_that_it_cannot_read():
 
 def test_no_check_joins_a_list_that_was_released():
     released = {name: number for number, names in RELEASES.items() for name in names.split()}
-    assert {check.name: check.since for check in CHECKS} == released
+    assert {check.name: check.since for check in shipped_checks()} == released
 
 
 @pytest.fixture
@@ -177,7 +179,7 @@ def image(repository, tmp_path, no_engine):
 def test_evidence_outlasts_a_new_check(image, repository, release, monkeypatch):
     in_process("publish", f"{repository}:v1", *gpu_report(image, release)).ok()
     later = Check("later", "later:check", ("bitsandbytes",), since=CHECKS_RELEASE + 1)
-    monkeypatch.setattr(proof, "CHECKS", (*CHECKS, later))
+    monkeypatch.setattr(proof, "shipped_checks", lambda: [*shipped_checks(), later])
     assert in_process("verify", f"{repository}:v1", "--gpu", "a100").ok().json["proved"]
     said = envsmith("verify", f"{repository}:v1").stdout
     assert ("bitsandbytes-adam" in said) == (release == 1)

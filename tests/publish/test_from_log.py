@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from envsmith.smoke.planning import shipped_checks
 from envsmith.smoke.probe import log_lines
-from envsmith.smoke.probe.plan import CHECKS
 from tests.support.commands import envsmith, in_process
 
 
@@ -44,7 +44,7 @@ def report_from(engine):
                     "facts": {},
                 },
             }
-            for check in CHECKS
+            for check in shipped_checks()
         ]
         Path("probe.log").write_text("\n".join(log_lines.encode(results)))
         return in_process("smoke", "--from-log", "probe.log", "--report", "report.json").ok()

@@ -8,10 +8,13 @@ import json
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
+from envsmith.compat.load import load_matrix
 from envsmith.smoke import launch
-from envsmith.smoke.probe.plan import CHECKS, LINE_PREFIX
+from envsmith.smoke.planning import plan_for
+from envsmith.smoke.probe.plan import LINE_PREFIX
 
 _PROGRAM = """
 import importlib.util, json, os, sys, time
@@ -37,8 +40,9 @@ _ONE_CHECK = """
 import sys
 from probe import plan, surroundings, worker
 surroundings.prepare_surroundings()
-[check] = [check for check in plan.CHECKS if check.name == sys.argv[1]]
-print(worker.run_isolated(check, plan.Plan.from_json(sys.argv[2])).to_json())
+given = plan.Plan.from_json(sys.argv[2])
+[check] = [check for check in given.checks if check.name == sys.argv[1]]
+print(worker.run_isolated(check, given).to_json())
 """
 
 
@@ -52,6 +56,10 @@ def beside_the_probe(venv, code, *arguments, env=None):
 
 
 def run_check(venv, name, plan, env=None):
+    """The plan gets the facts of the shipped package profiles."""
+    shipped = vars(plan_for(None, load_matrix(), plan.time_limit))
+    facts = ("package_checks", "lazy_modules", "cuda_fallback_since", "oldest_gpus")
+    plan = replace(plan, **{fact: shipped[fact] for fact in facts})
     return json.loads(beside_the_probe(venv, _ONE_CHECK, name, plan.to_json(), env=env))
 
 
@@ -59,7 +67,7 @@ def arguments(plan):
     return [
         "-c",
         _PROGRAM,
-        json.dumps([LINE_PREFIX, [check.name for check in CHECKS if not check.needs_gpu]]),
+        json.dumps([LINE_PREFIX, [check.name for check in plan.checks if not check.needs_gpu]]),
     ]
 
 

@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 
 from envsmith.model.lockfile import read_lock
-from envsmith.smoke.probe.plan import CHECKS
+from envsmith.smoke.planning import shipped_checks
 
 NEEDS_A_GPU = ("driver", "cublas", "triton-run", "bitsandbytes", "deepspeed", "nccl")
 
@@ -20,7 +20,7 @@ def report(image, gpu=None, *, skipped=(), **changes):
             "reason": "",
             "seconds": 1,
         }
-        for c in CHECKS
+        for c in shipped_checks()
         if not c.optional
     ]
     gpus = [{"name": gpu[0], "capability": gpu[1], "driver": "550.54.15"}] if gpu else []

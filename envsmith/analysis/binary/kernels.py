@@ -39,7 +39,8 @@ def judge_kernels(
     package: PackageFiles, code: Mapping[str, GpuCode], conditions: Conditions, matrix: Matrix
 ) -> Iterator[tuple[Finding, Version | None]]:
     """Each finding, with the driver that it calls for."""
-    is_needed = package.name in {"torch", *conditions.requested} - matrix.binaries.optional_kernels
+    is_requested = package.name in {"torch", *conditions.requested}
+    is_needed = is_requested and not matrix.profile(package.name).optional_kernels
     for gpu in conditions.target.gpus:
         coverages = {path: found.coverage(gpu.capability) for path, found in code.items()}
         main = max(code, key=lambda path: coverages[path].total, default="")

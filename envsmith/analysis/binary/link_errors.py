@@ -17,7 +17,7 @@ from envsmith.analysis.binary.symbols import (
     string_abi_of_torch,
 )
 from envsmith.analysis.package_set import Conditions, Site
-from envsmith.compat.check_data import BinaryLore
+from envsmith.compat.check_data import BinaryFacts
 from envsmith.errors import BrokenError
 from envsmith.findings import BrokenLink, Finding, Severity, finding
 from envsmith.model.request import name_of
@@ -39,7 +39,7 @@ def _numbers(version: str) -> tuple[int, ...]:
 class LinkJudge:
     site: Site
     conditions: Conditions
-    lore: BinaryLore
+    lore: BinaryFacts
     # With torch imported.
     process: Process
 

@@ -11,7 +11,7 @@ from envsmith.analysis.binary.loader import Load, Placed, Process
 from envsmith.analysis.imports.parsing import UNPARSABLE, decode, parse
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Site
-from envsmith.compat.check_data import BinaryLore
+from envsmith.compat.check_data import BinaryFacts
 
 _GLOBAL_DEPENDENCIES = "torch/lib/libtorch_global_deps.so"
 _MODULE = re.compile(r"torch/_C\.[\w.-]*so")
@@ -25,7 +25,7 @@ def entry_libraries(site: Site, torch: PackageFiles) -> list[str]:
     return list(dict.fromkeys([p for p in paths if p == _GLOBAL_DEPENDENCIES] + rest))
 
 
-def import_torch(site: Site, lore: BinaryLore) -> tuple[Process, list[Load]]:
+def import_torch(site: Site, lore: BinaryFacts) -> tuple[Process, list[Load]]:
     """The process, and the loads whose failure would stop the import."""
     process, loads = Process(site.filesystem()), list[Load]()
     files = process.filesystem

@@ -25,7 +25,7 @@ BUILD_RECORD = "envsmith-build.json"
 def built_for(package: PackageFiles, target: Target, matrix: Matrix) -> SpecifierSet | None:
     """From the package's own record of its build, its local version, or an exact pin."""
     ours = (path for path in package.files if path.endswith(f".dist-info/{BUILD_RECORD}"))
-    record = next(ours, None) or matrix.binaries.build_records.get(package.name)
+    record = next(ours, None) or matrix.profile(package.name).build_record
     text = package.text(record) if record and record in package.files else ""
     if match := re.search(r'"torch":\s*"(\d+\.\d+\.\d+)', text):
         return SpecifierSet(f"=={match[1]}")

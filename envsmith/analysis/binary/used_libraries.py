@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Site
-from envsmith.compat.check_data import BinaryLore
+from envsmith.compat.matrix import Matrix
 from envsmith.model.target import Release
 
 _PYTHON_TAG = re.compile(r"\.(cpython-|pypy)(\d+)")
@@ -30,7 +30,7 @@ class Selection:
 
 
 def select(
-    site: Site, package: PackageFiles, python: Release, cuda: Release | None, lore: BinaryLore
+    site: Site, package: PackageFiles, python: Release, cuda: Release | None, matrix: Matrix
 ) -> Selection:
     if package.name == "torch" or package.name.startswith("nvidia-"):
         return Selection([], [])  # These are judged as far as something loads them.
@@ -55,7 +55,7 @@ def select(
     # A longer name marks a variant, such as one for GPUs with no tensor cores.
     pattern = min(families, key=len)
     family, choices = families[pattern], [cuda]
-    first_with_fallback = lore.cuda_fallback.get(package.name)
+    first_with_fallback = matrix.profile(package.name).cuda_fallback_since
     if first_with_fallback is None or package.version >= first_with_fallback:
         same_major = [version for version in family if version.major == cuda.major]
         choices += sorted(same_major, key=lambda v: (v > cuda, abs(v.minor - cuda.minor)))

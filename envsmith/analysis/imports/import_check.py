@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -19,7 +19,7 @@ from envsmith.analysis.imports.walker import Walker
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Conditions, Site
 from envsmith.analysis.sdists import MODULE_NAMES
-from envsmith.compat.check_data import ImportLore
+from envsmith.compat.matrix import Matrix
 from envsmith.findings import BrokenLink, Finding, Severity, finding
 
 _MOST_MODULES_OF_A_PACKAGE = 3
@@ -37,8 +37,9 @@ class ImportReport:
 
 
 class ImportCheck:
-    def __init__(self, site: Site, conditions: Conditions, lore: ImportLore) -> None:
-        self._site, self._conditions, self._lore = site, conditions, lore
+    def __init__(self, site: Site, conditions: Conditions, matrix: Matrix) -> None:
+        self._site, self._conditions, self._matrix = site, conditions, matrix
+        lore = matrix.imports
         python = conditions.target.python
         self._code = UserCode(conditions.code) if conditions.code else None
         self._script = ""
@@ -88,7 +89,7 @@ class ImportCheck:
             package = self._site.packages.get(name)
             for module in self.modules_of(package) if package else ():
                 attempts = {f"import {module}": partial(self.walker.load, module)}
-                for entry, needs in self._lore.entry_points.get(module, {}).items():
+                for entry, needs in self._lazy_names(module).items():
                     if self._site.packages.keys() >= set(needs):
                         attempt = partial(self.walker.load_name, module, entry)
                         attempts[f"from {module} import {entry}"] = attempt  # type: ignore[assignment]
@@ -105,6 +106,10 @@ class ImportCheck:
                             self._cut_short.append(
                                 f"`{statement}` beyond {path}:{line}, which may raise {fault.kind}"
                             )
+
+    def _lazy_names(self, module: str) -> Mapping[str, Sequence[str]]:
+        name = self._matrix.package_of(module) or module.replace("_", "-")
+        return self._matrix.profile(name).lazy_names
 
     def modules_of(self, package: PackageFiles) -> list[str]:
         """The one that is named after it; else the few public ones that it has."""
@@ -124,7 +129,8 @@ class ImportCheck:
             return True
         if any(module in (name.replace("-", "_"), *name.split("-")) for name in self._site.unread):
             return True
-        if module in self._lore.made_at_startup and self._lore.supplied_by[module] in packages:
+        is_made_at_startup = module in self._matrix.imports.made_at_startup
+        if is_made_at_startup and self._matrix.package_of(module) in packages:
             return True
         return any(
             module in (package.name.replace("-", "_"), *package.text(MODULE_NAMES).split())
@@ -163,7 +169,7 @@ class ImportCheck:
         user, path, line = fault.trail[0]
         path = shown(user, path)
         place = f"{path}:{line}" + (f" of {packages[user]}" if user and user in packages else "")
-        supplier = fault.supplier or self._lore.supplied_by.get(fault.module or "")
+        supplier = fault.supplier or self._matrix.package_of(fault.module or "")
         providers, fix = [supplier], None
         lacked = f"{fault.module}.{fault.name}" if fault.name else fault.module
         severity: Severity = "error"

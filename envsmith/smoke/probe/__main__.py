@@ -10,9 +10,10 @@ from .standalone import narrate
 from .supervisor import supervise
 
 if __name__ == "__main__":
-    events = supervise(Plan.from_json(sys.argv[1]))
+    plan = Plan.from_json(sys.argv[1])
+    events = supervise(plan)
     if len(sys.argv) > 2:
-        sys.exit(narrate(events, json.loads(sys.argv[2])))
+        sys.exit(narrate(plan, events, json.loads(sys.argv[2])))
     for event in events:
         sys.stdout.write(f"\n{LINE_PREFIX}{json.dumps(event)}\n")
         sys.stdout.flush()

@@ -26,7 +26,8 @@ def check_flash_attn(plan: Plan) -> Outcome:
     if not plan.on_gpu:
         return skipped("it imports, but its kernels need a GPU")
     is_first_version = hasattr(interface, "flash_attn_unpadded_func")
-    capability, oldest = plan.gpu_capabilities[0], 75 if is_first_version else 80
+    capability = plan.gpu_capabilities[0]
+    oldest = plan.oldest_gpu("flash-attn", [1] if is_first_version else [2])
     if capability < oldest <= min(plan.target_capabilities, default=0):
         return skipped(f"it needs sm_{oldest}, as the target has and this GPU has not")
     name = "flash_attn_unpadded_func" if is_first_version else "flash_attn_varlen_func"

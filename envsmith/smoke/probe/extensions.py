@@ -39,7 +39,7 @@ def check(plan: Plan) -> Outcome:
             continue
         libraries = [file for file in package.libraries if _is_usable_here(file)]
         if package.name == "bitsandbytes":
-            extensions, found = _bitsandbytes_libraries(package)
+            extensions, found = _bitsandbytes_libraries(package, plan)
         else:
             extensions, found = [file for file in libraries if _links_torch(file)], []
         for file in extensions:
@@ -93,7 +93,9 @@ def _is_host_condition(failure: Problem, plan: Plan) -> bool:
     return bool(no_driver or _CODEC_MISSING.search(failure.message))
 
 
-def _bitsandbytes_libraries(package: Package) -> tuple[list[RecordedFile], list[Problem]]:
+def _bitsandbytes_libraries(
+    package: Package, plan: Plan
+) -> tuple[list[RecordedFile], list[Problem]]:
     """The library that bitsandbytes picks on a GPU. Without one it loads only its CPU library."""
     if torch.version.cuda is None:
         return [], []
@@ -105,7 +107,8 @@ def _bitsandbytes_libraries(package: Package) -> tuple[list[RecordedFile], list[
     }
     wanted = int(os.environ.get("BNB_CUDA_VERSION") or torch.version.cuda.replace(".", ""))
     choices = [wanted]
-    if numbers(package.version) >= (0, 50):  # Falls back within the CUDA major, downwards first.
+    if numbers(package.version) >= tuple(plan.cuda_fallback_since[package.name]):
+        # It falls back within the CUDA major, downwards first.
         same_major = [cuda for cuda in shipped if cuda // 10 == wanted // 10]
         choices += sorted(same_major, key=lambda cuda: (cuda > wanted, abs(cuda - wanted)))
     for cuda in choices:

@@ -138,8 +138,8 @@ def _why_not_flash(plan: Plan) -> str | None:
         return "not installed"
     if not plan.on_gpu:
         return "it needs a GPU"
-    if plan.gpu_capabilities[0] < 80:
-        return "it needs sm_80"
+    if plan.gpu_capabilities[0] < (oldest := plan.oldest_gpu("flash-attn", [2])):
+        return f"it needs sm_{oldest}"
     version = transformers.__version__
     if numbers(version) < (4, 36) or not transformers.utils.is_flash_attn_2_available():
         return f"transformers {version} does not accept this version"

@@ -13,18 +13,12 @@ from .installed import Package, installed_packages
 from .outcome import Outcome, Problem, passed, skipped
 from .plan import Plan
 
-# These packages put off their real imports until a job asks for such a name.
-_WHAT_JOBS_USE = {
-    "transformers": ["transformers.trainer", "transformers.modeling_utils"],
-    "trl": ["trl.trainer.sft_trainer"],
-    "xformers": ["xformers.ops"],
-}
 _FOUNDATIONS = {"torch", "triton", "transformers"}
 
 
 def check(plan: Plan) -> Outcome:
     packages = [
-        p for p in installed_packages().values() if _is_built_on_torch(p) and _modules_of(p)
+        p for p in installed_packages().values() if _is_built_on_torch(p) and _modules_of(p, plan)
     ]
     wanted = [package for package in packages if package.name in plan.stack]
     # No job may ever import the others, so they only warn, even if they crash or hang. They go
@@ -55,19 +49,19 @@ def _import_in_time(package: Package, plan: Plan) -> list[Problem]:
 def _import(package: Package, plan: Plan) -> list[Problem]:
     simulation.forget_gaps()
     try:
-        for module in _modules_of(package):
+        for module in _modules_of(package, plan):
             importlib.import_module(module)
     except (Exception, SystemExit) as error:
         return [gap_or_problem(error, plan)]
     return []
 
 
-def _modules_of(package: Package) -> list[str]:
+def _modules_of(package: Package, plan: Plan) -> list[str]:
     """The one that is named after it, or else its only one; and the parts that jobs use."""
     files = {file.name for file in package.files}
     tops = {name.split("/")[0] for name in files if name.partition("/")[2] == "__init__.py"}
     namesake = tops & {package.name.replace("-", "_")}
-    parts = _WHAT_JOBS_USE.get(package.name, [])
+    parts = plan.lazy_modules.get(package.name, [])
     paths = {part: part.replace(".", "/") for part in parts}
     return [
         *(namesake or (tops if len(tops) == 1 else ())),

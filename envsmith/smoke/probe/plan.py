@@ -4,11 +4,74 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
+from typing import Sequence
 
 # Sets the probe's lines apart from whatever a sitecustomize prints.
 LINE_PREFIX = "envsmith-probe "
 # For an environment that has no lock.
 _USUAL_GPU = {"A100": 80}
+
+
+@dataclass(frozen=True)
+class Check:
+    """One check of the smoke test, and when it runs."""
+
+    name: str
+    # MODULE:FUNCTION in this package. Without one, the check is that `uses` can be imported.
+    entry_point: str | None
+    # The modules that it needs. Of a package's own, only the first decides whether it runs.
+    uses: Sequence[str] = ()
+    # The package whose profile has this check.
+    package: str | None = None
+    # A file that its first module's folder must have too.
+    only_with: str | None = None
+    # Left out of the report, not skipped, when those are absent.
+    optional: bool = False
+    needs_working_torch: bool = True
+    # Trainer and DeepSpeed would otherwise spread a one-process job over every GPU.
+    first_gpu_only: bool = False
+    # Whether it is run again on each simulated GPU, where there is no real one.
+    is_simulated: bool = False
+    # Run only on a GPU, real or simulated.
+    needs_gpu: bool = False
+    # Few jobs need what it checks, so it may end in a warning, and the GPU is still proved.
+    may_skip: bool = False
+    # The release of the list of checks that added it. Reports of earlier releases hold without it.
+    since: int = 1
+    # Evidence needs it only if the lock asked for the package's compiled operators.
+    needs_ops: bool = False
+
+    @property
+    def required_modules(self) -> Sequence[str]:
+        return self.uses[:1] if self.package else self.uses
+
+
+# Causes come before their effects, so the first failure is the one to fix.
+_BEFORE_PACKAGES = (
+    Check("packages", "packages:check", needs_working_torch=False),
+    Check("driver", "driver:check", needs_working_torch=False),
+    Check("torch", "torch_build:check", needs_working_torch=False),
+    Check("numpy", "torch_build:check_numpy", ("numpy",)),
+    Check("extensions", "extensions:check"),
+    Check(
+        "imports",
+        "imports:check",
+        optional=True,
+        first_gpu_only=True,
+        is_simulated=True,
+        needs_gpu=True,
+        may_skip=True,
+        since=2,
+    ),
+    Check("cublas", "cublas:check"),
+    Check("triton-compile", "triton_jit:check_compile", ("triton",)),
+    Check("triton-launcher", "triton_jit:check_launcher", ("triton",)),
+    Check("triton-run", "triton_jit:check_run", ("triton",)),
+)
+FINETUNE = Check(
+    "finetune", "finetune:check", ("transformers", "peft"), first_gpu_only=True, is_simulated=True
+)
+_AFTER_PACKAGES = (Check("nccl", "collectives:check"), FINETUNE)
 
 
 @dataclass(frozen=True)
@@ -24,10 +87,31 @@ class Plan:
     stack: list[str] = field(default_factory=list)
     # Whether the lock asked for DeepSpeed's operators, or for the compiler that builds them.
     expects_deepspeed_ops: bool = False
+    # matrices/packages.yaml explains these four. Versions are lists of numbers.
+    package_checks: list[Check] = field(default_factory=list)
+    lazy_modules: dict[str, list[str]] = field(default_factory=dict)
+    cuda_fallback_since: dict[str, list[int]] = field(default_factory=dict)
+    # For each package: a capability, and the versions since which and before which it is needed.
+    oldest_gpus: dict[str, list[tuple[int, list[int], list[int]]]] = field(default_factory=dict)
+    # The release of the list of checks. Each report records it.
+    checks_release: int = 1
     # The GPUs that the driver check found usable. Empty until then, and on a CPU.
     gpu_capabilities: list[int] = field(default_factory=list)
     # The name of that GPU, if it is a simulated one.
     simulated: str | None = None
+
+    @property
+    def checks(self) -> list[Check]:
+        return [*_BEFORE_PACKAGES, *self.package_checks, *_AFTER_PACKAGES]
+
+    def oldest_gpu(self, package: str, version: list[int]) -> int:
+        """Return the lowest capability that this release runs on, or 0 if none is known."""
+        needed = [
+            capability
+            for capability, since, before in self.oldest_gpus.get(package, ())
+            if version >= since and (not before or version < before)
+        ]
+        return max(needed, default=0)
 
     @property
     def target_capabilities(self) -> list[int]:
@@ -59,74 +143,6 @@ class Plan:
 
     @classmethod
     def from_json(cls, text: str) -> Plan:
-        return cls(**json.loads(text))
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    entry_point: str
-    # Modules without which there is nothing to check.
-    uses: tuple[str, ...] = ()
-    # A file that its first module's folder must have too.
-    only_with: str | None = None
-    # Left out of the report, not skipped, when those are absent.
-    optional: bool = False
-    needs_working_torch: bool = True
-    # Trainer and DeepSpeed would otherwise spread a one-process job over every GPU.
-    first_gpu_only: bool = False
-    # Whether it is run again on each simulated GPU, where there is no real one.
-    is_simulated: bool = False
-    # Run only on a GPU, real or simulated.
-    needs_gpu: bool = False
-    # Few jobs need what it checks, so it may end in a warning, and the GPU is still proved.
-    may_skip: bool = False
-    # The release of CHECKS that added it. Reports of earlier releases hold without it.
-    since: int = 1
-
-
-def _job(name: str, entry_point: str, *uses: str, **options: object) -> Check:
-    """A check of what training jobs do."""
-    return Check(name, entry_point, uses, first_gpu_only=True, is_simulated=True, **options)  # type: ignore[arg-type]
-
-
-def _gpu_job(name: str, entry_point: str, *uses: str, **options: object) -> Check:
-    return _job(name, entry_point, *uses, optional=True, needs_gpu=True, **options)
-
-
-# Causes come before their effects, so the first failure is the one to mend.
-CHECKS = (
-    Check("packages", "packages:check", needs_working_torch=False),
-    Check("driver", "driver:check", needs_working_torch=False),
-    Check("torch", "torch_build:check", needs_working_torch=False),
-    Check("numpy", "torch_build:check_numpy", ("numpy",)),
-    Check("extensions", "extensions:check"),
-    _gpu_job("imports", "imports:check", may_skip=True, since=2),
-    Check("cublas", "cublas:check"),
-    Check("triton-compile", "triton_jit:check_compile", ("triton",)),
-    Check("triton-launcher", "triton_jit:check_launcher", ("triton",)),
-    Check("triton-run", "triton_jit:check_run", ("triton",)),
-    # flash-attn-4 installs a folder of the same name.
-    _job("flash-attn", "attention:check_flash_attn", "flash_attn", only_with="*_interface.py"),
-    _job("xformers", "attention:check_xformers", "xformers", optional=True),
-    Check("torchvision", "vision:check", ("torchvision",), optional=True),
-    _job("bitsandbytes", "quantization:check", "bitsandbytes"),
-    _gpu_job(
-        "bitsandbytes-int8", "quantization:check_int8", "bitsandbytes", may_skip=True, since=2
-    ),
-    _gpu_job("bitsandbytes-adam", "quantization:check_optimizers", "bitsandbytes", since=2),
-    _job("deepspeed", "zero:check", "deepspeed"),
-    _job(
-        "deepspeed-ops",
-        "deepspeed_ops:check",
-        "deepspeed",
-        optional=True,
-        only_with="ops/adam/cpu_adam_op*.so",
-    ),
-    _gpu_job("deepspeed-adamw", "zero:check_adamw", "deepspeed", may_skip=True, since=2),
-    _gpu_job("deepspeed-offload", "zero:check_offload", "deepspeed", may_skip=True, since=2),
-    Check("nccl", "collectives:check"),
-    _job("finetune", "finetune:check", "transformers", "peft"),
-)
-# Each report records it, and a new check takes the next number.
-CHECKS_RELEASE = max(check.since for check in CHECKS)
+        fields = json.loads(text)
+        fields["package_checks"] = [Check(**check) for check in fields["package_checks"]]
+        return cls(**fields)

@@ -9,14 +9,14 @@ from . import log_lines
 from .image import image_here
 from .installed import installed_packages
 from .outcome import Outcome
-from .plan import CHECKS_RELEASE
+from .plan import Plan
 from .summary import gap_in_gpu_proof, name_on, passed_on_cpu
 
 LOG_FORMAT = 1
 _EVIDENCE_LINES = 8
 
 
-def narrate(events: Iterable[dict[str, Any]], lock: dict[str, Any] | None) -> int:
+def narrate(plan: Plan, events: Iterable[dict[str, Any]], lock: dict[str, Any] | None) -> int:
     """Returns the exit status. `lock` has the digest and versions of the lock, if there is one."""
     image = image_here()
     finished, outcomes = [], {}
@@ -27,7 +27,7 @@ def narrate(events: Iterable[dict[str, Any]], lock: dict[str, Any] | None) -> in
             finished.append(event)
             _say(f"{name:36}  {outcome.status:7}  {outcome.reason}")
     results = {"format": LOG_FORMAT, "lock_digest": lock and lock["digest"], "events": finished}
-    _say("", *log_lines.encode({**results, "checks_release": CHECKS_RELEASE, **image}), "")
+    _say("", *log_lines.encode({**results, "checks_release": plan.checks_release, **image}), "")
 
     problems = {p.message: p for outcome in outcomes.values() for p in outcome.problems}
     for problem in problems.values():

@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from typing import Any, Generator, Iterator
 
 from .outcome import Outcome, Problem, failed, skipped
-from .plan import CHECKS, Check, Plan
+from .plan import Check, Plan
 from .surroundings import prepare_surroundings
 from .worker import run_isolated
 
@@ -23,7 +23,7 @@ def supervise(plan: Plan) -> Iterator[Event]:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     prepare_surroundings()
     outcomes: dict[str, Outcome] = {}
-    for check in CHECKS:
+    for check in plan.checks:
         is_left_out = check.optional and _lacking(check)
         if is_left_out or (check.needs_gpu and not plan.on_gpu):
             continue
@@ -37,7 +37,7 @@ def supervise(plan: Plan) -> Iterator[Event]:
 
     for name, capability in plan.gpus_to_rehearse.items() if _can_simulate(outcomes) else ():
         rehearsal = replace(plan, gpu_capabilities=[capability], simulated=name)
-        for check in CHECKS:
+        for check in plan.checks:
             if check.is_simulated and not _lacking(check):
                 yield from _take(check, rehearsal)
     yield {"finished": True}
@@ -49,7 +49,7 @@ def _can_simulate(outcomes: dict[str, Outcome]) -> bool:
 
 def _lacking(check: Check) -> str | None:
     """The first of its modules that is not installed."""
-    for module in check.uses:
+    for module in check.required_modules:
         spec = importlib.util.find_spec(module)
         if spec is None:
             return module

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from . import simulation
 from .failures import describe_exit, exit_status, gap_or_problem, not_simulated
-from .outcome import Outcome, Problem, failed, skipped
+from .outcome import Outcome, Problem, failed, passed, skipped
 from .plan import Check, Plan
 from .surroundings import prepare_for
 
@@ -85,12 +85,10 @@ def _work(check: Check, plan: Plan, folder: Path) -> None:
 
 
 def outcome_of(check: Check, plan: Plan) -> Outcome:
-    module, function = check.entry_point.split(":")
     try:
         if plan.simulated:
             simulation.simulate(plan.simulated, plan.gpu_capabilities[0])
-        run = getattr(importlib.import_module(f".{module}", __package__), function)
-        outcome: Outcome = run(plan)
+        outcome = _run(check, plan)
     except (Exception, SystemExit) as error:
         outcome = _ended_by(gap_or_problem(error, plan))
         if check.is_simulated and not plan.on_gpu and _TRITON_FOUND_NO_GPU in outcome.reason:
@@ -98,6 +96,16 @@ def outcome_of(check: Check, plan: Plan) -> Outcome:
     if not plan.simulated:
         return outcome
     return replace(outcome, facts={**outcome.facts, "replaced": simulation.replacements()})
+
+
+def _run(check: Check, plan: Plan) -> Outcome:
+    if check.entry_point is None:
+        for module in ("torch", *check.uses):  # A compiled module needs torch's libraries loaded.
+            importlib.import_module(module)
+        return passed(f"imported {', '.join(check.uses)}")
+    module, function = check.entry_point.split(":")
+    outcome: Outcome = getattr(importlib.import_module(f".{module}", __package__), function)(plan)
+    return outcome
 
 
 def _ended_by(problem: Problem) -> Outcome:
