@@ -41,7 +41,7 @@ def main() -> None:
             return time.monotonic() - started, done.stdout
 
         locked = json.loads(run(lock)[1])
-        names = ["torch", *map(name_of, load_matrix().defaults.wanted)]
+        names = ["torch", *map(name_of, load_matrix().defaults.optional_packages)]
         pins = [f"{n}=={locked['packages'][n]}" for n in names if n in locked["packages"]]
         Path(folder, "stack.in").write_text("\n".join(pins))
         bare = [find_uv_bin(), "pip", "compile", "stack.in", "--python-version", locked["python"]]

@@ -90,7 +90,7 @@ def main() -> int:
     options, named = parser.parse_known_args()
     targets = [(target, "") for target in named]
     if options.again is not None:
-        stacks = load_matrix().proved
+        stacks = load_matrix().tested
         chosen = [stacks[number - 1] for number in options.again] or stacks
         targets += [(target_of(stack), stack.pins) for stack in chosen]
     columns = ["target", "CUDA", *SHOWN, "level", "lock s", "build s", "smoke s"]

@@ -4,9 +4,9 @@ cuda-major: 12  # More installed drivers run it than run 13.
 glibc: 2.36     # Debian 12's, as in the default base.
 gcc: 12         # The same.
 
-# The default stack beside torch. The floors only stop the resolver from escaping a conflict into a
-# release too old to fine-tune with; naming a package with --with lifts its floor.
-wanted:
+# The default stack beside torch. The lower bounds only stop the resolver from escaping a conflict
+# into a release too old to fine-tune with; naming a package with --with lifts its bound.
+optional-packages:
   - triton
   - flash-attn>=2
   - deepspeed>=0.9
@@ -16,7 +16,7 @@ wanted:
   - accelerate>=0.21
 
 # Older releases do not pin their torch, so a resolver would take one beside any torch at all.
-floors: [torchvision>=0.14, torchaudio>=0.13, xformers>=0.0.16]
+lower-bounds: [torchvision>=0.14, torchaudio>=0.13, xformers>=0.0.16]
 
 # So that `pip` inside the environment means the environment's own.
 tools: [pip]

@@ -111,7 +111,7 @@ def pin_sets(matrix: Matrix) -> Iterator[tuple[str, Release, list[str]]]:
     for machine, rows in read_yaml(INDEX_PINS).mapping().items():
         yield from ((machine, matrix.defaults.python, row.split()) for row in rows.texts())
     for build in matrix.main_builds:
-        python = build.nearest_python(matrix.defaults.python)
+        python = min(max(matrix.defaults.python, build.oldest_python), build.newest_python)
         yield from ((machine, python, [f"torch=={build.version}"]) for machine in build.kernels)
 
 

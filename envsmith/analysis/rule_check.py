@@ -49,8 +49,8 @@ def broken_rules(
             escape = next(rule.escapes(), None)
             yield rule.describe(stack, f"Use {escape}." if escape else None)
     for need in matrix.undeclared:
-        if need.condition.holds(stack) and need.needs not in {*stack.versions, *site.unread}:
-            names = list(need.condition.packages)
+        if need.holds(stack) and need.needs not in {*stack.versions, *site.unread}:
+            names = list(need.when)
             message = f"{site.packages[names[0]]} needs {need.needs}: {need.reason}"
             fix = f"Add {need.needs} to the requirements."
             yield finding(
@@ -59,7 +59,7 @@ def broken_rules(
 
 
 def _is_refuted(rule: Conflict, site: Site, sound: Collection[str]) -> bool:
-    subject = site.packages[list(rule.condition.packages)[-1]]
+    subject = site.packages[list(rule.when)[-1]]
     may_differ = site.is_installed or subject.version.local is not None or not subject.is_main
     return rule.cause in _ABOUT_BYTES and may_differ and subject.name in sound
 

@@ -75,8 +75,8 @@ class Mender:
         return [
             rule.needs
             for rule in self.pins.matrix.undeclared
-            if rule.condition.holds(stack) and rule.needs not in stack.versions
-            if not failing.isdisjoint(rule.condition.packages)
+            if rule.holds(stack) and rule.needs not in stack.versions
+            if not failing.isdisjoint(rule.when)
         ]
 
     def _distance(self, change: Mapping[str, Version]) -> tuple[int, int]:

@@ -127,7 +127,7 @@ def _show(output: Output, result: LockResult, path: Path, min_driver: object) ->
 
     lock = result.lock
     reasons = {name_of(Requirement(bound)): reason for bound, reason in lock.bounds.items()}
-    defaults = map(name_of, load_matrix().defaults.wanted)
+    defaults = map(name_of, load_matrix().defaults.optional_packages)
     named = sorted(map(name_of, lock.request.required))
     names = dict.fromkeys(["torch", *defaults, *named, *reasons])
 

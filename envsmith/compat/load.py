@@ -122,11 +122,11 @@ def load_matrix(folder: Path | None = None) -> Matrix:
         driver_released_with=cuda["released_with"],
         conflicts=_with_gpu_rules(rules.get("conflicts", ()), profiles),
         undeclared=rules.get("undeclared", ()),
-        driver_floors=rules.get("driver_floors", ()),
+        driver_rules=rules.get("driver_floors", ()),
         toolkits=read("toolkits", Toolkits),
         binaries=read("binaries", BinaryFacts),
         imports=read("imports", ImportFacts),
-        proved=read("proved", _TestedFile).get("stacks", ()),
+        tested=read("proved", _TestedFile).get("stacks", ()),
         credits={
             "gpus": gpus["source"]["capabilities"],
             "drivers": cuda["source"].removesuffix("."),
@@ -157,7 +157,7 @@ def matrix_with(user_file: str | None) -> Matrix:
         profiles=profiles,
         conflicts=(*own.get("conflicts", ()), *conflicts),
         undeclared=(*matrix.undeclared, *own.get("undeclared", ())),
-        driver_floors=(*matrix.driver_floors, *own.get("driver_floors", ())),
+        driver_rules=(*matrix.driver_rules, *own.get("driver_floors", ())),
     )
 
 

@@ -1,4 +1,4 @@
-"""The matrix, as the resolver sees it."""
+"""The compatibility matrix: torch's builds, GPUs, drivers, rules and package profiles."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
@@ -24,6 +24,8 @@ _Requirement = Annotated[Requirement, Parse(parse_requirement)]
 
 @dataclass(frozen=True)
 class TorchBuild:
+    """One release of torch, built for one CUDA version, on PyPI or on the PyTorch index."""
+
     source: str
     version: Version
     cuda: Release
@@ -33,12 +35,12 @@ class TorchBuild:
     triton: Version | None
     kernels: Mapping[str, tuple[Release, ...]]
     has_cxx11_abi: bool = False
-    # The machines on which it requires a Triton that the main index has no wheel of.
+    # The CPU architectures on which the Triton that it requires has no wheel on the main index.
     lacks_triton_on: tuple[str, ...] = ()
 
     @property
     def variant(self) -> Release | None:
-        """The CUDA whose part of the PyTorch index holds it; None on the main index."""
+        """Return the CUDA version of the PyTorch index that has it, or None for the main index."""
         return self.cuda if self.source == "pytorch" else None
 
     @property
@@ -47,19 +49,15 @@ class TorchBuild:
 
     @property
     def pythons(self) -> list[Release]:
-        return [
-            Release(3, n) for n in range(self.oldest_python.minor, self.newest_python.minor + 1)
-        ]
+        minors = range(self.oldest_python.minor, self.newest_python.minor + 1)
+        return [Release(3, minor) for minor in minors]
 
-    def serves(self, gpu: Gpu) -> bool:
+    def supports(self, gpu: Gpu) -> bool:
         """Code for capability X.y runs on X.z when z >= y."""
         return any(
             built.major == gpu.capability.major and built <= gpu.capability
             for built in self.kernels.get(gpu.machine, ())
         )
-
-    def nearest_python(self, wanted: Release) -> Release:
-        return min(max(wanted, self.oldest_python), self.newest_python)
 
     def __str__(self) -> str:
         return f"torch {self.full_version} (CUDA {self.cuda})"
@@ -67,17 +65,21 @@ class TorchBuild:
 
 @dataclass(frozen=True)
 class Defaults:
+    """What `lock` chooses when the request leaves it open, from matrices/stack.yaml."""
+
     python: Release
     cuda_major: int
     glibc: Release
     gcc: int
-    wanted: tuple[_Requirement, ...]
-    floors: tuple[_Requirement, ...]
+    optional_packages: tuple[_Requirement, ...]
+    lower_bounds: tuple[_Requirement, ...]
     tools: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class DriverNeed:
+    """A minimum driver version, and the reason for it."""
+
     driver: Version
     reason: str
     source: str
@@ -85,6 +87,8 @@ class DriverNeed:
 
 @dataclass(frozen=True)
 class Matrix:
+    """All the facts in matrices/, with a user's --matrix file laid over them."""
+
     defaults: Defaults
     gpus: GpuTable
     builds: tuple[TorchBuild, ...]
@@ -93,11 +97,11 @@ class Matrix:
     driver_released_with: Mapping[Release, Version]
     conflicts: tuple[Conflict, ...]
     undeclared: tuple[Undeclared, ...]
-    driver_floors: tuple[DriverRule, ...]
+    driver_rules: tuple[DriverRule, ...]
     toolkits: Toolkits
     binaries: BinaryFacts
     imports: ImportFacts
-    proved: tuple[TestedStack, ...]
+    tested: tuple[TestedStack, ...]
     # Where the facts come from, by topic: gpus, drivers, and each source of torch.
     credits: Mapping[str, str]
     # The text of the user's own file, if one was laid over it.
@@ -126,17 +130,17 @@ class Matrix:
     def driver_needs(self, stack: Stack) -> list[DriverNeed]:
         known, credit = self.oldest_driver, self.credits["drivers"]
         major = stack.cuda.major if stack.cuda else min(known)
-        floor = known[min(max(major, min(known)), max(known))]
-        needs = [DriverNeed(floor, f"it is the first to run CUDA {major}", credit)]
+        nearest_known = min(max(major, min(known)), max(known))
+        needs = [DriverNeed(known[nearest_known], f"it is the first to run CUDA {major}", credit)]
         for gpu in stack.target.gpus:
             if first_cuda := self.gpus.capabilities[gpu.capability]:
-                floor = self.driver_released_with[first_cuda]
-                needs.append(DriverNeed(floor, f"it is the first to know {gpu}", credit))
-        rules = (rule for rule in self.driver_floors if rule.condition.holds(stack))
+                driver = self.driver_released_with[first_cuda]
+                needs.append(DriverNeed(driver, f"it is the first to know {gpu}", credit))
+        rules = (rule for rule in self.driver_rules if rule.holds(stack))
         return needs + [DriverNeed(rule.driver, rule.reason, rule.source) for rule in rules]
 
     def min_driver(self, stack: Stack) -> Version:
-        """The oldest driver that runs the CUDA build, knows the GPUs and suits the packages."""
+        """Return the oldest driver that supports the CUDA version, the GPUs and the packages."""
         return max(need.driver for need in self.driver_needs(stack))
 
     @property
@@ -151,45 +155,46 @@ class Matrix:
         build = self.build_of(torch)
         return build.cuda if build else None
 
-    def proofs_of(self, build: TorchBuild, target: Target) -> list[TestedStack]:
+    def tested_on(self, build: TorchBuild, target: Target) -> list[TestedStack]:
         where = (build.full_version, target.machine)
-        return [proof for proof in self.proved if (proof.torch, proof.machine) == where]
+        return [tested for tested in self.tested if (tested.torch, tested.machine) == where]
 
-    def nearest_proof(
+    def nearest_tested(
         self, build: TorchBuild, target: Target, names: Set[str]
     ) -> TestedStack | None:
-        """Of the proved stacks on this release of torch, the one most like a stack with these."""
+        """Return the tested stack on this torch release that is most like one with these names."""
 
-        def likeness(proof: TestedStack) -> tuple[object, ...]:
-            is_same = (proof.torch == build.full_version, proof.python == target.python)
-            has = proof.versions.keys()
-            return len(names & has), is_same, proof.rank, -len(has), proof.date
+        def likeness(tested: TestedStack) -> tuple[object, ...]:
+            is_same = (tested.torch == build.full_version, tested.python == target.python)
+            packages = tested.versions.keys()
+            return len(names & packages), is_same, tested.rank, -len(packages), tested.date
 
-        proofs = [proof for proof in self.proved if public(proof.torch) == build.version]
-        return max(proofs, key=likeness, default=None)
+        stacks = [tested for tested in self.tested if public(tested.torch) == build.version]
+        return max(stacks, key=likeness, default=None)
 
     def requested_by(self, request: Request) -> set[str]:
-        """The packages that a job in this request's environment may import."""
-        return {"torch", *map(name_of, self.defaults.wanted), *request.required_names}
+        """Return the packages that a job in this request's environment may import."""
+        return {"torch", *map(name_of, self.defaults.optional_packages), *request.required_names}
 
     def as_pip_installs(self, stack: Stack) -> Stack:
         """Some sdists fetch a wheel in place of compiling, if their project has one that fits."""
         torch, cuda = stack.versions.get("torch"), stack.cuda
+        if not (torch and cuda):
+            return replace(stack, prebuilt=frozenset())
         fetched = frozenset(
             name
             for name in stack.from_source & self.prebuilt.keys()
-            if torch and cuda
             if stack.versions[name]
             in self.prebuilt[name].planned_releases("github", torch, cuda, stack.target)
         )
         return replace(stack, from_source=stack.from_source - fetched, prebuilt=fetched)
 
     def rules_out_wheel(self, stack: Stack, name: str, version: Version, source: str) -> bool:
-        """The rules about a project's own wheels do not bind someone else's build."""
+        """Rules about a project's own wheels do not apply to someone else's build."""
         own = frozenset([name] if source == "github" else [])
         stack = replace(stack, versions={**stack.versions, name: version}, prebuilt=own)
-        rules = (rule for rule in self.conflicts if name in rule.condition.packages)
-        return any(rule.severity == "error" and rule.condition.holds(stack) for rule in rules)
+        rules = (rule for rule in self.conflicts if name in rule.when)
+        return any(rule.severity == "error" and rule.holds(stack) for rule in rules)
 
     def conflicts_in(self, stack: Stack) -> list[Conflict]:
-        return [conflict for conflict in self.conflicts if conflict.condition.holds(stack)]
+        return [conflict for conflict in self.conflicts if conflict.holds(stack)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, ClassVar
 
 from packaging.requirements import Requirement
@@ -40,24 +39,25 @@ CauseId = Annotated[str, Read(lambda node: one_of(node, catalogue()))]
 
 @dataclass(frozen=True)
 class Stack:
-    """Packages on a target: all of a lock, or the few that are known before resolving."""
+    """Packages on a target: all those of a lock, or the few that are known before resolving."""
 
     target: Target
-    # Of the torch build; None if there is no torch with CUDA.
+    # The torch build's CUDA version, or None if there is no torch with CUDA.
     cuda: Release | None
     versions: Mapping[str, Version]
     from_source: frozenset[str] = frozenset()
     # The toolkit that is known to be on the host.
     nvcc: Release | None = None
-    # Packages whose own release wheel is meant, and has not been read.
+    # Packages that would use their project's prebuilt wheel, which has not been read.
     prebuilt: frozenset[str] = frozenset()
     # Packages that come from another source than the main index.
     elsewhere: frozenset[str] = frozenset()
-    # Packages whose version ends in the likes of +cu118, as the PyTorch index's builds do.
+    # Packages whose version has a suffix such as +cu118, as the PyTorch index's builds do.
     cuda_tagged: frozenset[str] = frozenset()
 
     @property
     def toolkit(self) -> str:
+        """Say how the host's nvcc compares with torch's CUDA, in the terms of rules.yaml."""
         if self.nvcc is None:
             return "unknown"
         if self.cuda in (None, self.nvcc):
@@ -69,7 +69,7 @@ def cuda_tagged(versions: Mapping[str, Version]) -> frozenset[str]:
     return frozenset(name for name, version in versions.items() if cuda_in_tag(version.local))
 
 
-def _admits(versions: SpecifierSet, release: Release | None) -> bool:
+def _allows(versions: SpecifierSet, release: Release | None) -> bool:
     return not versions or (release is not None and str(release) in versions)
 
 
@@ -92,10 +92,10 @@ class StackFacts:
     def hold(self, stack: Stack) -> bool:
         target = stack.target
         return (
-            _admits(self.cuda, stack.cuda)
-            and _admits(self.glibc, target.glibc)
-            and _admits(self.python, target.python)
-            and _admits(self.nvcc, stack.nvcc)
+            _allows(self.cuda, stack.cuda)
+            and _allows(self.glibc, target.glibc)
+            and _allows(self.python, target.python)
+            and _allows(self.nvcc, stack.nvcc)
             and (not self.toolkit or stack.toolkit in self.toolkit)
             and self.from_source <= stack.from_source
             and self.prebuilt <= stack.prebuilt
@@ -105,39 +105,12 @@ class StackFacts:
         )
 
     def _fits_gpu(self, gpu: Gpu) -> bool:
-        return _admits(self.capability, gpu.capability) and (not self.gpu or gpu.name in self.gpu)
-
-
-@dataclass(frozen=True)
-class Condition:
-    """When a rule applies: its packages are locked in these ranges, and its other facts hold."""
-
-    packages: Mapping[str, SpecifierSet]
-    facts: StackFacts
-
-    def fits_target(self, stack: Stack) -> bool:
-        return self.facts.hold(stack)
-
-    def unmet_packages(self, stack: Stack) -> list[str]:
-        return [
-            name
-            for name, versions in self.packages.items()
-            if name not in stack.versions
-            or not versions.contains(stack.versions[name], prereleases=True)
-        ]
-
-    def deciding_package(self, stack: Stack) -> str | None:
-        """The one package that keeps the condition from holding, if everything else is in place."""
-        unmet = self.unmet_packages(stack)
-        return unmet[0] if len(unmet) == 1 and self.fits_target(stack) else None
-
-    def holds(self, stack: Stack) -> bool:
-        return not self.unmet_packages(stack) and self.fits_target(stack)
+        return _allows(self.capability, gpu.capability) and (not self.gpu or gpu.name in self.gpu)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """An entry of matrices/rules.yaml. docs/matrix.md explains its keys."""
+    """A rule applies when its packages are locked in the ranges of `when`, and `on` holds."""
 
     INHERITS_BY: ClassVar[str] = "like"
 
@@ -146,9 +119,21 @@ class Rule:
     reason: str
     source: str
 
-    @cached_property
-    def condition(self) -> Condition:
-        return Condition(self.when, self.on)
+    def unmet_packages(self, stack: Stack) -> list[str]:
+        return [
+            name
+            for name, versions in self.when.items()
+            if name not in stack.versions
+            or not versions.contains(stack.versions[name], prereleases=True)
+        ]
+
+    def deciding_package(self, stack: Stack) -> str | None:
+        """Return the package that alone keeps the rule from applying, if there is one."""
+        unmet = self.unmet_packages(stack)
+        return unmet[0] if len(unmet) == 1 and self.on.hold(stack) else None
+
+    def holds(self, stack: Stack) -> bool:
+        return not self.unmet_packages(stack) and self.on.hold(stack)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +144,7 @@ class Conflict(Rule):
     severity: Severity = "error"
 
     def escapes(self) -> Iterator[Requirement]:
-        """Each bound that would end the conflict: last package first, upwards before downwards."""
+        """Yield each bound that would fix the conflict: last package first, upgrades first."""
         for name in reversed(list(self.when)):
             yield from self.escapes_of(name)
 

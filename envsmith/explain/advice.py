@@ -115,7 +115,7 @@ def with_versions(found: Finding, lock: Lock, matrix: Matrix) -> Finding:
     if found.cause == "toolkit-mismatch":
         notes.append(f"The lock's torch is built with CUDA {lock.cuda}.")
     for rule in matrix.conflicts_in(Stack(lock.target, lock.cuda, versions)):
-        is_involved = not found.packages or set(found.packages) & set(rule.condition.packages)
+        is_involved = not found.packages or set(found.packages) & set(rule.when)
         if rule.cause == found.cause and is_involved and (escape := next(rule.escapes(), None)):
             notes.append(f"{rule.reason}: `envsmith lock --with '{escape}'`.")
     return replace(found, fix=" ".join([found.fix, *dict.fromkeys(notes)]))

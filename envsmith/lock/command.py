@@ -274,7 +274,7 @@ def _require_usable(previous: Previous | None, options: LockOptions) -> None:
 
 def _nearest_proof(lock: Lock, matrix: Matrix) -> TestedStack | None:
     proofs = (
-        proof for proof in matrix.proved if proof.torch.public == lock.versions["torch"].public
+        proof for proof in matrix.tested if proof.torch.public == lock.versions["torch"].public
     )
     return min(
         proofs, key=lambda proof: (len(list(_unproved(lock, proof))), -proof.rank), default=None

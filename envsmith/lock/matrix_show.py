@@ -82,7 +82,7 @@ class BuildTable:
         asked = list(demands(request, matrix, candidates))
         rows = []
         for candidate in candidates:
-            proofs = matrix.proofs_of(candidate.build, candidate.target)
+            proofs = matrix.tested_on(candidate.build, candidate.target)
             rows.append(
                 BuildRow(
                     candidate,
@@ -172,7 +172,7 @@ class BuildTable:
             tagged = cuda_tagged(self.lock.versions)
             stack = Stack(self.lock.target, self.lock.cuda, versions, cuda_tagged=tagged)
         elif best:
-            proof = matrix.nearest_proof(best.candidate.build, best.candidate.target, {name})
+            proof = matrix.nearest_tested(best.candidate.build, best.candidate.target, {name})
             stack = best.candidate.stack
             stack = replace(stack, versions={**(proof.versions if proof else {}), **stack.versions})
         else:
@@ -182,7 +182,7 @@ class BuildTable:
             stack, versions={**stack.versions, name: version}, prebuilt=frozenset([name])
         )
         for rule in matrix.conflicts_in(stack):
-            if name in rule.condition.packages and rule.severity != "note":
+            if name in rule.when and rule.severity != "note":
                 yield f"{rule.describe(stack).message} (source: {rule.source})"
         if name in matrix.prebuilt and stack.cuda:
             torch, planned = stack.versions["torch"], matrix.prebuilt[name].planned_releases

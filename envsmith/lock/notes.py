@@ -22,7 +22,7 @@ def ceilings(stack: Stack, matrix: Matrix, request: Request) -> dict[str, str]:
     """For each package that a rule keeps from rising, the lowest such bound and its reason."""
     lowest: dict[str, tuple[Version, str, str]] = {}
     for conflict in matrix.conflicts:
-        name = conflict.condition.deciding_package(stack)
+        name = conflict.deciding_package(stack)
         if name is None or name in ("torch", "triton") or conflict.severity == "note":
             continue
         for escape in conflict.escapes_of(name):
@@ -129,7 +129,7 @@ def _about_omissions(choice: Choice, request: Request, matrix: Matrix) -> Iterat
         if name not in request.without:
             message = f"{name} is left out: {reason}"
             yield finding("package-left-out", message, severity="note", packages=[name])
-    defaults = [name_of(requirement) for requirement in matrix.defaults.wanted]
+    defaults = [name_of(requirement) for requirement in matrix.defaults.optional_packages]
     for name in request.without:
         near = difflib.get_close_matches(name, defaults, n=1, cutoff=0.8)
         if name in choice.solution.stack.versions:

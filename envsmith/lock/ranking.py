@@ -44,7 +44,7 @@ class Ranking:
         return {
             name: rule.reason
             for name, requirement, rule in reversed(self._barring)
-            if name not in stack.versions and rule.condition.deciding_package(stack) == name
+            if name not in stack.versions and rule.deciding_package(stack) == name
             if self._is_in_force(requirement, candidate.target)
         }
 
@@ -57,7 +57,7 @@ class Ranking:
     @cached_property
     def _barring(self) -> list[tuple[str, Requirement, Conflict]]:
         request, rules = self.request, self.matrix.conflicts
-        defaults = () if request.listing else self.matrix.defaults.wanted
+        defaults = () if request.listing else self.matrix.defaults.optional_packages
         pairs = [(r, rule) for r in defaults if name_of(r) not in request.without for rule in rules]
         # A requirement may overrule any other warning, but the checks would find this one too.
         missing = [rule for rule in rules if rule.cause == "cuda-library-missing"]
@@ -69,7 +69,7 @@ def _leaves_no_version(rule: Conflict, requirement: Requirement) -> bool:
     name = name_of(requirement)
     return (
         rule.severity != "note"
-        and name in rule.condition.packages
+        and name in rule.when
         and all(
             (escape.specifier & requirement.specifier).is_unsatisfiable()
             for escape in rule.escapes_of(name)

@@ -200,7 +200,7 @@ class Chooser:
         own = (*self.request.requirements, *listing.constraints)
         floors = (
             floor
-            for floor in self.matrix.defaults.floors
+            for floor in self.matrix.defaults.lower_bounds
             if not any(name_of(r) == name_of(floor) and _is_below(r, floor) for r in own)
         )
         return Resolution(
@@ -209,7 +209,7 @@ class Chooser:
 
     def _preferred(self, candidate: Candidate) -> dict[str, Version]:
         previous, pins = self.previous, dict[str, Version]()
-        proof = self.matrix.nearest_proof(
+        proof = self.matrix.nearest_tested(
             candidate.build, candidate.target, self.request.required_names
         )
         if proof and self.is_seeded:
@@ -230,7 +230,7 @@ class Chooser:
 
     def _defaults(self, candidate: Candidate) -> list[Requirement]:
         required = set(map(name_of, self._required(candidate)))
-        defaults = () if self.request.listing else self.matrix.defaults.wanted
+        defaults = () if self.request.listing else self.matrix.defaults.optional_packages
         return [requirement for requirement in defaults if name_of(requirement) not in required]
 
     def _compiled(self, candidate: Candidate) -> list[Requirement]:

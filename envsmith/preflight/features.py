@@ -146,7 +146,7 @@ def _floors(matrix: Matrix) -> dict[str, Version]:
     return {
         name: Version(clause.version)
         for rule in rules
-        for name, versions in rule.condition.packages.items()
+        for name, versions in rule.when.items()
         for clause in versions
         if clause.operator == "<"
     }

@@ -83,7 +83,7 @@ def ranked(request: Request, matrix: Matrix, builds: Iterable[TorchBuild]) -> li
 
 
 def proof_rank(candidate: Candidate, matrix: Matrix) -> int:
-    return max((p.rank for p in matrix.proofs_of(candidate.build, candidate.target)), default=0)
+    return max((p.rank for p in matrix.tested_on(candidate.build, candidate.target)), default=0)
 
 
 def cuda_rank(candidate: Candidate, request: Request, matrix: Matrix) -> tuple[int, ...]:
@@ -182,7 +182,7 @@ def _wrong_cuda(
 
 def _no_kernels(candidate: Candidate, request: Request, matrix: Matrix) -> Finding | None:
     build = candidate.build
-    gpu = next((gpu for gpu in candidate.target.gpus if not build.serves(gpu)), None)
+    gpu = next((gpu for gpu in candidate.target.gpus if not build.supports(gpu)), None)
     if gpu is None:
         return None
     kernels = " ".join(f"sm_{major}{minor}" for major, minor in build.kernels.get(gpu.machine, ()))
@@ -202,8 +202,8 @@ def _no_kernels(candidate: Candidate, request: Request, matrix: Matrix) -> Findi
 def _breaks_a_rule(candidate: Candidate, matrix: Matrix) -> Finding | None:
     stack = candidate.stack
     # Most rules are about other packages, and there are a hundred candidates.
-    rules = (r for r in matrix.conflicts if r.condition.packages.keys() <= stack.versions.keys())
-    broken = next((r for r in rules if r.severity == "error" and r.condition.holds(stack)), None)
+    rules = (r for r in matrix.conflicts if r.when.keys() <= stack.versions.keys())
+    broken = next((r for r in rules if r.severity == "error" and r.holds(stack)), None)
     return broken.describe(stack) if broken else None
 
 

@@ -110,10 +110,9 @@ class Search:
         pins = {name_of(r): public(v) for r in requirements if (v := pinned_version(r))}
         known = replace(self.start, versions={**pins, **self.start.versions})
         for conflict in self.matrix.conflicts:
-            condition = conflict.condition
             if conflict.severity != "error":
                 continue
-            name = condition.deciding_package(known)
+            name = conflict.deciding_package(known)
             if name and name not in known.versions and len(conflict.escapes_of(name)) == 1:
                 yield from conflict.escapes_of(name)
 
@@ -123,7 +122,7 @@ class Search:
         needs = [
             rule.needs
             for rule in self.matrix.undeclared
-            if rule.condition.holds(stack) and pinned.isdisjoint(rule.condition.packages)
+            if rule.holds(stack) and pinned.isdisjoint(rule.when)
             if rule.needs not in stack.versions and rule.needs not in named
         ]
         return replace(choices, requirements=(*choices.requirements, *map(Requirement, needs)))
@@ -179,7 +178,7 @@ class Search:
         return deeper or Blocked(conflict, solution.stack)
 
     def _may_accept(self, conflict: Conflict, choices: _Choices) -> bool:
-        about = conflict.condition.packages.keys() - {"torch"}
+        about = conflict.when.keys() - {"torch"}
         if conflict.severity == "warning":
             return self.insisted_on is None or not about.isdisjoint(self.insisted_on)
         # What the search's own bounds brought about is not the user's fault.

@@ -28,7 +28,10 @@ def plan_for(lock: Lock | None, matrix: Matrix, time_limit: float) -> Plan:
     plan = Plan(
         driver_by_cuda_major={str(k): driver_text(v) for k, v in matrix.oldest_driver.items()},
         time_limit=time_limit,
-        stack=["torch", *map(name_of, (*matrix.defaults.wanted, *matrix.defaults.floors))],
+        stack=[
+            "torch",
+            *map(name_of, (*matrix.defaults.optional_packages, *matrix.defaults.lower_bounds)),
+        ],
         package_checks=list(_package_checks(matrix)),
         lazy_modules={p.name: list(p.lazy_modules) for p in profiles if p.lazy_modules},
         cuda_fallback_since={

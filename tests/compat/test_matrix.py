@@ -216,7 +216,7 @@ def test_a_yaml_comment_mark_cuts_no_source_short():
     files = (bundled("matrices") / name for name in ("rules.yaml", "packages.yaml"))
     lines = (line for file in files for line in file.read_text().splitlines())
     written = {line.partition("source: ")[2].strip('"') for line in lines if "  source: " in line}
-    rules = (*MATRIX.conflicts, *MATRIX.undeclared, *MATRIX.driver_floors)
+    rules = (*MATRIX.conflicts, *MATRIX.undeclared, *MATRIX.driver_rules)
     assert {rule.source for rule in rules} == written
 
 

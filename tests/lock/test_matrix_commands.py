@@ -90,8 +90,8 @@ def test_a_refusal_gives_its_facts_with_their_sources_and_each_nearest_request(i
 
 def test_every_proved_stack_obeys_the_rules_and_is_a_build_in_the_matrix():
     matrix = load_matrix()
-    assert len(matrix.proved) >= 12
-    for proof in matrix.proved:
+    assert len(matrix.tested) >= 12
+    for proof in matrix.tested:
         assert matrix.build_of(proof.torch).cuda == proof.cuda
         target = Target((), proof.python, matrix.defaults.glibc, proof.machine)
         broken = matrix.conflicts_in(Stack(target, proof.cuda, proof.versions))

@@ -83,7 +83,7 @@ def test_a_package_cut_out_of_a_lock_is_noticed():
 
 
 def test_a_new_lock_starts_from_a_proved_stack_and_an_upgrade_goes_past_it(index):
-    proof = next(p for p in load_matrix().proved if (str(p.torch), p.python) == ("2.10.0", (3, 11)))
+    proof = next(p for p in load_matrix().tested if (str(p.torch), p.python) == ("2.10.0", (3, 11)))
     for version in (proof.versions["tqdm"], "99"):
         make_wheel(index.folder, "tqdm", str(version))
     result = lock(*T4).ok().json
