@@ -24,7 +24,7 @@ from envsmith.model.lock import LockedPackage
 from envsmith.model.target import Release, Target
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.overlay import Overlay
-from envsmith.resolve.resolution import Resolution, Resolved
+from envsmith.resolve.resolver import Resolved, Resolver
 from envsmith.sources.index_client import listed_links
 from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import select_sources
@@ -37,7 +37,7 @@ files_of = cache(lambda name: listed_links(REMOTE.client, name))
 
 @cache
 def torch_with_dependencies(version: str, target: Target) -> tuple[LockedPackage, ...]:
-    engine = Resolution(Overlay(Catalog(REMOTE, MATRIX)))
+    engine = Resolver(Overlay(Catalog(REMOTE, MATRIX)))
     resolved = engine.resolve(target, [Requirement(f"torch=={version}")])
     assert isinstance(resolved, Resolved), resolved
     return resolved.packages

@@ -33,7 +33,7 @@ from envsmith.model.lock import Artifact, LockedPackage
 from envsmith.model.target import Gpu, Release, Target
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.overlay import Overlay
-from envsmith.resolve.resolution import Resolution, Resolved
+from envsmith.resolve.resolver import Resolved, Resolver
 from envsmith.sources.index_client import released_links
 from envsmith.sources.ranged import LocalFile, Remote
 from envsmith.sources.selection import select_sources
@@ -117,7 +117,7 @@ def pin_sets(matrix: Matrix) -> Iterator[tuple[str, Release, list[str]]]:
 
 def pinned_wheels(remote: Remote) -> Iterator[LockedPackage]:
     matrix = load_matrix()
-    engine = Resolution(Overlay(Catalog(remote, matrix)))
+    engine = Resolver(Overlay(Catalog(remote, matrix)))
     for machine, python, pins in pin_sets(matrix):
         target = Target((Gpu("any", Release(9, 0), machine),), python, matrix.defaults.glibc)
         resolved = engine.resolve(target, list(map(Requirement, pins)))

@@ -2,116 +2,142 @@
 
 from __future__ import annotations
 
+import logging
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envsmith.check.pins import PinSet
+from envsmith.check.pins import CompletedPins, PinSolver
 from envsmith.compat.rules import Stack
 from envsmith.findings import Finding
 from envsmith.model.request import name_of, with_versions
-from envsmith.resolve.search import Solution
-from envsmith.resolve.verify import SearchTooLongError
+from envsmith.resolve.solver import Policy, Solution
+from envsmith.resolve.state import SearchTooLongError
 
 _MOST_PINS_IN_TURN = 3
+_MOST_CHECKS = 1000
+_ANY_VERSION = ""
+_log = logging.getLogger(__name__)
 
 
-@dataclass
-class Mender:
-    pins: PinSet
-    requirements: Sequence[Requirement]
-    broken: Solution
-    errors: Sequence[Finding]
-    # The best change so far that was seen to pass, as the new version of each package.
-    best: dict[str, Version] | None = field(default=None, init=False)
-    is_cut_short: bool = field(default=True, init=False)
+@dataclass(frozen=True)
+class Fix:
+    """What the search for a fix came to."""
 
-    def mend(self) -> None:
-        with suppress(SearchTooLongError):
-            self._mend()
-            self.is_cut_short = False
+    # The new version of each package to move or add. Empty if no change was seen to pass.
+    versions: Mapping[str, Version]
+    ran_out_of_time: bool
 
-    def _mend(self) -> None:
-        listed = {name_of(r) for r in self.requirements if r.specifier or r.url}
-        blamed = list(dict.fromkeys(n for error in self.errors for n in error.packages))
+
+def find_fix(
+    pins: PinSolver,
+    requirements: Sequence[Requirement],
+    broken: CompletedPins,
+    errors: Sequence[Finding],
+    seconds: float,
+) -> Fix:
+    pins.solver.state.allow(_MOST_CHECKS, seconds)
+    search = _FixSearch(pins, requirements, broken, errors)
+    try:
+        search.run()
+    except SearchTooLongError:
+        return Fix(search.best, ran_out_of_time=True)
+    return Fix(search.best, ran_out_of_time=False)
+
+
+class _FixSearch:
+    def __init__(
+        self,
+        pins: PinSolver,
+        requirements: Sequence[Requirement],
+        broken: CompletedPins,
+        errors: Sequence[Finding],
+    ) -> None:
+        self._pins, self._requirements, self._errors = pins, requirements, errors
+        self._broken, self._resolver = broken.solution, broken.resolver
+        self._old, self._releases = broken.solution.stack.versions, pins.solver.catalog.releases
+        failing = {error.packages[0] for error in errors if error.packages}
+        # What the failing packages import without declaring it.
+        self._additions = [
+            rule.needs
+            for rule in pins.solver.matrix.undeclared
+            if rule.holds(broken.solution.stack) and rule.needs not in self._old
+            if not failing.isdisjoint(rule.when)
+        ]
+        self.best: dict[str, Version] = {}
+
+    def run(self) -> None:
+        bounded = {name_of(r) for r in self._requirements if r.specifier or r.url}
+        blamed = [name for error in self._errors for name in error.packages if name != "torch"]
         # torch brings gigabytes of other changes with it, so it is moved last.
-        names = sorted((n for n in (*blamed, "torch") if n in listed), key=lambda n: n == "torch")
-        names = list(dict.fromkeys(names))
-        if self._additions() and self._try({}):
+        names = [name for name in dict.fromkeys([*blamed, "torch"]) if name in bounded]
+        if self._additions and self._try({}):
             return
-        for size in range(1, min(len(names), _MOST_PINS_IN_TURN) + 1):
+        for size in range(1, _MOST_PINS_IN_TURN + 1):
             for chosen in filter(self._reaches_every_error, combinations(names, size)):
                 if size == 1:
                     self._move_one(chosen[0])
-                elif self._try(dict.fromkeys(chosen, "")):
-                    self._draw_back()
+                elif self._try_freeing(chosen):
                     return
-            if self.best is not None:
+            if self.best:
                 return
         # The resolver keeps each pin that still fits.
-        kept = {p.name: p.version for p in self.broken.packages if p.name in listed - set(names)}
-        self.pins = replace(self.pins, engine=replace(self.pins.engine, preferred=kept))
-        for freed in (listed - {"torch"}, listed):
-            if self._try(dict.fromkeys(freed, "")):
-                self._draw_back()
-                return
+        kept = {p.name: p.version for p in self._broken.packages if p.name in bounded - set(names)}
+        self._resolver = replace(self._resolver, preferred=kept)
+        if not self._try_freeing(list(bounded - {"torch"})):
+            self._try_freeing(list(bounded))
 
     def _reaches_every_error(self, names: Sequence[str]) -> bool:
-        listed = set(map(name_of, self.requirements))
+        listed = set(map(name_of, self._requirements))
         return all(
             # An unlisted package, such as Triton, may be held by torch.
             set(names) & set(error.packages) or ("torch" in names and set(error.packages) - listed)
-            for error in self.errors
+            for error in self._errors
         )
 
-    def _additions(self) -> list[str]:
-        stack = self.broken.stack
-        failing = {error.packages[0] for error in self.errors if error.packages}
-        return [
-            rule.needs
-            for rule in self.pins.matrix.undeclared
-            if rule.holds(stack) and rule.needs not in stack.versions
-            if not failing.isdisjoint(rule.when)
-        ]
-
     def _distance(self, change: Mapping[str, Version]) -> tuple[int, int]:
+        """How many packages move, and by how many releases in all."""
         steps = 0
-        for name, new in change.items():
-            if old := self.broken.stack.versions.get(name):
-                releases = self.pins.inspector.releases(name)
-                steps += abs(bisect_left(releases, new) - bisect_left(releases, old))
+        for name in change.keys() & self._old.keys():
+            releases = self._releases(name)
+            steps += abs(
+                bisect_left(releases, change[name]) - bisect_left(releases, self._old[name])
+            )
         return len(change), steps
 
     def _move_one(self, name: str) -> None:
         if name == "torch":
-            if self.best is None:
-                self._try({name: ""})
+            if not self.best:
+                self._try({name: _ANY_VERSION})
             return
-        old, releases = self.broken.stack.versions[name], self.pins.inspector.releases(name)
+        old, releases = self._old[name], self._releases(name)
         above, below = [v for v in releases if v > old], [v for v in releases[::-1] if v < old]
         # The next release on either side is the likeliest, and cannot be bettered.
         for reach in (1, len(releases)):
             for side in (above, below):
-                within = side[
-                    : min(reach, self._distance(self.best)[1] - 1) if self.best else reach
-                ]
+                limit = min(reach, self._distance(self.best)[1] - 1) if self.best else reach
+                within = side[:limit]
                 if within and self._try({name: f">={min(within)},<={max(within)}"}):
                     self._draw_back()
 
+    def _try_freeing(self, names: Sequence[str]) -> bool:
+        passes = self._try(dict.fromkeys(names, _ANY_VERSION))
+        if passes:
+            self._draw_back()
+        return passes
+
     def _draw_back(self) -> None:
         """The resolver gives the newest release that passes. A nearer one may pass too."""
-        for name in list(self.best or ()):
-            assert self.best
-            old, new = self.broken.stack.versions.get(name), self.best.get(name)
+        for name in list(self.best):
+            old, new = self._old.get(name), self.best.get(name)
             if old is None or new is None or name == "torch":
                 continue
             others = {n: f"=={version}" for n, version in self.best.items() if n != name}
-            between = [v for v in self.pins.inspector.releases(name) if old < v < new]
+            between = [v for v in self._releases(name) if old < v < new]
             while between:
                 middle = len(between) // 2
                 passes = self._try({**others, name: f"=={between[middle]}"})
@@ -119,31 +145,28 @@ class Mender:
 
     def _try(self, ranges: Mapping[str, str]) -> bool:
         """Whether the requirements pass with these in place of the user's versions."""
+        _log.debug("trying as a fix: %s", ", ".join(map("".join, ranges.items())) or "no change")
         requirements = [
             with_versions(r, ranges[name_of(r)]) if name_of(r) in ranges else r
-            for r in self.requirements
+            for r in self._requirements
         ]
-        additions = self._additions()
-        for start in self._starts(requirements, is_free=ranges.get("torch") == ""):
-            self.pins.inspector.require_time()
-            search = self.pins.search(start, self.pins.engine, is_tolerant=False)
-            result = search.solve([*requirements, *map(Requirement, additions)])
+        solver, whole = self._pins.solver, [*requirements, *map(Requirement, self._additions)]
+        for start in self._starts(requirements, is_torch_free=ranges.get("torch") == _ANY_VERSION):
+            solver.state.require_budget()
+            result = solver.solve(whole, start, self._resolver, Policy())
             if isinstance(result, Solution):
-                old, new = self.broken.stack.versions, result.stack.versions
-                change = {
-                    n: new[n] for n in (*ranges, *additions) if n in new and new[n] != old.get(n)
-                }
-                if change and (
-                    self.best is None or self._distance(change) < self._distance(self.best)
-                ):
+                new = result.stack.versions
+                moved = (n for n in (*ranges, *self._additions) if n in new)
+                change = {name: new[name] for name in moved if new[name] != self._old.get(name)}
+                if change and (not self.best or self._distance(change) < self._distance(self.best)):
                     self.best = change
                 return bool(change)
         return False
 
-    def _starts(self, requirements: list[Requirement], *, is_free: bool) -> Iterator[Stack]:
-        torch = self.broken.stack.versions.get("torch")
-        if is_free and torch:
-            others = (s for s in self.pins.torches() if s.versions["torch"] != torch)
+    def _starts(self, requirements: list[Requirement], *, is_torch_free: bool) -> Iterator[Stack]:
+        torch, overlay = self._old.get("torch"), self._resolver.overlay
+        if is_torch_free and torch:
+            others = (s for s in self._pins.torches(overlay) if s.versions["torch"] != torch)
             yield from sorted(others, key=lambda s: self._distance({"torch": s.versions["torch"]}))
         else:
-            yield next(self.pins.starts(requirements, torch))
+            yield next(self._pins.starts(requirements, torch, overlay))

@@ -2,185 +2,181 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
-from envsmith.analysis.package_set import UNREAD_DEPENDENCIES
 from envsmith.analysis.rule_check import requirement_lines
-from envsmith.compat.matrix import Matrix
 from envsmith.compat.rules import Stack
 from envsmith.errors import BrokenError
 from envsmith.findings import Finding, finding
 from envsmith.model.request import Request, name_of, pinned_version, with_versions
 from envsmith.model.target import Target
 from envsmith.resolve.candidates import find_candidates
-from envsmith.resolve.problem import Unsolvable
-from envsmith.resolve.resolution import Resolution, Resolved
-from envsmith.resolve.search import Search, Solution, stack_of
-from envsmith.resolve.verify import Inspector, SearchTooLongError
+from envsmith.resolve.failures import Unsolvable
+from envsmith.resolve.overlay import Overlay
+from envsmith.resolve.resolver import Resolved, Resolver
+from envsmith.resolve.solver import OnErrors, Policy, Solution, Solver
+from envsmith.resolve.state import SearchTooLongError
 
 _MOST_TORCHES = 12
 
 
-@dataclass
-class PinSet:
+@dataclass(frozen=True)
+class CompletedPins:
+    """The least broken set with the user's requirements."""
+
+    solution: Solution
+    # What the resolver has against them.
+    complaints: tuple[Finding, ...]
+    # It excludes the packages that could not be had.
+    resolver: Resolver
+    has_dependencies: bool
+
+
+@dataclass(frozen=True)
+class PinSolver:
+    """The solver as `check -r` uses it, for one target."""
+
+    solver: Solver
     # Its `required` is ignored.
     request: Request
     target: Target
-    matrix: Matrix
-    engine: Resolution
-    inspector: Inspector
 
-    def complete(self, requirements: Sequence[Requirement]) -> tuple[Solution, list[Finding]]:
-        """The least broken set with these requirements, and what the resolver has against it."""
-        listed, complaints = self._listed(requirements)
-        engine, resolved, more = self._resolvable(requirements, listed)
-        complaints += more
-        stack = stack_of(resolved.packages, Stack(self.target, None, {}), self.matrix)
-        starts = self.starts(requirements, stack.versions.get("torch"))
-        best = self._least_broken(requirements, engine, starts) if engine.has_dependencies else None
-        if best is None:
-            report = self.inspector.report(resolved.packages, stack, whole=True)
-            best = Solution(resolved.packages, stack, resolved.unknown_extras, report=report)
-        return best, complaints
+    def complete(self, requirements: Sequence[Requirement], resolver: Resolver) -> CompletedPins:
+        resolver, listed, complaints = self._listed_alone(requirements, resolver)
+        pinned = {name_of(r) for r in requirements if r.url or pinned_version(r)}
+        pins = {p.name: p.version for p in listed.packages if p.name in pinned}
+        bare, first = Stack(self.target, None, {}), None
+        # Give up as little of the packages' metadata as it takes for the pins to stand.
+        for changes in self._relaxations(requirements, listed, pins):
+            relaxed, result = self._without_sdists(requirements, resolver.relaxed(**changes))
+            resolver = resolver.relaxed(excluded=relaxed.relaxation.excluded)
+            if isinstance(result, Resolved):
+                torch = self.solver.stack_of(result, bare).versions.get("torch")
+                best = self._least_broken(requirements, relaxed, torch)
+                solution = best or self.solver.judge(result, bare, relaxed)
+                return CompletedPins(solution, tuple(complaints), resolver, has_dependencies=True)
+            first = first or result
+        assert first
+        conflict = finding(
+            "requirement-conflict",
+            "the listed packages need dependencies that exclude each other",
+            packages=filter(first.mentions, pins),
+            evidence=first.evidence,
+        )
+        solution = self.solver.judge(listed, bare, resolver.relaxed(has_dependencies=False))
+        return CompletedPins(solution, (*complaints, conflict), resolver, has_dependencies=False)
 
     def _least_broken(
-        self, requirements: Sequence[Requirement], engine: Resolution, starts: Iterator[Stack]
+        self, requirements: Sequence[Requirement], resolver: Resolver, newest: Version | None
     ) -> Solution | None:
-        """The first set whose torch is sound. If none is, only the best is worth mending."""
-        best: Solution | None = None
-        resume: Search | None = None
+        """The first set whose torch is sound. If none is, only the best is worth improving."""
+        quick = Policy(OnErrors.LEAST_BROKEN_OF_THIS_TORCH, names_rules=True)
+        best: tuple[Solution, Stack] | None = None
         with suppress(SearchTooLongError):
-            for start in starts:
-                search = self.search(start, engine, is_tolerant=True)
-                search.has_other_torches = True
-                result = search.solve(requirements, explain=True)
+            for start in self.starts(requirements, newest, resolver.overlay):
+                result = self.solver.solve(requirements, start, resolver, quick)
                 if not isinstance(result, Solution):
                     continue
                 if not any("torch" in error.packages for error in result.report.errors):
                     return result
-                if best is None or len(result.report.errors) < len(best.report.errors):
-                    best, resume = result, search
-            if resume:
-                resume.has_other_torches = False
-                result = resume.solve(requirements, explain=True)
-                best = result if isinstance(result, Solution) else best
-        return best
-
-    def search(self, start: Stack, engine: Resolution, *, is_tolerant: bool) -> Search:
-        return Search(
-            engine,
-            self.matrix,
-            start,
-            self.inspector,
-            is_tolerant=is_tolerant,
-            completes_pins=False,
-        )
+                if best is None or len(result.report.errors) < len(best[0].report.errors):
+                    best = (result, start)
+            if best:
+                thorough = replace(quick, on_errors=OnErrors.LEAST_BROKEN)
+                result = self.solver.solve(requirements, best[1], resolver, thorough)
+                if isinstance(result, Solution):
+                    return result
+        return best[0] if best else None
 
     def starts(
-        self, requirements: Sequence[Requirement], newest: Version | None
+        self, requirements: Sequence[Requirement], newest: Version | None, overlay: Overlay
     ) -> Iterator[Stack]:
         """Each torch that `lock` would try, unless the user has chosen; then the resolver's own."""
         named = [requirement for requirement in requirements if name_of(requirement) == "torch"]
         if newest and not any(r.url or pinned_version(r) for r in named):
-            yield from [s for s in self.torches(named) if s.versions["torch"] <= newest][
-                :_MOST_TORCHES
-            ]
-        yield Stack(self.target, None, {}, nvcc=self.inspector.conditions.nvcc)
+            allowed = [s for s in self.torches(overlay, named) if s.versions["torch"] <= newest]
+            yield from allowed[:_MOST_TORCHES]
+        yield Stack(self.target, None, {}, nvcc=self.solver.checks.conditions.nvcc)
 
-    def torches(self, named: Sequence[Requirement] = ()) -> list[Stack]:
-        """Those that serve the target, best first."""
+    def torches(self, overlay: Overlay, named: Sequence[Requirement] = ()) -> list[Stack]:
+        """Those that run on the target, best first."""
         request = replace(
             self.request, required=tuple(named), python=self.target.python, glibc=self.target.glibc
         )
-        found = find_candidates(request, self.matrix, self.inspector.checker.remote.sources)
-        supply, nvcc = self.engine.supply, self.inspector.conditions.nvcc
+        found = find_candidates(request, self.solver.matrix, self.solver.catalog.remote.sources)
+        if isinstance(found, Finding):
+            return []
+        nvcc = self.solver.checks.conditions.nvcc
         return [
-            replace(candidate.stack, nvcc=nvcc, elsewhere=supply.followers)
-            for candidate in (found if isinstance(found, list) else [])
-            if candidate.build.variant == supply.variant
+            replace(candidate.stack, nvcc=nvcc, elsewhere=overlay.from_pytorch)
+            for candidate in found
+            if candidate.build.variant == overlay.variant
         ]
 
-    def _listed(self, requirements: Sequence[Requirement]) -> tuple[Resolved, list[Finding]]:
-        """The listed packages alone. One that is not on offer is reported, and the rest go on."""
+    def _listed_alone(
+        self, requirements: Sequence[Requirement], resolver: Resolver
+    ) -> tuple[Resolver, Resolved, list[Finding]]:
+        """With no dependencies. A package that the index lacks is reported, and the rest go on."""
         complaints: list[Finding] = []
+        resolver = resolver.relaxed(has_dependencies=False)
         while True:
-            listed = replace(self.engine, has_dependencies=False).resolve(self.target, requirements)
-            if isinstance(listed, Resolved):
-                return listed, complaints
-            if self._make_way(listed):
-                continue
-            complaints.append(self._not_on_offer(listed, requirements))
-            names = set(complaints[-1].packages) - self.engine.excluded
+            resolver, result = self._without_sdists(requirements, resolver)
+            if isinstance(result, Resolved):
+                return resolver.relaxed(has_dependencies=True), result, complaints
+            complaints.append(self._not_on_the_index(result, requirements))
+            excluded = resolver.relaxation.excluded
+            names = set(complaints[-1].packages) - excluded
             if not names or "torch" in names:
                 raise BrokenError(*complaints)
-            self._set_aside(names)
+            resolver = resolver.relaxed(excluded=excluded | names)
 
-    def _set_aside(self, names: set[str]) -> None:
-        self.engine = replace(self.engine, excluded=self.engine.excluded | names)
-        self.inspector.unread |= names
+    def _without_sdists(
+        self, requirements: Sequence[Requirement], resolver: Resolver
+    ) -> tuple[Resolver, Resolved | Unsolvable]:
+        """Resolve, and exclude each package with neither a wheel nor an sdist that can be read."""
+        while True:
+            result, excluded = (
+                resolver.resolve(self.target, requirements),
+                resolver.relaxation.excluded,
+            )
+            if isinstance(result, Resolved):
+                return resolver, result
+            names = set(result.without_wheels) - excluded - {"torch"}
+            if not names:
+                return resolver, result
+            resolver = resolver.relaxed(excluded=excluded | names)
 
-    def _make_way(self, result: Unsolvable) -> bool:
-        """Set aside each package that has neither a wheel nor an sdist that can be read."""
-        names = set(result.without_wheels) - self.engine.excluded - {"torch"}
-        self._set_aside(names)
-        return bool(names)
-
-    def _not_on_offer(self, result: Unsolvable, requirements: Sequence[Requirement]) -> Finding:
+    def _not_on_the_index(self, result: Unsolvable, requirements: Sequence[Requirement]) -> Finding:
         blamed = [r for r in requirements if result.mentions(name_of(r))]
         return finding(
             "requirement-conflict",
             f"nothing on the index meets {' and '.join(map(str, blamed)) or 'these requirements'} "
             f"for Python {self.target.python} and glibc {self.target.glibc}",
             packages=dict.fromkeys(map(name_of, blamed)),
-            evidence=result.explanation.splitlines(),
+            evidence=result.evidence,
         )
 
-    def _resolvable(
-        self, requirements: Sequence[Requirement], listed: Resolved
-    ) -> tuple[Resolution, Resolved, list[Finding]]:
-        """Give up as little of the packages' metadata as it takes for the pins to stand."""
-        pinned = {name_of(r) for r in requirements if r.url or pinned_version(r)}
-        pins = {p.name: p.version for p in listed.packages if p.name in pinned}
-        first: Unsolvable | None = None
-        attempts: tuple[Callable[[], Resolution], ...] = (
-            lambda: self.engine,
-            lambda: replace(self.engine, metadata=dict(self._loosened(listed, pins))),
-            lambda: replace(
-                self.engine, overrides=tuple(r for r in requirements if name_of(r) in pins)
-            ),
-        )
-        for loosen in attempts:
-            while True:
-                engine = loosen()
-                result = engine.resolve(self.target, requirements)
-                if isinstance(result, Resolved):
-                    return engine, result, []
-                if not self._make_way(result):
-                    break
-            first = first or result
-        assert first
-        self.inspector.unread |= {UNREAD_DEPENDENCIES}
-        complaint = finding(
-            "requirement-conflict",
-            "the listed packages need dependencies that exclude each other",
-            packages=filter(first.mentions, pins),
-            evidence=first.explanation.splitlines(),
-        )
-        return replace(self.engine, has_dependencies=False), listed, [complaint]
+    def _relaxations(
+        self, requirements: Sequence[Requirement], listed: Resolved, pins: dict[str, Version]
+    ) -> Iterator[dict[str, object]]:
+        yield {}
+        yield {"metadata": dict(self._loosened(listed, pins))}
+        yield {"overrides": tuple(r for r in requirements if name_of(r) in pins)}
 
     def _loosened(
         self, listed: Resolved, pins: dict[str, Version]
     ) -> Iterator[tuple[tuple[str, Version], tuple[str, ...]]]:
         """Each pinned package's requirements, less the bounds that exclude another pin."""
-        site = self.inspector.checker.site_of(p for p in listed.packages if p.name in pins)
-        self.inspector.checker.read_listings(site)
+        checker = self.solver.checks.checker
+        site = checker.site_of(p for p in listed.packages if p.name in pins)
+        checker.read_listings(site)
         for package in site.packages.values():
-            lines = requirement_lines(package, self.matrix)
+            lines = requirement_lines(package, self.solver.matrix)
             loosened = tuple(_without_conflict(line, pins) for line in lines)
             if loosened != tuple(lines):
                 yield (package.name, package.version), loosened

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envsmith.analysis.checker import Checker, CheckReport
+from envsmith.analysis.checker import CheckReport
 from envsmith.analysis.package_set import UNNAMED_SOURCE, Conditions, is_placeholder
 from envsmith.check.command import CheckOptions
-from envsmith.check.fix_search import Mender
-from envsmith.check.pins import PinSet
+from envsmith.check.fix_search import Fix, find_fix
+from envsmith.check.pins import PinSolver
 from envsmith.compat.matrix import Matrix
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
@@ -25,9 +24,9 @@ from envsmith.resolve.candidates import named_torch, pythons_for
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.from_files import UserListing, read_listing
 from envsmith.resolve.overlay import Overlay
-from envsmith.resolve.resolution import Resolution
-from envsmith.resolve.search import Solution
-from envsmith.resolve.verify import Inspector
+from envsmith.resolve.resolver import Resolver
+from envsmith.resolve.set_checker import SetChecker
+from envsmith.resolve.solver import Solution, Solver
 from envsmith.sources.ranged import Remote
 
 
@@ -44,9 +43,9 @@ def check_requirements(
     request = replace(context.request_with(options.request), required=(), without=())
     target = _target(replace(request, listing=user.listing), matrix)
     request = replace(request, listing=None)
-    suppliers = Catalog(Remote(user.sources, context.cache), matrix, context.progress)
+    catalog = Catalog(Remote(user.sources, context.cache), matrix, context.progress)
     lines = [line for line in user.files.requirements if target.admits(line.requirement)]
-    unreadable = {line: why for line in lines if (why := _why_unreadable(line, suppliers))}
+    unreadable = {line: why for line in lines if (why := _why_unreadable(line, catalog))}
     requirements = [line.requirement for line in lines if line not in unreadable]
     unchecked = [
         *user.ignored,
@@ -66,51 +65,50 @@ def check_requirements(
         cuda=request.cuda,
         is_installed_by_pip=True,
     )
-    checker = Checker(matrix, suppliers.remote)
-    inspector = Inspector(checker, conditions, context.progress, unread=frozenset(unread))
-    supply = Overlay(suppliers, _variant(user, target, matrix), is_like_pip=True)
+    solver = Solver(catalog, SetChecker(catalog, conditions, unread=frozenset(unread)))
+    overlay = Overlay(catalog, _variant(user, target, matrix), is_like_pip=True)
     excluded = frozenset(name for name in unread if not is_placeholder(name))
-    engine = Resolution(supply, listing=user.listing, excluded=excluded)
+    resolver = Resolver(overlay, listing=user.listing).relaxed(excluded=excluded)
     context.progress.step(f"Resolving {len(requirements)} requirements for Python {target.python}")
-    pins = PinSet(request, target, matrix, engine, inspector)
+    pins = PinSolver(solver, request, target)
     try:
-        solution, complaints = pins.complete(requirements)
+        completed = pins.complete(requirements, resolver)
     except BrokenError:
-        _require_pytorch_index(suppliers)
+        _require_pytorch_index(catalog)
         raise
-    _require_pytorch_index(suppliers)
-    unchecked += [
-        f"{name}: no wheel of it could be read" for name in sorted(inspector.unread - unread)
-    ]
-    unchecked += [f"wheels on {source}: {why.message}" for source, why in suppliers.down.items()]
-    report = solution.report
+    _require_pytorch_index(catalog)
+    for name in sorted(completed.resolver.relaxation.excluded - excluded):
+        unchecked.append(f"{name}: no wheel of it could be read")
+    if not completed.has_dependencies:
+        unchecked.append("the dependencies of the listed packages, since they do not resolve")
+    for source, error in catalog.state.failed_sources.items():
+        unchecked.append(f"wheels on {source}: {error.message}")
+    solution = completed.solution
     report = replace(
-        report,
-        declared=(*report.declared, *complaints, *_held_back(solution)),
-        unchecked=(*unchecked, *report.unchecked),
+        solution.report,
+        declared=(*solution.report.declared, *completed.complaints, *_held_back(solution)),
+        unchecked=(*unchecked, *solution.report.unchecked),
     )
     if not report.errors or not seconds_for_fix:
         return report
     context.progress.step("Looking for the smallest change that passes")
-    inspector.deadline, inspector.checks_left = time.monotonic() + seconds_for_fix, 1000
-    mender = Mender(pins, requirements, solution, report.errors)
-    mender.mend()
-    return _with_fix(report, mender)
+    fix = find_fix(pins, requirements, completed, report.errors, seconds_for_fix)
+    return _with_fix(report, fix, solution)
 
 
-def _require_pytorch_index(suppliers: Catalog) -> None:
-    """With no answer from it, neither a pass nor a fault is about the torch that pip would take."""
-    if "pytorch" in suppliers.down:
-        raise UnfinishedError(suppliers.down["pytorch"])
+def _require_pytorch_index(catalog: Catalog) -> None:
+    """With no answer from it, no verdict is about the torch that pip would take."""
+    if error := catalog.state.failed_sources.get("pytorch"):
+        raise UnfinishedError(error)
 
 
-def _why_unreadable(line: RequirementLine, suppliers: Catalog) -> str | None:
+def _why_unreadable(line: RequirementLine, catalog: Catalog) -> str | None:
     url = line.requirement.url
-    if url and not suppliers.remote.sources.allows(url):
+    if url and not catalog.remote.sources.allows(url):
         return "its server is not among the allowed sources"
     if url and ".whl" not in url:
         try:
-            suppliers.direct(line.requirement)
+            catalog.direct(line.requirement)
         except (UnfinishedError, UsageError) as error:
             return str(error)
     return None
@@ -140,7 +138,7 @@ def _variant(user: UserListing, target: Target, matrix: Matrix) -> Release | Non
         # pip falls back on the main index for a release that this part lacks.
         has_it = any((b.version, b.variant) == (torch, user.variant) for b in matrix.builds)
         return cuda or (user.variant if torch is None or has_it else None)
-    if cuda and not (listing.index or listing.extra_indexes or listing.find_links):
+    if cuda and not listing.index_urls:
         message = (
             "a +cu pin names a build on the PyTorch index, and pytorch is not an allowed source"
         )
@@ -155,23 +153,23 @@ def _held_back(solution: Solution) -> Iterator[Finding]:
         if version := solution.stack.versions.get(name):
             yield finding(
                 "package-held-back",
-                f"{name} {version} was chosen to avoid this: {detour.fault.message}",
+                f"{name} {version} was chosen to avoid this: {detour.avoids.error.message}",
                 severity="warning",
                 fix=f"Add {detour.bound} to the requirements.",
                 packages=[name],
             )
 
 
-def _with_fix(report: CheckReport, mender: Mender) -> CheckReport:
-    if mender.best is None:
-        why = "the time for it ran out (--fix-time)" if mender.is_cut_short else "none was found"
+def _with_fix(report: CheckReport, found: Fix, broken: Solution) -> CheckReport:
+    if not found.versions:
+        why = "the time for it ran out (--fix-time)" if found.ran_out_of_time else "none was found"
         return replace(
             report, unchecked=(*report.unchecked, f"a change of pins that passes: {why}")
         )
-    old = mender.broken.stack.versions
+    old = broken.stack.versions
     steps = [
         f"{name}=={new} in place of {old[name]}" if name in old else f"{name}=={new} as well"
-        for name, new in mender.best.items()
+        for name, new in found.versions.items()
     ]
     fix = f"Use {' and '.join(steps)}; the set then passes this check."
 

@@ -126,11 +126,13 @@ def refresh(output: Output, /, write: Path | None, verify: bool, sources: tuple[
 
     context = options.context(sources)
     remote = context.remote
-    suppliers = Catalog(remote, load_matrix(write), context.progress)
-    proposal = propose(suppliers, verify=verify)
+    catalog = Catalog(remote, load_matrix(write), context.progress)
+    proposal = propose(catalog, verify=verify)
     if write:
         write_rows(proposal, write)
-    findings = [replace(failure, severity="warning") for failure in suppliers.down.values()]
+    findings = [
+        replace(failure, severity="warning") for failure in catalog.state.failed_sources.values()
+    ]
     findings += [finding("matrix-stale", message) for message in proposal.disagreements]
     new = [f"torch=={build.full_version}" for build in proposal.builds]
     new += [f"{release.name}=={release.version}" for release in proposal.sdists]

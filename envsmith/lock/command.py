@@ -8,7 +8,6 @@ from pathlib import Path
 
 from packaging.pylock import is_valid_pylock_path
 
-from envsmith.compat.drivers import LikelyDriver
 from envsmith.compat.load import matrix_with
 from envsmith.compat.matrix import Matrix
 from envsmith.compat.rules import Stack
@@ -16,14 +15,12 @@ from envsmith.compat.tested_stacks import TestedStack
 from envsmith.compat.this_machine import likely_driver, request_for_this_machine
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
-from envsmith.findings import Finding, by_importance, finding
-from envsmith.lock.base_pin import pin_base, read_local_base
+from envsmith.findings import Finding, finding
 from envsmith.lock.changes import Change, changes_between, differences
-from envsmith.lock.compile_notes import note_on_deepspeed, notes_on_compiling
-from envsmith.lock.existing import Previous
+from envsmith.lock.compile_notes import note_on_deepspeed
+from envsmith.lock.existing import ExistingLock
 from envsmith.lock.locker import Locker
 from envsmith.lock.secrets import tokens_in, without_values
-from envsmith.lock.wheelhouse import with_shared_wheels
 from envsmith.model.lock import FORMAT_VERSION, Lock
 from envsmith.model.lock_paths import LocalPaths
 from envsmith.model.lockfile import DEFAULT_LOCK, format_lock, is_envsmith_lock, read_lock
@@ -82,12 +79,21 @@ def make_lock(options: LockOptions, context: Context) -> LockResult:
         )
     request = request.with_urls(usable_url)
     context = _with_named_servers(request, context)
-    previous = Previous(existing, request, options.upgrade_packages) if existing else None
+    previous = ExistingLock(existing, request, options.upgrade_packages) if existing else None
     _require_usable(previous, options)
     driver = likely_driver(request, matrix) if options.heeds_this_machine else None
 
+    locker = Locker(
+        request=request,
+        context=context.about(None, request.matrix),
+        existing=None if options.upgrade else previous,
+        driver=driver,
+        upgrade=options.upgrade,
+        looks_for_shared_wheels=not options.locked,
+        other_flags=[] if path == DEFAULT_LOCK else ["-o", str(path)],
+    )
     try:
-        lock, remarks = _resolve_or_keep(request, matrix, driver, previous, options, context)
+        lock, remarks = _lock_or_keep(locker, previous)
     except BrokenError as error:
         lines = user.files.requirements if user else ()
         raise BrokenError(*(_with_places(found, lines) for found in error.findings)) from error
@@ -151,20 +157,12 @@ def _with_places(found: Finding, lines: Sequence[RequirementLine]) -> Finding:
     return replace(found, evidence=(*found.evidence, *places))
 
 
-def _resolve_or_keep(
-    request: Request,
-    matrix: Matrix,
-    driver: LikelyDriver | None,
-    previous: Previous | None,
-    options: LockOptions,
-    context: Context,
-) -> tuple[Lock, list[Finding]]:
+def _lock_or_keep(locker: Locker, previous: ExistingLock | None) -> tuple[Lock, list[Finding]]:
     """No pin is changed because its source does not answer."""
-    held_to = None if options.upgrade else previous
     try:
-        lock = _resolve(request, matrix, driver, held_to, options, context)
+        lock = locker.lock()
     except UnreachableError as error:
-        is_unchanged = previous and previous.is_settled and not options.upgrade
+        is_unchanged = previous and previous.is_settled and not locker.upgrade
         if not (previous and is_unchanged and error.source in OPTIONAL_SOURCES):
             raise
         message = f"the pins were kept without being checked again: {error}"
@@ -179,41 +177,6 @@ def _resolve_or_keep(
                 packages=[old.name],
             )
     return lock, []
-
-
-def _resolve(
-    request: Request,
-    matrix: Matrix,
-    driver: LikelyDriver | None,
-    previous: Previous | None,
-    options: LockOptions,
-    context: Context,
-) -> Lock:
-    keep = previous.lock if previous else None
-    machine = matrix.gpus.find_all(request.gpus)[0].machine
-    local = read_local_base(request.base, machine, context)
-    pin = local.pin if local else keep and keep.base
-    system = None
-    if pin and pin.reference == request.base:
-        from envsmith.analysis.local_images import system_of_base  # Slow to import.
-
-        system = system_of_base(pin, machine, context)
-    lock = Locker(
-        local.fit(request, matrix.defaults.python) if local else request,
-        matrix,
-        context.remote,
-        context.progress,
-        previous,
-        options.upgrade,
-        [] if options.output == DEFAULT_LOCK else ["-o", str(options.output)],
-        system,
-        pin.digest if pin and system else None,
-        local.facts.gcc if local else None,
-        driver,
-    ).lock()
-    lock = pin_base(replace(lock, request=request), local, keep, context)
-    lock = with_shared_wheels(lock, keep, context, looks_for_more=not options.locked)
-    return replace(lock, notes=tuple(by_importance([*lock.notes, *notes_on_compiling(lock)])))
 
 
 def _existing_lock(options: LockOptions) -> Lock | None:
@@ -258,7 +221,7 @@ def _unread_files(request: Request, options: LockOptions) -> list[Finding]:
     return [finding("bad-input", message, severity="warning", fix=fix)]
 
 
-def _require_usable(previous: Previous | None, options: LockOptions) -> None:
+def _require_usable(previous: ExistingLock | None, options: LockOptions) -> None:
     if previous and options.locked and not previous.has_same_request:
         stale = differences(previous.lock, replace(previous.lock, request=previous.request))
         raise BrokenError.because("lock-stale", f"{options.output} is stale", evidence=stale)

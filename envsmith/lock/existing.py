@@ -1,4 +1,4 @@
-"""What an existing lock holds a new one to."""
+"""What an existing lock means for the next one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ from envsmith.sources.links import Link
 
 
 @dataclass(frozen=True)
-class Previous:
+class ExistingLock:
+    """The lock that is being made again. Its pins stay wherever they still fit."""
+
     lock: Lock
     # The new request, as it will be recorded.
     request: Request
@@ -48,7 +50,7 @@ class Previous:
 
     @property
     def links(self) -> dict[str, Link]:
-        """Its files from the sources that may be down or barred today."""
+        """Its files from the sources that may be down or not allowed today."""
         return {
             name: Link.of_artifact(name, package.version, package.artifact)
             for name, package in self.packages.items()
@@ -64,10 +66,16 @@ class Previous:
         torch = (self.source_of_torch, self.lock.versions["torch"].public, self.lock.cuda)
         return (build.source, str(build.version), build.cuda) == torch
 
+    def has_torch_of(self, candidate: Candidate) -> bool:
+        """Whether its very wheel of torch would do."""
+        old, new = self.lock.target, candidate.target
+        is_same_abi = (old.python, old.machine) == (new.python, new.machine)
+        return self.has(candidate.build) and is_same_abi and old.glibc <= new.glibc
+
     def candidate(
         self, candidates: list[Candidate], request: Request, matrix: Matrix
     ) -> Candidate | None:
-        """The lock's torch, if it still serves and nothing that led to it has been changed."""
+        """The lock's torch, if it still fits and nothing that led to it has been changed."""
 
         def choice_of_torch(of: Request) -> object:
             named = [r for r in of.requirements if name_of(r) == "torch"]

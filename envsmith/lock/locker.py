@@ -1,4 +1,4 @@
-"""From a request to a lock."""
+"""From a settled request to a lock: choose the packages, pin their builds, and write the notes."""
 
 from __future__ import annotations
 
@@ -8,146 +8,174 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from envsmith.analysis.checker import Checker
 from envsmith.analysis.package_set import Conditions
-from envsmith.analysis.system import System
 from envsmith.compat.drivers import LikelyDriver
-from envsmith.compat.matrix import Matrix
+from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
 from envsmith.findings import Finding, by_importance
+from envsmith.lock import notes
+from envsmith.lock.base_pin import KnownBase, pin_base, read_base
+from envsmith.lock.compile_notes import notes_on_compiling
 from envsmith.lock.cuda_toolkit import ToolkitChooser
-from envsmith.lock.existing import Previous
-from envsmith.lock.nearest_targets import with_nearest_targets
-from envsmith.lock.notes import ceilings, found_ceilings, notes_on, notes_on_checks, unproven
+from envsmith.lock.existing import ExistingLock
 from envsmith.lock.ranking import Ranking
-from envsmith.lock.source_builds import Recipes
-from envsmith.lock.torch_choice import Chooser, OtherPythonError
-from envsmith.model.lock import BasePin, Lock
-from envsmith.model.request import Request
-from envsmith.resolve.candidates import find_candidates
+from envsmith.lock.refusals import with_nearest_targets
+from envsmith.lock.source_builds import BuildPinner
+from envsmith.lock.torch_choice import OtherPython, TorchChooser
+from envsmith.lock.wheelhouse import with_shared_wheels
+from envsmith.model.lock import Lock
+from envsmith.model.request import Listing, Request
+from envsmith.resolve.backend import ResolverBackend
+from envsmith.resolve.candidates import Candidate, find_candidates
 from envsmith.resolve.catalog import OPTIONAL_SOURCES, Catalog
-from envsmith.resolve.passed_sets import Verdicts
-from envsmith.resolve.problem import Resolver
+from envsmith.resolve.overlay import Overlay
+from envsmith.resolve.passed_sets import PassedSets
+from envsmith.resolve.resolver import Resolver
+from envsmith.resolve.set_checker import SetChecker
+from envsmith.resolve.solver import Solver
 from envsmith.resolve.torch_facts import beyond_the_matrix
-from envsmith.resolve.uv_resolver import resolve_with_uv
-from envsmith.resolve.verify import Inspector
-from envsmith.sources.ranged import Remote
-from envsmith.util.progress import Progress
+from envsmith.resolve.uv_backend import resolve_with_uv
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Locker:
+    """All that one lock depends on."""
+
+    # As the lock records it. The base or the packages may settle a Python that it leaves open.
     request: Request
-    matrix: Matrix
-    remote: Remote
-    progress: Progress
-    previous: Previous | None = None
-    # Whether to take the newest releases, rather than those of a proved stack.
-    upgrade: bool = False
+    context: Context
+    existing: ExistingLock | None
+    driver: LikelyDriver | None
+    # Whether to take the newest releases, rather than those of a tested stack.
+    upgrade: bool
+    # Whether a wheelhouse may add wheels that the existing lock does not pin.
+    looks_for_shared_wheels: bool
     # They are repeated in any command that a refusal suggests.
-    other_flags: Sequence[str] = ()
-    # The base's libraries, and its digest.
-    system: System | None = None
-    system_digest: str | None = None
-    # The base's, if it is known.
-    gcc: int | None = None
-    driver: LikelyDriver | None = None
+    other_flags: Sequence[str]
 
     def lock(self) -> Lock:
-        """Lock the packages. The base is left unpinned."""
-        self._require_consistent()
-        previous = self.previous
-        suppliers = Catalog(
-            self.remote,
-            self.matrix,
-            self.progress,
-            previous.packages if previous else {},
-            previous.urls if previous else frozenset(),
-            afresh=self.upgrade or bool(previous and previous.upgrading),
-            may_run=self.request.run_setup,
+        _require_consistent(self.request)
+        old = self.existing.lock if self.existing else None
+        base = read_base(self.request, old, self.context)
+        request = base.fit(self.request, self.context.matrix.defaults.python)
+        while isinstance(lock := self._with_the_sources_that_answer(request, base), OtherPython):
+            self.context.progress.step(f"The requirements call for Python {lock.python}")
+            request = replace(request, python=lock.python)
+        if lock.request.wheelhouse:
+            looks = self.looks_for_shared_wheels
+            lock = with_shared_wheels(lock, old, self.context, looks_for_more=looks)
+        return replace(lock, notes=tuple(by_importance([*lock.notes, *notes_on_compiling(lock)])))
+
+    def _with_the_sources_that_answer(
+        self, request: Request, base: KnownBase
+    ) -> Lock | OtherPython:
+        context, existing = self.context, self.existing
+        catalog = Catalog(
+            context.remote,
+            context.matrix,
+            context.progress,
+            kept=existing.packages if existing else {},
+            kept_urls=existing.urls if existing else frozenset(),
+            afresh=self.upgrade or bool(existing and existing.upgrading),
+            may_run=request.run_setup,
         )
+        failed = catalog.state.failed_sources
         while True:
             try:
-                return self._lock(suppliers)
-            except OtherPythonError as other:
-                self.progress.step(f"The requirements call for Python {other.python}")
-                return replace(self, request=replace(self.request, python=other.python)).lock()
+                return self._lock(request, base, catalog)
             except UnreachableError as error:
                 # It listed a file, and then did not serve it.
-                if error.source not in OPTIONAL_SOURCES or error.source in suppliers.down:
+                if error.source not in OPTIONAL_SOURCES or error.source in failed:
                     raise
-                suppliers.down[error.source] = error.findings[0]
+                catalog.state.source_failed(error.source, error.findings[0])
+                catalog.state.start_again()
             except BrokenError as error:
-                supplied = {"torch", *self.matrix.follow_torch, *self.matrix.prebuilt}
-                if not suppliers.down or supplied.isdisjoint(error.findings[0].packages):
+                supplied = {"torch", *context.matrix.follow_torch, *context.matrix.prebuilt}
+                if not failed or supplied.isdisjoint(error.findings[0].packages):
                     raise
                 # With that source, the answer might have been another.
-                raise UnfinishedError(*suppliers.down.values(), *error.findings) from error
+                raise UnfinishedError(*failed.values(), *error.findings) from error
 
-    def _lock(self, suppliers: Catalog) -> Lock:
-        request, sources = self.request, self.remote.sources
-        measured = beyond_the_matrix(request, suppliers)
-        builds = (*self.matrix.builds, *measured)
-        suppliers.matrix = matrix = replace(self.matrix, builds=builds)
-        # A pin is kept even if its source is barred today.
-        kept_source = {self.previous.source_of_torch: None} if self.previous else {}
-        candidates = find_candidates(
-            request, matrix, replace(sources, mirrors={**kept_source, **sources.mirrors})
-        )
-        if isinstance(candidates, Finding):
-            refusal = with_nearest_targets(candidates, request, matrix, sources, self.other_flags)
-            raise BrokenError(refusal)
+    def _lock(self, request: Request, base: KnownBase, catalog: Catalog) -> Lock | OtherPython:
+        measured = beyond_the_matrix(request, catalog)
+        matrix = replace(catalog.matrix, builds=(*catalog.matrix.builds, *measured))
+        catalog = replace(catalog, matrix=matrix)
+        candidates = self._candidates(request, catalog)
+        target, old = candidates[0].target, self.existing.lock if self.existing else None
 
-        conditions = Conditions(candidates[0].target, matrix.requested_by(request), request.driver)
-        verdicts = Verdicts(self.remote.cache, (matrix.user_rules, self.system_digest))
-        checker = Checker(matrix, self.remote)
-        inspector = Inspector(checker, conditions, self.progress, self.system, verdicts)
-        resolver = self._resolver(suppliers)
-        previous, gcc = self.previous, self.gcc or matrix.defaults.gcc
-        toolkits = ToolkitChooser(matrix, sources, gcc, previous.lock.toolkit if previous else None)
-        ranking = Ranking(request, matrix, self.driver)
-        chooser = Chooser(
-            request, suppliers, resolver, inspector, toolkits, ranking, previous, not self.upgrade
+        conditions = Conditions(target, matrix.requested_by(request), request.driver)
+        passed = PassedSets(self.context.cache, (matrix.user_rules, base.system_digest))
+        solver = Solver(catalog, SetChecker(catalog, conditions, system=base.system, passed=passed))
+        resolver = Resolver(Overlay(catalog), _backend(request), request.listing or Listing(()))
+        gcc = base.facts.gcc if base.facts and base.facts.gcc else matrix.defaults.gcc
+        toolkits = ToolkitChooser(matrix, self.context.sources, gcc, old.toolkit if old else None)
+        chooser = TorchChooser(
+            Ranking(request, matrix, self.driver),
+            solver,
+            resolver,
+            toolkits,
+            self.existing,
+            starts_from_tested_pins=not self.upgrade,
         )
         with ThreadPoolExecutor(1) as pool:
-            recipes = Recipes(suppliers, resolver, request, toolkits, pool)
+            builds = BuildPinner(resolver, request, toolkits, pool)
             names = request.required_names if request.listing else matrix.requested_by(request)
-            recipes.look_ahead(names.difference(request.without), candidates[0].target)
+            builds.look_ahead(names.difference(request.without), target)
             choice = chooser.choose(candidates)
-            stack, report = choice.solution.stack, choice.solution.report
-            packages = tuple(recipes.completed(p, stack) for p in choice.solution.packages)
-            toolkit = recipes.toolkit(packages, stack)
+            if isinstance(choice, OtherPython):
+                return choice
+            solution, stack = choice.solution, choice.solution.stack
+            packages = tuple(builds.completed(package, stack) for package in solution.packages)
+            toolkit = builds.toolkit(packages, stack)
+
         assert stack.cuda
-        notes = [
-            *(unproven("torch", build.full_version) for build in measured),
-            *notes_on(choice, request, suppliers),
-            *notes_on_checks(choice.solution, chooser.rejections),
+        pin, unpinned = pin_base(self.request, stack.target, base, old, self.context)
+        remarks = [
+            *(notes.untested("torch", build.full_version) for build in measured),
+            *notes.notes_on(choice, request, catalog),
         ]
+        failed = catalog.state.failed_sources
         return Lock(
-            request=request,
+            request=self.request,
             target=stack.target,
             packages=packages,
             cuda=stack.cuda,
-            min_driver=max(matrix.min_driver(stack), report.ptx_driver or Version("0")),
-            base=BasePin(request.base or f"python:{stack.target.python}-bookworm"),
+            min_driver=max(matrix.min_driver(stack), solution.report.ptx_driver or Version("0")),
+            base=pin,
             left_out=choice.left_out,
-            bounds=ceilings(stack, matrix, request) | found_ceilings(choice.solution),
-            notes=tuple(by_importance(notes)),
-            degraded=bool(suppliers.down),
-            unreachable=tuple(sorted(suppliers.down)),
+            bounds=notes.upper_bounds(solution, matrix, request),
+            notes=(*by_importance(remarks), *unpinned),
+            degraded=bool(failed) or any(note.cause == "source-unreachable" for note in unpinned),
+            unreachable=tuple(sorted(failed)),
             toolkit=toolkit,
         )
 
-    def _resolver(self, suppliers: Catalog) -> Resolver:
-        if self.request.resolver == "pip-tools":
-            from envsmith.resolve.pip_resolver import PipResolver
+    def _candidates(self, request: Request, catalog: Catalog) -> list[Candidate]:
+        matrix, sources = catalog.matrix, self.context.sources
+        # A pin is kept even if its source is not allowed today.
+        kept = {self.existing.source_of_torch: None} if self.existing else {}
+        found = find_candidates(
+            request, matrix, replace(sources, mirrors={**kept, **sources.mirrors})
+        )
+        if isinstance(found, Finding):
+            raise BrokenError(
+                with_nearest_targets(found, request, matrix, sources, self.other_flags)
+            )
+        self.context.log.debug("torch builds that fit: %s", ", ".join(str(c.build) for c in found))
+        return found
 
-            return PipResolver(suppliers)
-        return resolve_with_uv
 
-    def _require_consistent(self) -> None:
-        for name in self.request.without:
-            has_ops = name == "deepspeed" and self.request.deepspeed_ops
-            if name == "torch" or has_ops or name in self.request.required_names:
-                message = f"{name} is both required and left out"
-                raise UsageError.because("bad-input", message, f"Drop --without {name}.")
+def _backend(request: Request) -> ResolverBackend:
+    if request.resolver == "pip-tools":
+        from envsmith.resolve.pip_backend import resolve_with_pip  # Slow to import.
+
+        return resolve_with_pip
+    return resolve_with_uv
+
+
+def _require_consistent(request: Request) -> None:
+    for name in request.without:
+        has_ops = name == "deepspeed" and request.deepspeed_ops
+        if name == "torch" or has_ops or name in request.required_names:
+            message = f"{name} is both required and left out"
+            raise UsageError.because("bad-input", message, f"Drop --without {name}.")

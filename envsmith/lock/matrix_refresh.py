@@ -53,24 +53,24 @@ class Proposal:
         return "".join(f"{line}\n" for line in lines)
 
 
-def propose(suppliers: Catalog, *, verify: bool = False) -> Proposal:
+def propose(catalog: Catalog, *, verify: bool = False) -> Proposal:
     """With `verify`, the rows that are there are measured too."""
-    matrix, builds, disagreements = suppliers.matrix, [], list[str]()
+    matrix, builds, disagreements = catalog.matrix, [], list[str]()
     oldest = min(build.version for build in matrix.builds)
     known = {(build.variant, build.version): build for build in matrix.builds}
     for variant in (None, *_variants(matrix)):
-        links = _released(suppliers.on_index("torch", "pytorch" if variant else "pypi", variant))
+        links = _released(catalog.on_index("torch", "pytorch" if variant else "pypi", variant))
         for version in sorted({public(link.version) for link in links}):
             row = known.get((variant, version))
             if version < oldest or (row and not verify):
                 continue
             files = [link for link in links if public(link.version) == version]
-            measured = measure_build(files, _MACHINES, suppliers)
+            measured = measure_build(files, _MACHINES, catalog)
             if measured and row:
                 disagreements += _disagreements(row, measured)
             elif measured:
                 builds.append(measured)
-    sdists = (new for sdist in matrix.sdists.values() for new in _new_releases(sdist, suppliers))
+    sdists = (new for sdist in matrix.sdists.values() for new in _new_releases(sdist, catalog))
     return Proposal(tuple(builds), tuple(sdists), tuple(disagreements))
 
 
@@ -139,14 +139,14 @@ def _disagreements(row: TorchBuild, measured: TorchBuild) -> Iterator[str]:
             yield f"{row}: {fact} is {shown(stated)} in the matrix, but {shown(value)} measured"
 
 
-def _new_releases(sdist: Sdist, suppliers: Catalog) -> Iterator[SdistRelease]:
+def _new_releases(sdist: Sdist, catalog: Catalog) -> Iterator[SdistRelease]:
     if sdist.last_resort:
         return
     newest = max(sdist.releases)
-    links = (x for x in _released(suppliers.on_index(sdist.name)) if x.filename.endswith(".tar.gz"))
+    links = (x for x in _released(catalog.on_index(sdist.name)) if x.filename.endswith(".tar.gz"))
     before = {str(Requirement(line)) for line in sdist.requirements_of(newest)}
     for link in sorted((x for x in links if x.version > newest), key=lambda x: x.version):
-        lines = suppliers.describe(link).requires
+        lines = catalog.describe(link).requires
         now = before if lines is None else {line for line in lines if "extra ==" not in line}
         added = None if lines is None else tuple(sorted(now - before))
         names = {Requirement(line).name for line in now}

@@ -152,7 +152,7 @@ class BuildTable:
             reason = f"is for CUDA {usual}, which is preferred unless --cuda or --driver is given"
         elif len(lost) > len(lost_anyway):
             name = min(lost.keys() - lost_anyway.keys())
-            reason = f"takes {name} ({lost[name]})"
+            reason = f"takes {name} ({lost[name].reason})"
         elif ours < theirs:
             reason = f"is nearer to CUDA {self.request.cuda}"
         elif best.flash_attn and not row.flash_attn:

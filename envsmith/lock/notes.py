@@ -1,80 +1,93 @@
-"""What a lock says aloud: substitutions, omissions, ceilings and risks."""
+"""What a lock tells the user: substitutions, omissions, upper bounds and risks."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.compat.matrix import Matrix
-from envsmith.compat.rules import Stack
+from envsmith.compat.rules import Conflict
 from envsmith.findings import Finding, finding
 from envsmith.lock.torch_choice import Choice
 from envsmith.model.request import Request, cuda_tag, driver_text, name_of
 from envsmith.model.target import Release
 from envsmith.resolve.catalog import Catalog
-from envsmith.resolve.search import Solution
+from envsmith.resolve.failures import FailedCheck, Failure
+from envsmith.resolve.solver import Solution
 
 
-def ceilings(stack: Stack, matrix: Matrix, request: Request) -> dict[str, str]:
-    """For each package that a rule keeps from rising, the lowest such bound and its reason."""
+def upper_bounds(solution: Solution, matrix: Matrix, request: Request) -> dict[str, str]:
+    """The bounds that keep packages from rising, with their reasons. The rules' come first."""
+    stack = solution.stack
     lowest: dict[str, tuple[Version, str, str]] = {}
-    for conflict in matrix.conflicts:
-        name = conflict.deciding_package(stack)
-        if name is None or name in ("torch", "triton") or conflict.severity == "note":
+    for rule in matrix.conflicts:
+        name = rule.deciding_package(stack)
+        if (
+            not name
+            or name not in stack.versions.keys() - {"torch", "triton"}
+            or rule.severity == "note"
+        ):
             continue
-        for escape in conflict.escapes_of(name):
-            (clause,) = escape.specifier
-            version = stack.versions.get(name)
-            own = (r for r in request.requirements if name_of(r) == name)
+        own = [r for r in request.requirements if name_of(r) == name]
+        for bound in rule.escapes_of(name):
+            (clause,) = bound.specifier
             is_held_lower = any(r.url or clause.version not in r.specifier for r in own)
-            if version and clause.operator[0] == "<" and version in clause and not is_held_lower:
-                ceiling = (Version(clause.version), str(escape), conflict.reason)
-                lowest[name] = min(lowest.get(name, ceiling), ceiling, key=lambda c: c[0])
-    return {bound: reason for _, (_, bound, reason) in sorted(lowest.items())}
+            if _is_upper(bound) and stack.versions[name] in clause and not is_held_lower:
+                entry = (Version(clause.version), str(bound), rule.reason)
+                lowest[name] = min(lowest.get(name, entry), entry, key=lambda each: each[0])
+    bounds = {bound: reason for _, (_, bound, reason) in sorted(lowest.items())}
+    for bound, error in _around_failed_checks(solution):
+        if _is_upper(bound):
+            bounds[str(bound)] = f"a newer release failed the checks ({error.cause})"
+    return bounds
 
 
-def found_ceilings(solution: Solution) -> dict[str, str]:
-    """The bounds that the checks called for, with their reasons."""
-    detours = (d for d in solution.detours if not d.is_from_rule and "<" in str(d.bound))
-    return {str(d.bound): f"a newer release failed the checks ({d.fault.cause})" for d in detours}
+def _is_upper(bound: Requirement) -> bool:
+    return any(clause.operator in ("<", "<=") for clause in bound.specifier)
 
 
-def notes_on_checks(solution: Solution, rejections: Mapping[Version, Finding]) -> Iterator[Finding]:
+def _around_failed_checks(solution: Solution) -> list[tuple[Requirement, Finding]]:
+    return [
+        (d.bound, d.avoids.error) for d in solution.detours if isinstance(d.avoids, FailedCheck)
+    ]
+
+
+def _about_checks(choice: Choice) -> Iterator[Finding]:
+    solution, versions = choice.solution, choice.solution.stack.versions
     yield from (found for found in solution.report.measured if found.severity == "warning")
     torch = next(package.version for package in solution.packages if package.name == "torch")
-    if passed_over := [version for version in rejections if version != torch]:
+    if passed_over := [version for version in choice.rejected if version != torch]:
         tried = ", ".join(map(str, passed_over))
         message = f"torch {torch} is locked, after {tried} failed the checks"
-        yield _rejected(message, rejections[passed_over[-1]])
-    for detour in solution.detours:
-        name = name_of(detour.bound)
-        if not detour.is_from_rule and name in solution.stack.versions:
-            message = (
-                f"{name} {solution.stack.versions[name]} is locked, after a set failed the checks"
+        yield _rejected(message, choice.rejected[passed_over[-1]])
+    for bound, error in _around_failed_checks(solution):
+        if (name := name_of(bound)) in versions:
+            yield _rejected(
+                f"{name} {versions[name]} is locked, after a set failed the checks", error
             )
-            yield _rejected(message, detour.fault)
 
 
-def _rejected(message: str, fault: Finding) -> Finding:
+def _rejected(message: str, error: Finding) -> Finding:
     return finding(
         "candidate-rejected",
-        f"{message}: {fault.message}",
+        f"{message}: {error.message}",
         severity="note",
-        packages=fault.packages,
+        packages=error.packages,
     )
 
 
-def notes_on(choice: Choice, request: Request, suppliers: Catalog) -> Iterator[Finding]:
-    stack, matrix = choice.solution.stack, suppliers.matrix
-    for source, failure in sorted(suppliers.down.items()):
+def notes_on(choice: Choice, request: Request, catalog: Catalog) -> Iterator[Finding]:
+    stack, matrix = choice.solution.stack, catalog.matrix
+    for source, failure in sorted(catalog.state.failed_sources.items()):
         message = f"the lock was made while {source} failed; each later `envsmith lock` tries again"
         yield replace(failure, severity="warning", message=f"{message} ({failure.message})")
     asked = request.cuda or (request.listing and request.listing.cuda)
     if asked and stack.cuda and asked != stack.cuda:
-        why, fix = _why_another_cuda(asked, choice, suppliers)
+        why, fix = _why_another_cuda(asked, choice, catalog)
         message = (
             f"CUDA {asked} was asked for, but {why}; torch {stack.versions['torch']} is the "
             f"CUDA {stack.cuda} build ({cuda_tag(stack.cuda)})"
@@ -93,31 +106,40 @@ def notes_on(choice: Choice, request: Request, suppliers: Catalog) -> Iterator[F
         escape = next(conflict.escapes(), None)
         fix = f"If that matters, lock with --with '{escape}'." if escape else "Do without it."
         yield conflict.describe(stack, fix)
-    yield from _about_guesses(choice.solution, suppliers)
+    yield from _about_guesses(choice.solution, catalog)
     yield from _about_omissions(choice, request, matrix)
-    yield from _about_source(choice.solution, request, suppliers)
+    yield from _about_source(choice.solution, request, catalog)
     for name, extra in choice.solution.unknown_extras:
         message = f"no extra named {extra} is known for {name}, so nothing was locked for it"
         yield _warning(
             "bad-input", message, "Check the name, or add its packages with --with.", name
         )
+    yield from _about_checks(choice)
 
 
-def _why_another_cuda(asked: Release, choice: Choice, suppliers: Catalog) -> tuple[str, str | None]:
+def _why_another_cuda(asked: Release, choice: Choice, catalog: Catalog) -> tuple[str, str | None]:
     """The reason, and the way to that CUDA if there is one."""
     if nearer := choice.nearer_cuda:
         return (
-            f"{nearer.build} does not take the whole stack ({nearer.reason})",
+            f"{nearer.build} does not take the whole stack ({_reason(nearer.why)})",
             f"For CUDA {nearer.build.cuda} all the same, "
             f"pass --with torch=={nearer.build.full_version}.",
         )
-    why = "no source at hand has such a torch for this request"
-    is_built = any(build.variant == asked for build in suppliers.matrix.builds)
-    if not is_built or "pytorch" in suppliers.down or choice.limiting_driver:
+    why = "no available source has such a torch for this request"
+    is_built = any(build.variant == asked for build in catalog.matrix.builds)
+    if not is_built or "pytorch" in catalog.state.failed_sources or choice.limiting_driver:
         return why, None
-    if "pytorch" in suppliers.remote.sources:
+    if "pytorch" in catalog.remote.sources:
         return why, "If the PyTorch index is blocked here, name a mirror and pass --upgrade."
     return why, "For that very CUDA, allow the pytorch source and pass --upgrade."
+
+
+def _reason(why: Conflict | Failure) -> str:
+    if isinstance(why, Conflict):
+        return why.reason
+    if isinstance(why, FailedCheck):
+        return why.error.message
+    return "the packages' requirements conflict"
 
 
 def _warning(cause: str, message: str, fix: str | None, package: str) -> Finding:
@@ -140,17 +162,17 @@ def _about_omissions(choice: Choice, request: Request, matrix: Matrix) -> Iterat
             yield _warning("bad-input", message, f"Did you mean {near[0]}?", name)
 
 
-def unproven(name: str, version: Version) -> Finding:
+def untested(name: str, version: Version) -> Finding:
     message = f"{name} {version} is not in the matrix, so no rule has been written with it in mind"
     return _warning("release-unproven", message, None, name)
 
 
-def _about_guesses(solution: Solution, suppliers: Catalog) -> Iterator[Finding]:
+def _about_guesses(solution: Solution, catalog: Catalog) -> Iterator[Finding]:
     for package in solution.packages:
-        name, sdist = package.name, suppliers.matrix.sdists.get(package.name)
+        name, sdist = package.name, catalog.matrix.sdists.get(package.name)
         if sdist and not sdist.last_resort and package.version not in sdist.described:
-            yield unproven(name, package.version)
-        found = suppliers.descriptions.get(package.artifact.url)
+            yield untested(name, package.version)
+        found = catalog.descriptions.get(package.artifact.url)
         if found and found.is_assumed:
             message = (
                 f"only its setup.py knows what {name} requires, so its last release's were taken"
@@ -158,9 +180,9 @@ def _about_guesses(solution: Solution, suppliers: Catalog) -> Iterator[Finding]:
             yield _warning("release-unproven", message, None, name)
 
 
-def _about_source(solution: Solution, request: Request, suppliers: Catalog) -> Iterator[Finding]:
+def _about_source(solution: Solution, request: Request, catalog: Catalog) -> Iterator[Finding]:
     stack = solution.stack
-    for name, newest in suppliers.newest_as_source(request.required_on(stack.target)).items():
+    for name, newest in catalog.newest_as_source(request.required_on(stack.target)).items():
         if newest > stack.versions[name]:
             message = f"{name} is locked at {stack.versions[name]}, because {newest} has no wheel"
             fix = f"If you need {newest}, install it with pip in the built environment."

@@ -19,6 +19,8 @@ from envsmith.resolve.candidates import Candidate, cuda_rank
 
 @dataclass(frozen=True)
 class Ranking:
+    """It sorts the torch builds into tiers."""
+
     request: Request
     matrix: Matrix
     driver: LikelyDriver | None = None
@@ -29,7 +31,7 @@ class Ranking:
         return (list(tier) for _, tier in groupby(ordered, self.standing))
 
     def standing(self, candidate: Candidate) -> tuple[object, ...]:
-        """Higher is better. Every build that serves --cuda is of its major, and may stand in."""
+        """Higher is better. With --cuda every candidate is of its major, and any will do."""
         cuda = () if self.request.cuda else cuda_rank(candidate, self.request, self.matrix)
         return self.runs_here(candidate), cuda, -len(self.losses(candidate))
 
@@ -38,12 +40,12 @@ class Ranking:
         driver = self.driver
         return not (driver and driver.is_here and driver.unmet_need(candidate.stack, self.matrix))
 
-    def losses(self, candidate: Candidate) -> dict[str, str]:
-        """The packages that the rules alone keep from this torch, with the reasons."""
+    def losses(self, candidate: Candidate) -> dict[str, Conflict]:
+        """The packages that the rules alone keep from this torch, each with its rule."""
         stack = candidate.stack
         return {
-            name: rule.reason
-            for name, requirement, rule in reversed(self._barring)
+            name: rule
+            for name, requirement, rule in reversed(self._excluding)
             if name not in stack.versions and rule.deciding_package(stack) == name
             if self._is_in_force(requirement, candidate.target)
         }
@@ -55,7 +57,7 @@ class Ranking:
         return requirement in in_force if in_force else requirement not in own
 
     @cached_property
-    def _barring(self) -> list[tuple[str, Requirement, Conflict]]:
+    def _excluding(self) -> list[tuple[str, Requirement, Conflict]]:
         request, rules = self.request, self.matrix.conflicts
         defaults = () if request.listing else self.matrix.defaults.optional_packages
         pairs = [(r, rule) for r in defaults if name_of(r) not in request.without for rule in rules]

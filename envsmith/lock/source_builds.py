@@ -15,12 +15,12 @@ from envsmith.compat.toolkits import Cost
 from envsmith.errors import BrokenError
 from envsmith.lock.cuda_toolkit import ToolkitChooser, architectures
 from envsmith.model.lock import Compilation, LockedPackage, SourceBuild, Toolkit
-from envsmith.model.request import Listing, Request, name_of
+from envsmith.model.request import Request, name_of
 from envsmith.model.target import Target
 from envsmith.resolve.catalog import Catalog
+from envsmith.resolve.failures import Unsolvable
 from envsmith.resolve.overlay import Overlay
-from envsmith.resolve.problem import Resolver, Unsolvable
-from envsmith.resolve.resolution import Resolution, Resolved
+from envsmith.resolve.resolver import Resolved, Resolver
 from envsmith.resolve.sdist_metadata import Description
 from envsmith.sources.links import Link
 
@@ -43,26 +43,31 @@ class _Needs:
 
 
 @dataclass
-class Recipes:
-    suppliers: Catalog
+class BuildPinner:
+    """It pins the tools, the variables and the CUDA toolkit that each sdist is built with."""
+
     resolver: Resolver
     request: Request
     toolkits: ToolkitChooser
     pool: ThreadPoolExecutor
     _tools: dict[object, Future[Resolved | Unsolvable]] = field(default_factory=dict)
 
+    @property
+    def catalog(self) -> Catalog:
+        return self.resolver.overlay.catalog
+
     def look_ahead(self, names: Iterable[str], target: Target) -> None:
         """Start on those that are sure to be source, while the stack itself is resolved."""
         for name in names:
-            sdist = self.suppliers.matrix.sdists.get(name)
-            if sdist and not (sdist.compiles or sdist.last_resort or name in self.suppliers.kept):
+            sdist = self.catalog.matrix.sdists.get(name)
+            if sdist and not (sdist.compiles or sdist.last_resort or name in self.catalog.kept):
                 self._resolving(sdist.build_requires, target, {})
 
     def completed(self, package: LockedPackage, stack: Stack) -> LockedPackage:
         if package.artifact.is_wheel:
             return package
-        sdist = self.suppliers.matrix.sdists.get(package.name)
-        kept = self.suppliers.kept.get(package.name)
+        sdist = self.catalog.matrix.sdists.get(package.name)
+        kept = self.catalog.kept.get(package.name)
         old = kept.source_build if kept and kept.artifact == package.artifact else None
         if sdist and (sdist.compiles or (sdist.ops and self.request.deepspeed_ops)):
             recipe = self._compiled(package, self._from_matrix(sdist, package, stack), stack, old)
@@ -95,7 +100,7 @@ class Recipes:
 
     def _described(self, package: LockedPackage) -> Description:
         link = Link.of_artifact(package.name, package.version, package.artifact)
-        return self.suppliers.describe(link)
+        return self.catalog.describe(link)
 
     def _from_matrix(self, sdist: Sdist, package: LockedPackage, stack: Stack) -> _Needs:
         environment = sdist.build_environment_of(package.version)
@@ -107,7 +112,7 @@ class Recipes:
         return _Needs(sdist.build_requires, environment, sdist.cost_of(package.version))
 
     def _from_source(self, found: Description) -> _Needs:
-        extension, usual = found.extension, self.suppliers.matrix.toolkits
+        extension, usual = found.extension, self.catalog.matrix.toolkits
         assert extension
         cpp, cuda = extension.cpp_files, extension.cuda_files
         cost = Cost(
@@ -122,9 +127,9 @@ class Recipes:
         self, package: LockedPackage, needs: _Needs, stack: Stack, old: SourceBuild | None
     ) -> SourceBuild:
         assert stack.cuda
-        matrix, target, cost = self.suppliers.matrix, stack.target, needs.cost
+        matrix, target, cost = self.catalog.matrix, stack.target, needs.cost
         # A newer setuptools is no reason to compile for hours again; another torch or numpy is.
-        torch = self.suppliers.kept.get("torch")
+        torch = self.catalog.kept.get("torch")
         is_same = torch and torch.version.public == stack.versions["torch"].public
         tools = old.requires if old and old.compiles and is_same else ()
         preferred = {**stack.versions, **{t.name: t.version for t in tools if t.name != "numpy"}}
@@ -156,7 +161,7 @@ class Recipes:
             raise BrokenError.because(
                 "requirement-conflict",
                 f"the tools that build {subject} cannot be resolved to wheels",
-                evidence=tools.explanation.splitlines() if isinstance(tools, Unsolvable) else (),
+                evidence=tools.evidence if isinstance(tools, Unsolvable) else (),
             )
         return tools.packages
 
@@ -169,8 +174,11 @@ class Recipes:
     ) -> Future[Resolved | Unsolvable]:
         key = (names, target, frozenset(preferred.items()), excluded)
         if key not in self._tools:
-            listing = replace(self.request.listing or Listing(()), constraints=())
-            supply = Overlay(self.suppliers)
-            engine = Resolution(supply, self.resolver, listing, preferred, excluded=excluded)
-            self._tools[key] = self.pool.submit(engine.resolve, target, map(Requirement, names))
+            resolver = replace(
+                self.resolver.relaxed(excluded=excluded),
+                overlay=Overlay(self.catalog),
+                listing=replace(self.resolver.listing, constraints=()),
+                preferred=preferred,
+            )
+            self._tools[key] = self.pool.submit(resolver.resolve, target, map(Requirement, names))
         return self._tools[key]

@@ -1,57 +1,68 @@
-"""Choose among the candidates: what the user names is required, the default stack is wanted."""
+"""Choose the torch to lock: solve beside each candidate in turn, until one takes the packages.
+
+What the user names is required. The default packages are optional, and one may be left out.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envsmith.compat.matrix import Matrix, TorchBuild
-from envsmith.compat.rules import Conflict
+from envsmith.compat.matrix import TorchBuild
+from envsmith.compat.rules import Conflict, Stack
 from envsmith.errors import BrokenError
 from envsmith.findings import Finding, finding
+from envsmith.lock import refusals
 from envsmith.lock.cuda_toolkit import ToolkitChooser
-from envsmith.lock.existing import Previous
+from envsmith.lock.existing import ExistingLock
+from envsmith.lock.prebuilt import PrebuiltFinder
 from envsmith.lock.ranking import Ranking
-from envsmith.model.request import Listing, Request, name_of, pinned_version, public
+from envsmith.model.request import Request, name_of, pinned_version, public
 from envsmith.model.target import Release
 from envsmith.resolve.candidates import Candidate, cuda_rank
-from envsmith.resolve.catalog import Catalog
-from envsmith.resolve.overlay import UNSTATED_REQUIREMENTS, Overlay
-from envsmith.resolve.prebuilt import PrebuiltFinder
-from envsmith.resolve.problem import Resolver, Unsolvable
-from envsmith.resolve.resolution import Resolution, Resolved
-from envsmith.resolve.search import Blocked, Rejected, Search, Solution
-from envsmith.resolve.verify import Inspector, SearchTooLongError
+from envsmith.resolve.failures import BrokenRule, FailedCheck, Failure, Unsolvable
+from envsmith.resolve.overlay import Overlay
+from envsmith.resolve.resolver import Resolved, Resolver
+from envsmith.resolve.solver import Policy, Solution, Solver
+from envsmith.resolve.state import SearchTooLongError
 
-_FAULTS_OF_A_RELEASE = ("package-api-mismatch", "package-damaged", "undefined-symbol")
+_ERRORS_OF_A_RELEASE = ("package-api-mismatch", "package-damaged", "undefined-symbol")
+_log = logging.getLogger(__name__)
 
 
-class OtherPythonError(Exception):
-    """What is required resolves only for this Python, so the choice must start again."""
+@dataclass(frozen=True)
+class OtherPython:
+    """The required packages resolve only for this Python, so the choice must start again."""
 
-    def __init__(self, python: Release) -> None:
-        self.python = python
+    python: Release
 
 
 @dataclass(frozen=True)
 class PassedOver:
+    """A torch that was not chosen, and the rule or failure that counted against it."""
+
     build: TorchBuild
-    reason: str
+    why: Conflict | Failure
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The set to lock, and what the lock's notes must say of the way to it."""
+
     solution: Solution
+    # The default packages that it lacks, with the reasons.
     left_out: Mapping[str, str]
     # A build that is nearer to --cuda, and does not take the whole stack.
     nearer_cuda: PassedOver | None = None
     # This machine's driver, if the best torch would not have run on it.
     limiting_driver: Version | None = None
+    # For each torch whose stack failed the checks, the error.
+    rejected: Mapping[Version, Finding] = field(default_factory=dict)
 
     @classmethod
     def of(cls, solution: Solution, not_asked_for: Mapping[str, str]) -> Choice:
@@ -60,65 +71,81 @@ class Choice:
         return cls(solution, {n: why for n, why in not_asked_for.items() if n not in locked})
 
 
-@dataclass
-class Chooser:
-    request: Request
-    suppliers: Catalog
-    resolver: Resolver
-    inspector: Inspector
-    toolkits: ToolkitChooser
-    ranking: Ranking
-    previous: Previous | None = None
-    # Whether to start from the pins of a proved stack.
-    is_seeded: bool = True
-    # For each torch that was passed over, the fault that its stack's files showed.
-    rejections: dict[Version, Finding] = field(default_factory=dict)
-    _why_not_whole: dict[Version, str] = field(default_factory=dict)
-    # The reasons of the rules that a requirement overruled, and that the checks then bore out.
-    _borne_out: set[str] = field(default_factory=set)
-    _kept: Candidate | None = None
-    # No newer torch goes with what is required.
-    _newest_torch: Version | None = None
-    _has_tried_alone: bool = False
-    _has_warned: bool = False
-    _has_a_source_back: bool = False
+_Attempt = Callable[[Candidate], Choice | None]
 
-    def __post_init__(self) -> None:
-        self.matrix: Matrix = self.suppliers.matrix
-        self._finder = PrebuiltFinder(self.request, self.suppliers)
 
-    def choose(self, candidates: list[Candidate]) -> Choice:
-        if self.previous:
-            self._kept = self.previous.candidate(candidates, self.request, self.matrix)
-            missed = self.previous.lock.unreachable
-            self.suppliers.try_again(missed, candidates[0].build)
-            self._has_a_source_back = not self.suppliers.down.keys() >= set(missed)
+class TorchChooser:
+    """It makes one choice."""
+
+    def __init__(
+        self,
+        ranking: Ranking,
+        solver: Solver,
+        resolver: Resolver,
+        toolkits: ToolkitChooser,
+        existing: ExistingLock | None,
+        *,
+        starts_from_tested_pins: bool,
+    ) -> None:
+        """`resolver` has an empty overlay. Each candidate gets a copy with its own."""
+        self._request, self._matrix, self._catalog = ranking.request, solver.matrix, solver.catalog
+        self._ranking, self._solver, self._toolkits = ranking, solver, toolkits
+        self._resolver = _with_default_lower_bounds(resolver, self._request)
+        self._existing, self._starts_from_tested_pins = existing, starts_from_tested_pins
+        self._finder = PrebuiltFinder(self._request, self._catalog)
+        # The existing lock's torch, and whether a source that it lacked now answers.
+        self._kept: Candidate | None = None
+        self._has_a_source_back = False
+        # Why each torch did not take the whole stack.
+        self._failures: dict[Version, Failure] = {}
+        self._rejected: dict[Version, Finding] = {}
+        # Rules that a requirement overruled, and that the checks then confirmed.
+        self._confirmed_rules: list[Conflict] = []
+        # No newer torch goes with what is required.
+        self._newest_torch: Version | None = None
+        self._has_warned = False
+
+    def choose(self, candidates: list[Candidate]) -> Choice | OtherPython:
+        if self._existing:
+            self._kept = self._existing.candidate(candidates, self._request, self._matrix)
+            lacked = self._existing.lock.unreachable
+            self._catalog.try_again(lacked, candidates[0].build)
+            self._has_a_source_back = any(
+                s not in self._solver.state.failed_sources for s in lacked
+            )
         try:
-            for attempt, candidate in self._attempts(candidates):
-                if self._is_possible(candidate):
-                    if choice := attempt(candidate):
-                        return replace(
-                            choice,
-                            nearer_cuda=self._nearer_cuda(candidate, candidates),
-                            limiting_driver=self._limiting_driver(candidate, candidates[0]),
-                        )
-                    self._try_alone(candidate)
-            raise BrokenError(self._explain(candidates))
+            return self._first_that_works(candidates)
         except SearchTooLongError:
-            message = "every set that was tried has a fault in its files, and the search gave up"
-            gave_up = finding("requirement-conflict", message, fix="Pin the package at fault.")
-            raise BrokenError(*list(self.rejections.values())[:1], gave_up) from None
+            message = "every set that was tried has an error in its files, and the search gave up"
+            gave_up = finding("requirement-conflict", message, fix="Pin the package that fails.")
+            raise BrokenError(*list(self._rejected.values())[:1], gave_up) from None
 
-    def _attempts(
-        self, candidates: list[Candidate]
-    ) -> Iterator[tuple[Callable[[Candidate], Choice | None], Candidate]]:
-        kept, upgrading = self._kept, self.previous.upgrading if self.previous else ()
-        if kept and not self._has_a_source_back and "torch" not in upgrading:
-            yield from ((self._with_all_wanted, way) for way in self._ways_to_keep(kept))
-        for tier in self.ranking.tiers(candidates):
+    def _first_that_works(self, candidates: list[Candidate]) -> Choice | OtherPython:
+        is_first = True
+        for attempt, candidate in self._attempts(candidates):
+            if not self._is_possible(candidate):
+                _log.debug("passing over %s, which cannot work", candidate.build)
+                continue
+            if choice := attempt(candidate):
+                return replace(
+                    choice,
+                    nearer_cuda=self._nearer_cuda(candidate, candidates),
+                    limiting_driver=self._limiting_driver(candidate, candidates[0]),
+                    rejected=self._rejected,
+                )
+            if is_first and (other := self._try_without_torch(candidate)):
+                return other
+            is_first = False
+        raise BrokenError(self._why_none_works(candidates))
+
+    def _attempts(self, candidates: list[Candidate]) -> Iterator[tuple[_Attempt, Candidate]]:
+        existing, kept = self._existing, self._kept
+        if existing and kept and not self._has_a_source_back and "torch" not in existing.upgrading:
+            yield from ((self._with_all_defaults, c) for c in self._ways_to_keep(kept, existing))
+        for tier in self._ranking.tiers(candidates):
             # An older torch or a lower CUDA that takes the whole stack beats one that does not.
-            for attempt in (self._with_all_wanted, self._with_what_fits):
-                for _, group in groupby(tier, lambda c: cuda_rank(c, self.request, self.matrix)):
+            for attempt in (self._with_all_defaults, self._with_what_fits):
+                for _, group in groupby(tier, lambda c: cuda_rank(c, self._request, self._matrix)):
                     equals = list(group)
                     compiled = self._compiled(equals[0])
                     for pool in (self._finder.candidates(equals, compiled, kept), equals):
@@ -126,35 +153,34 @@ class Chooser:
 
     def _nearer_cuda(self, chosen: Candidate, candidates: list[Candidate]) -> PassedOver | None:
         """The best build for a higher CUDA, if it gave way because this one takes more."""
-        ranking = self.ranking
+        ranking = self._ranking
         higher = (c for c in candidates if c.build.cuda > chosen.build.cuda)
         rivals = (c for c in higher if ranking.runs_here(c) >= ranking.runs_here(chosen))
         # One that was tried says more than one that its source may lack.
-        best = max(rivals, key=lambda c: c.build.full_version in self._why_not_whole, default=None)
-        if best is None or self.request.cuda is None:
+        best = max(rivals, key=lambda c: c.build.full_version in self._failures, default=None)
+        if best is None or self._request.cuda is None:
             return None
-        lost = (why for n, why in ranking.losses(best).items() if n not in ranking.losses(chosen))
-        reason = next(lost, None) or self._why_not_whole.get(best.build.full_version)
-        return PassedOver(best.build, reason) if reason else None
+        lost = (rule for n, rule in ranking.losses(best).items() if n not in ranking.losses(chosen))
+        why = next(lost, None) or self._failures.get(best.build.full_version)
+        return PassedOver(best.build, why) if why else None
 
     def _limiting_driver(self, chosen: Candidate, best: Candidate) -> Version | None:
-        driver, runs_here = self.ranking.driver, self.ranking.runs_here
+        driver, runs_here = self._ranking.driver, self._ranking.runs_here
         is_limited = chosen != self._kept and runs_here(chosen) and not runs_here(best)
         return driver.version if driver and is_limited else None
 
-    def _ways_to_keep(self, kept: Candidate) -> Iterator[Candidate]:
+    def _ways_to_keep(self, kept: Candidate, existing: ExistingLock) -> Iterator[Candidate]:
         """First with the lock's own wheels, for which no source need be asked."""
-        assert self.previous
         compiled = self._compiled(kept)
         names = set(map(name_of, compiled))
         own = {name: links for name, links in kept.prebuilt.items() if name in names}
-        if own.keys() == names or self.previous.is_settled:
+        if own.keys() == names or existing.is_settled:
             yield replace(kept, prebuilt=own)
         for name in names:
-            self.suppliers.ask_ahead(name, [kept.build])
+            self._catalog.ask_ahead(name, [kept.build])
         found = self._finder.wheels(kept, compiled, own)
         found = {name: links for name, links in found.items() if links}
-        newly_required = self.request.required_names - self.previous.versions.keys()
+        newly_required = self._request.required_names - existing.versions.keys()
         if (names - found.keys()).isdisjoint(newly_required):
             yield replace(kept, prebuilt=found)
 
@@ -162,245 +188,213 @@ class Chooser:
         build = candidate.build
         if self._newest_torch and build.version > self._newest_torch:
             return False
-        if self._borne_out and self._borne_out & {*self.ranking.losses(candidate).values()}:
+        if any(rule in self._ranking.losses(candidate).values() for rule in self._confirmed_rules):
             return False
         is_named = any(r.url and name_of(r) == "torch" for r in self._required(candidate))
-        if build.variant is None or is_named or self._keeps_torch(candidate):
+        is_kept = self._existing and self._existing.has_torch_of(candidate)
+        if build.variant is None or is_named or is_kept:
             return True
-        return self.suppliers.has_torch(build, candidate.target)
+        return self._catalog.has_torch(build, candidate.target)
 
-    def _keeps_torch(self, candidate: Candidate) -> bool:
-        if not self.previous or not self.previous.has(candidate.build):
-            return False
-        old, new = self.previous.lock.target, candidate.target
-        return (old.python, old.machine) == (new.python, new.machine) and old.glibc <= new.glibc
-
-    def _search(self, candidate: Candidate, insisted_on: Collection[str] | None = None) -> Search:
-        previous = self.previous
-        supply = Overlay(
-            self.suppliers,
+    def _beside(self, candidate: Candidate) -> tuple[Stack, Resolver]:
+        """What is known before resolving, and the files that go with this torch."""
+        existing, target = self._existing, candidate.target
+        overlay = Overlay(
+            self._catalog,
             candidate.build.variant,
             candidate.prebuilt,
-            previous.links if previous and self._keeps_torch(candidate) else {},
-            is_as_locked=bool(previous and previous.is_settled),
-            faults=self._finder.faults,
+            existing.links if existing and existing.has_torch_of(candidate) else {},
+            is_as_locked=bool(existing and existing.is_settled),
         )
         # Left alone, the resolver would take the last release with a wheel, however old.
-        named = self.request.required_on(candidate.target)
-        supply.take_as_source(self.suppliers.newest_as_source(named), candidate.target)
-        engine = replace(self._engine(supply), preferred=self._preferred(candidate))
-        start = replace(candidate.stack, elsewhere=supply.followers)
-        if self.request.toolkit:
-            toolkit = self.toolkits.choose(candidate.build.cuda, candidate.target.machine)
+        overlay.add_sdists(
+            self._catalog.newest_as_source(self._request.required_on(target)), target
+        )
+        start = replace(candidate.stack, elsewhere=overlay.from_pytorch)
+        if self._request.toolkit:
+            toolkit = self._toolkits.choose(candidate.build.cuda, target.machine)
             start = replace(start, nvcc=toolkit.release)
-        return Search(engine, self.matrix, start, self.inspector, insisted_on)
-
-    def _engine(self, supply: Overlay) -> Resolution:
-        listing = self.request.listing or Listing(())
-        own = (*self.request.requirements, *listing.constraints)
-        floors = (
-            floor
-            for floor in self.matrix.defaults.lower_bounds
-            if not any(name_of(r) == name_of(floor) and _is_below(r, floor) for r in own)
-        )
-        return Resolution(
-            supply, self.resolver, replace(listing, constraints=(*listing.constraints, *floors))
-        )
+        return start, replace(self._resolver, overlay=overlay, preferred=self._preferred(candidate))
 
     def _preferred(self, candidate: Candidate) -> dict[str, Version]:
-        previous, pins = self.previous, dict[str, Version]()
-        proof = self.matrix.nearest_tested(
-            candidate.build, candidate.target, self.request.required_names
-        )
-        if proof and self.is_seeded:
-            pins |= proof.versions
-        if previous:
-            is_same = public(previous.lock.versions["torch"]) == candidate.build.version
-            # Pins that suited a stopgap torch would hold the real one's stack back.
-            if is_same or (self._kept and not self._has_a_source_back):
-                pins |= previous.versions
-        upgrading = previous.upgrading if previous else ()
-        return {name: pin for name, pin in pins.items() if name not in upgrading}
+        existing, pins = self._existing, dict[str, Version]()
+        names = self._request.required_names
+        tested = self._matrix.nearest_tested(candidate.build, candidate.target, names)
+        if tested and self._starts_from_tested_pins:
+            pins |= tested.versions
+        if existing is None:
+            return pins
+        is_same = public(existing.lock.versions["torch"]) == candidate.build.version
+        # Pins that suited a stopgap torch would hold the real one's stack back.
+        if is_same or (self._kept and not self._has_a_source_back):
+            pins |= existing.versions
+        return {name: pin for name, pin in pins.items() if name not in existing.upgrading}
 
     def _required(self, candidate: Candidate) -> list[Requirement]:
-        tools = [name for name in self.matrix.defaults.tools if name not in self.request.without]
-        for sdist in self.matrix.sdists.values() if self.request.deepspeed_ops else ():
-            tools += [sdist.name, *sdist.ops.requires] if sdist.ops else []
-        return [*self.request.required_on(candidate.target), *map(Requirement, tools)]
+        tools = [name for name in self._matrix.defaults.tools if name not in self._request.without]
+        for sdist in self._matrix.sdists.values():
+            if sdist.ops and self._request.deepspeed_ops:
+                tools += [sdist.name, *sdist.ops.requires]
+        return [*self._request.required_on(candidate.target), *map(Requirement, tools)]
 
     def _defaults(self, candidate: Candidate) -> list[Requirement]:
         required = set(map(name_of, self._required(candidate)))
-        defaults = () if self.request.listing else self.matrix.defaults.optional_packages
+        defaults = () if self._request.listing else self._matrix.defaults.optional_packages
         return [requirement for requirement in defaults if name_of(requirement) not in required]
 
     def _compiled(self, candidate: Candidate) -> list[Requirement]:
         """The requirements for which a prebuilt wheel is worth looking for."""
-        wanted = (r for r in self._defaults(candidate) if not self._why_barred(r, candidate))
+        defaults = (r for r in self._defaults(candidate) if not self._why_left_out(r, candidate))
         required = self._required(candidate)
-        names = self.matrix.prebuilt.keys() - {name_of(r) for r in required if r.url}
-        return [r for r in (*required, *wanted) if name_of(r) in names]
+        names = self._matrix.prebuilt.keys() - {name_of(r) for r in required if r.url}
+        return [r for r in (*required, *defaults) if name_of(r) in names]
 
-    def _wanted(self, candidate: Candidate) -> tuple[list[Requirement], dict[str, str]]:
-        """The defaults worth trying, and the reasons for leaving out the rest."""
-        wanted, left_out = [], {}
+    def _defaults_to_try(self, candidate: Candidate) -> tuple[list[Requirement], dict[str, str]]:
+        """Those, and the reasons for leaving out the rest."""
+        worth_trying, left_out = [], {}
         for requirement in self._defaults(candidate):
             name = name_of(requirement)
-            if reason := self._why_barred(requirement, candidate):
+            if reason := self._why_left_out(requirement, candidate):
                 left_out[name] = reason
-            elif name in self.matrix.prebuilt and name not in candidate.prebuilt:
+            elif name in self._matrix.prebuilt and name not in candidate.prebuilt:
                 left_out[name] = self._finder.why_none(name)
             else:
-                wanted.append(requirement)
-        return wanted, left_out
+                worth_trying.append(requirement)
+        return worth_trying, left_out
 
-    def _why_barred(self, requirement: Requirement, candidate: Candidate) -> str | None:
-        name, previous = name_of(requirement), self.previous
-        if name in self.request.without:
+    def _why_left_out(self, requirement: Requirement, candidate: Candidate) -> str | None:
+        name, existing = name_of(requirement), self._existing
+        if name in self._request.without:
             return f"left out by --without {name}"
-        if previous and previous.is_settled and name in previous.lock.left_out:
-            return previous.lock.left_out[name]
+        if existing and existing.is_settled and name in existing.lock.left_out:
+            return existing.lock.left_out[name]
         if name == "triton" and candidate.build.triton is None:
             return f"no release of it goes with torch {candidate.build.version}"
-        return self.ranking.losses(candidate).get(name)
+        rule = self._ranking.losses(candidate).get(name)
+        return rule.reason if rule else None
 
     def _announce(self, candidate: Candidate) -> None:
         """A lock's findings come at its end, and its checks may download a whole torch first."""
-        progress, driver = self.suppliers.progress, self.ranking.driver
+        progress, driver = self._catalog.progress, self._ranking.driver
         progress.step(f"Resolving around {candidate.build}")
-        need = driver and driver.unmet_need(candidate.stack, self.matrix)
+        need = driver and driver.unmet_need(candidate.stack, self._matrix)
         if driver and need and not self._has_warned and candidate != self._kept:
-            self._has_warned, found = True, driver.warning("Its stack", need)
-            progress.step(f"{found.message}. {found.fix}")
+            self._has_warned = True
+            warning = driver.warning("Its stack", need)
+            progress.step(f"{warning.message}. {warning.fix}")
 
-    def _with_all_wanted(self, candidate: Candidate) -> Choice | None:
+    def _with_all_defaults(self, candidate: Candidate) -> Choice | None:
         self._announce(candidate)
-        wanted, left_out = self._wanted(candidate)
+        defaults, left_out = self._defaults_to_try(candidate)
         required = self._required(candidate)
-        result = self._search(candidate, set(map(name_of, required))).solve([*required, *wanted])
+        policy = Policy(accepts_warnings_about=set(map(name_of, required)))
+        result = self._solver.solve([*required, *defaults], *self._beside(candidate), policy)
         if isinstance(result, Solution):
             return Choice.of(result, left_out)
-        why = "the packages' requirements conflict"
-        if isinstance(result, Rejected):
-            self.rejections[candidate.build.full_version], why = result.fault, result.fault.message
-            _require_a_way_out(result.fault, wanted)
-            if result.fault.cause == "cuda-library-missing":
-                losses = self.ranking.losses(candidate)
-                blamed = losses.keys() & self.request.required_names & {*result.fault.packages}
-                self._borne_out |= {losses[name] for name in blamed}
-        self._why_not_whole[candidate.build.full_version] = why
+        self._failures[candidate.build.full_version] = result
+        if isinstance(result, FailedCheck):
+            error = self._rejected[candidate.build.full_version] = result.error
+            # Neither another torch nor a smaller stack helps the user's own packages.
+            movable = {"torch", "triton", *map(name_of, defaults)}
+            if error.cause in _ERRORS_OF_A_RELEASE and movable.isdisjoint(error.packages):
+                raise BrokenError(error)
+            if error.cause == "cuda-library-missing":
+                blamed = self._request.required_names.intersection(error.packages)
+                losses = self._ranking.losses(candidate).items()
+                self._confirmed_rules += [rule for name, rule in losses if name in blamed]
         return None
 
     def _with_what_fits(self, candidate: Candidate) -> Choice | None:
-        wanted, left_out = self._wanted(candidate)
-        prebuilt = [r for r in wanted if name_of(r) in candidate.prebuilt]
+        defaults, left_out = self._defaults_to_try(candidate)
+        prebuilt = [r for r in defaults if name_of(r) in candidate.prebuilt]
         requirements = [*self._required(candidate), *prebuilt]
-        solution = self._search(candidate).solve(requirements)
+        solution = self._solver.solve(requirements, *self._beside(candidate), Policy())
         if not isinstance(solution, Solution):
             return None
-        search = self._search(candidate, solution.stack.versions)
-        for requirement in (r for r in wanted if r not in prebuilt):
-            result = search.solve([*requirements, requirement])
+        start, resolver = self._beside(candidate)
+        policy = Policy(accepts_warnings_about=solution.stack.versions)
+        for requirement in (r for r in defaults if r not in prebuilt):
+            name = name_of(requirement)
+            result = self._solver.solve([*requirements, requirement], start, resolver, policy)
             if isinstance(result, Solution):
                 solution, requirements = result, [*requirements, requirement]
+            elif isinstance(result, FailedCheck):
+                left_out[name] = result.error.message
             else:
-                name = name_of(requirement)
-                why = result.fault.message if isinstance(result, Rejected) else None
-                left_out[name] = why or f"no release of it fits the rest; --with {name} shows why"
+                left_out[name] = f"no release of it fits the rest; --with {name} shows why"
         return Choice.of(solution, left_out)
 
-    def _try_alone(self, candidate: Candidate) -> None:
+    def _try_without_torch(self, candidate: Candidate) -> OtherPython | None:
         """A misspelt name fails beside every torch, and an old pin beside every new one.
 
         So ask once what the required packages allow, and do not try them all.
         """
-        if self._has_tried_alone:
-            return
-        self._has_tried_alone = True
-        engine, target = self._engine(Overlay(self.suppliers)), candidate.target
-        required = self._required(candidate)
-        required = [r for r in required if name_of(r) != "torch" and not _is_local(r)]
-        result = engine.resolve(target, required)
+        resolver, target = self._plain_resolver(), candidate.target
+        required = [r for r in self._required(candidate) if not _is_tied_to_one_torch(r)]
+        result = resolver.resolve(target, required)
         if isinstance(result, Unsolvable):
-            if not any(map(result.mentions, ("torch", *self.matrix.follow_torch))):
-                self._look_for_another_python(candidate, required)
-                raise BrokenError(self._unsolvable(result, f"for Python {target.python}"))
-        elif torch := next((p.version for p in result.packages if p.name == "torch"), None):
+            if any(map(result.mentions, ("torch", *self._matrix.follow_torch))):
+                return None
+            if other := self._another_python(candidate, required):
+                return other
+            where = f"for Python {target.python}"
+            raise BrokenError(refusals.for_unsolvable(result, self._request, where))
+        if torch := next((p.version for p in result.packages if p.name == "torch"), None):
             newer = Requirement(f"torch>{torch.public}")
-            is_too_new = isinstance(engine.resolve(target, [newer, *required]), Unsolvable)
-            if is_too_new and isinstance(engine.resolve(target, [newer]), Resolved):
+            is_too_new = isinstance(resolver.resolve(target, [newer, *required]), Unsolvable)
+            if is_too_new and isinstance(resolver.resolve(target, [newer]), Resolved):
+                _log.debug("the required packages allow no torch after %s", torch)
                 self._newest_torch = torch
+        return None
 
-    def _look_for_another_python(self, candidate: Candidate, required: list[Requirement]) -> None:
+    def _plain_resolver(self) -> Resolver:
+        return replace(self._resolver, overlay=Overlay(self._catalog))
+
+    def _another_python(
+        self, candidate: Candidate, required: list[Requirement]
+    ) -> OtherPython | None:
         """Old pins have no wheels for the usual Python, and new ones may refuse it."""
-        if self.request.python or self.request.resolver:
-            return
-        usual = candidate.target.python
-        for step in (-1, 1, -2, -3, 2):
-            python = Release(3, usual.minor + step)
+        if self._request.python or self._request.resolver:
+            return None
+        others = (Release(3, candidate.target.python.minor + step) for step in (-1, 1, -2, -3, 2))
+        for python in filter(self._request.allows_python, others):
             target = replace(candidate.target, python=python)
-            if self.request.allows_python(python):
-                result = self._engine(Overlay(self.suppliers)).resolve(target, required)
-                if isinstance(result, Resolved):
-                    raise OtherPythonError(python)
+            if isinstance(self._plain_resolver().resolve(target, required), Resolved):
+                return OtherPython(python)
+        return None
 
-    def _explain(self, candidates: Iterable[Candidate]) -> Finding:
+    def _why_none_works(self, candidates: list[Candidate]) -> Finding:
         """A broken rule says more than a resolver's conflict, so look for one first."""
-        candidates = list(candidates)
         first: Finding | None = None
         for candidate in list(filter(self._is_possible, candidates)) or candidates[:1]:
-            result = self._search(candidate).solve(self._required(candidate), explain=True)
-            if isinstance(result, Rejected):
-                return result.fault
-            if isinstance(result, Blocked):
-                return result.conflict.describe(
-                    result.stack, _way_out(result.conflict, self.request)
-                )
-            if isinstance(result, Unsolvable):
-                first = first or self._unsolvable(result, f"beside {candidate.build}")
+            required = self._required(candidate)
+            result = self._solver.solve(
+                required, *self._beside(candidate), Policy(names_rules=True)
+            )
+            if isinstance(result, FailedCheck):
+                return result.error
+            if isinstance(result, BrokenRule):
+                return refusals.for_rule(result, self._request)
+            if isinstance(result, Unsolvable) and first is None:
+                first = refusals.for_unsolvable(result, self._request, f"beside {candidate.build}")
         return first or finding("requirement-conflict", "no set obeys the matrix's rules")
 
-    def _unsolvable(self, result: Unsolvable, where: str) -> Finding:
-        evidence = result.explanation.splitlines()
-        # uv also lists those that merely have some ancient release with no wheel.
-        refused = (n for n in result.without_wheels if f"the source of {n} " in result.explanation)
-        if name := next(refused, None):
-            message, fix = f"{name} has no wheel {where}, and its source cannot be built", None
-            if re.search(rf"the source of {name} \S+ {UNSTATED_REQUIREMENTS}", result.explanation):
-                message = f"only the setup.py of {name} knows what it requires, and it was not run"
-                fix = f"If you trust its code to run on this machine, pass --run-setup {name}."
-            return finding(
-                "source-build-needed", message, fix=fix, packages=[name], evidence=evidence
-            )
-        required = self.request.requirements
-        blamed = [r for r in required if result.mentions(name_of(r))] or required
-        return finding(
-            "requirement-conflict",
-            f"{', '.join(map(str, blamed)) or 'torch'} cannot be resolved {where}",
-            packages=dict.fromkeys(map(name_of, blamed)),
-            evidence=evidence,
-        )
+
+def _with_default_lower_bounds(resolver: Resolver, request: Request) -> Resolver:
+    """The matrix keeps some packages from ancient releases, unless the user asks for one."""
+    listing = resolver.listing
+    own = (*request.requirements, *listing.constraints)
+
+    def is_overruled(bound: Requirement) -> bool:
+        named = (r for r in own if name_of(r) == name_of(bound))
+        return any(r.url or (r.specifier & bound.specifier).is_unsatisfiable() for r in named)
+
+    bounds = [
+        b for b in resolver.overlay.catalog.matrix.defaults.lower_bounds if not is_overruled(b)
+    ]
+    return replace(resolver, listing=replace(listing, constraints=(*listing.constraints, *bounds)))
 
 
-def _is_below(requirement: Requirement, floor: Requirement) -> bool:
-    return bool(requirement.url) or (requirement.specifier & floor.specifier).is_unsatisfiable()
-
-
-def _is_local(requirement: Requirement) -> bool:
+def _is_tied_to_one_torch(requirement: Requirement) -> bool:
     pin = pinned_version(requirement)
-    return bool(pin and pin.local)
-
-
-def _require_a_way_out(fault: Finding, wanted: list[Requirement]) -> None:
-    """Neither another torch nor a smaller stack mends a fault among the user's own packages."""
-    movable = {"torch", "triton", *map(name_of, wanted)}
-    if fault.cause in _FAULTS_OF_A_RELEASE and movable.isdisjoint(fault.packages):
-        raise BrokenError(fault)
-
-
-def _way_out(conflict: Conflict, request: Request) -> str:
-    """Only a range that the user wrote can be loosened; the search has tried every other way."""
-    narrowed = {name_of(r) for r in request.requirements if r.specifier}
-    escapes = [str(escape) for escape in conflict.escapes() if name_of(escape) in narrowed]
-    if escapes:
-        return f"Allow {' or '.join(escapes)}, or change the target."
-    return "No other release fits either. Try another --cuda, or drop a --with."
+    return name_of(requirement) == "torch" or bool(pin and pin.local)

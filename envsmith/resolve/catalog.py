@@ -1,4 +1,4 @@
-"""All that one command asks of the sources, each question once, and which did not answer."""
+"""What the sources list, and what their files say. Each question is asked once in a command."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from envsmith.analysis.wheels import locked_package, requirements_of_link
 from envsmith.compat.matrix import Matrix, TorchBuild
 from envsmith.compat.prebuilt import PREBUILT_SOURCES, Label
 from envsmith.errors import UnfinishedError, UnreachableError, UsageError
-from envsmith.findings import Finding
 from envsmith.model.lock import Artifact, LockedPackage
 from envsmith.model.request import cuda_in_tag, name_of, pinned_version, public
 from envsmith.model.target import Release, Target
@@ -27,6 +26,7 @@ from envsmith.resolve.sdist_metadata import (
     versions_in,
     with_bounds_of,
 )
+from envsmith.resolve.state import SearchState
 from envsmith.secrets.placeholders import with_placeholders
 from envsmith.secrets.redaction import redact, redact_password, shown
 from envsmith.sources.links import Link, preference, release_in, usable, valid_sha256
@@ -51,7 +51,10 @@ def in_parallel(function: Callable[[T], object], items: Iterable[T]) -> None:
 
 @dataclass
 class Catalog:
-    """It imports the modules that make requests late: they are slow, and often not needed."""
+    """A caching client for every package source.
+
+    It imports the modules that make requests late: they are slow, and often not needed.
+    """
 
     remote: Remote
     matrix: Matrix
@@ -63,13 +66,23 @@ class Catalog:
     afresh: bool = False
     # The packages whose own code may be run to learn what they require.
     may_run: Collection[str] = ()
-    down: dict[str, Finding] = field(default_factory=dict)
+    state: SearchState = field(default_factory=SearchState)
     descriptions: dict[str, Description] = field(default_factory=dict)
     _questions: dict[object, _Question] = field(default_factory=dict)
     _artifacts: dict[str, Artifact | None] = field(default_factory=dict)
     _direct: dict[str, Link] = field(default_factory=dict)
-    # Whether GitHub is in `down` for its API alone, so that its files are still worth asking for.
-    _has_only_assets: bool = False
+    _releases: dict[str, list[Version]] = field(default_factory=dict)
+
+    def releases(self, name: str) -> list[Version]:
+        """Those on the main index that a search may move to, oldest first."""
+        from envsmith.sources.index_client import released_links
+
+        if name not in self._releases:
+            links = released_links(self.remote.client, name)
+            is_described = name in self.matrix.sdists
+            versions = {link.version for link in links if link.is_wheel or is_described}
+            self._releases[name] = sorted(versions)
+        return self._releases[name]
 
     def _index_page(self, name: str, source: str, cuda: Release | None) -> _Question:
         def fetch() -> list[Link] | None:
@@ -101,14 +114,14 @@ class Catalog:
 
     def on_index(self, name: str, source: str = "pypi", cuda: Release | None = None) -> list[Link]:
         """pytorch and astral have an index for each CUDA."""
-        if not self.is_at_hand(source):
+        if not self.can_ask(source):
             return []
         try:
             return self._index_page(name, source, cuda)() or []
         except UnreachableError as error:
             if source not in OPTIONAL_SOURCES:
                 raise
-            self.down.setdefault(source, error.findings[0])
+            self.state.source_failed(source, error.findings[0])
             return []
 
     def require_a_real_index(self, others: Iterable[str]) -> None:
@@ -131,15 +144,15 @@ class Catalog:
 
     def _released(self, name: str) -> list[Link] | None:
         """None if there is no list, and assets have to be tried by name."""
-        if self.is_at_hand("github"):
+        if self.can_ask("github"):
             from envsmith.sources.http import RefusedError
 
             try:
                 return self._release_list(name)()
             except UnreachableError as error:
-                self.down["github"] = error.findings[0]
-                self._has_only_assets = isinstance(error, RefusedError)
-        return None if self._has_only_assets else []
+                self.state.source_failed("github", error.findings[0])
+                self.state.has_github_files = isinstance(error, RefusedError)
+        return None if self.state.has_github_files else []
 
     def ask_ahead(self, name: str, builds: Iterable[TorchBuild]) -> None:
         """Ask every source at once, so that those that are silent cost one wait between them."""
@@ -148,21 +161,22 @@ class Catalog:
             with suppress(UnreachableError):  # It counts only if the answer comes to be needed.
                 question()
 
-        cudas = sorted({build.cuda for build in builds}) if self.is_at_hand("astral") else []
-        questions = [self._release_list(name)] if self.is_at_hand("github") else []
+        cudas = sorted({build.cuda for build in builds}) if self.can_ask("astral") else []
+        questions = [self._release_list(name)] if self.can_ask("github") else []
         in_parallel(ask, [*questions, *(self._index_page(name, "astral", c) for c in cudas)])
 
     def try_again(self, sources: Collection[str], build: TorchBuild) -> None:
-        """Ask each a question, so that `down` has those that still do not answer."""
-        for name in self.matrix.prebuilt if set(PREBUILT_SOURCES) & set(sources) else ():
-            self.ask_ahead(name, [build])
-            self._released(name)
-            self.on_index(name, "astral", build.cuda)
+        """Ask each a question, so that the state has those that still do not answer."""
+        if any(source in sources for source in PREBUILT_SOURCES):
+            for name in self.matrix.prebuilt:
+                self.ask_ahead(name, [build])
+                self._released(name)
+                self.on_index(name, "astral", build.cuda)
         if "pytorch" in sources:
             self.on_index("torch", "pytorch", build.cuda)
 
-    def is_at_hand(self, source: str) -> bool:
-        return source in self.remote.sources and source not in self.down
+    def can_ask(self, source: str) -> bool:
+        return source in self.remote.sources and source not in self.state.failed_sources
 
     def newest_as_source(self, requirements: Iterable[Requirement]) -> dict[str, Version]:
         """For each range whose newest release has no wheel at all, that release."""
@@ -219,16 +233,17 @@ class Catalog:
         from envsmith.sources.download import hashed
 
         is_prebuilt = link.source in PREBUILT_SOURCES
-        is_worth_asking = link.source == "github" and self._has_only_assets
-        if is_prebuilt and link.source in self.down and not is_worth_asking:
+        is_worth_asking = link.source == "github" and self.state.has_github_files
+        if is_prebuilt and link.source in self.state.failed_sources and not is_worth_asking:
             return None
         try:
             return hashed(link, self.remote.client, self.remote.cache, self.progress)
         except UnreachableError as error:
             if not is_prebuilt:
                 raise
-            self.down[link.source] = error.findings[0]
-            self._has_only_assets &= link.source != "github"
+            self.state.source_failed(link.source, error.findings[0])
+            if link.source == "github":
+                self.state.has_github_files = False
             return None
 
     def describe(self, link: Link) -> Description:

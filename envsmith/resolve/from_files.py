@@ -69,9 +69,9 @@ def read_listing(
     # The last one counts, as for pip, and --source wins over it.
     index = None if context.sources.mirrors.get("pypi") else next(reversed(of_kind("main")), None)
     sources = with_main_index(sources, Listing((), index=index, no_index=files.no_index))
-    suppliers = Catalog(Remote(sources, context.cache), load_matrix(), context.progress)
+    catalog = Catalog(Remote(sources, context.cache), load_matrix(), context.progress)
     files = replace(
-        files, requirements=tuple(_named(x, suppliers, known) for x in files.requirements)
+        files, requirements=tuple(_named(x, catalog, known) for x in files.requirements)
     )
     requirements = tuple(dict.fromkeys(line.requirement for line in files.requirements))
     listing = Listing(
@@ -116,16 +116,16 @@ def _classified(
     return None, line.url, None
 
 
-def _named(line: RequirementLine, suppliers: Catalog, known: Listing | None) -> RequirementLine:
+def _named(line: RequirementLine, catalog: Catalog, known: Listing | None) -> RequirementLine:
     """A repository need not have its package's name."""
     guess, url = line.requirement, str(line.requirement.url)
-    if not line.is_name_guessed or not suppliers.remote.sources.allows(url):
+    if not line.is_name_guessed or not catalog.remote.sources.allows(url):
         return line
     stored = redact_password(with_placeholders(url))
     earlier = (
         r for r in (known or Listing(())).requirements if redact_password(r.url or "") == stored
     )
-    name = next(map(name_of, earlier), None) or suppliers.describe(suppliers.direct(guess)).name
+    name = next(map(name_of, earlier), None) or catalog.describe(catalog.direct(guess)).name
     renamed = Requirement(str(guess))
     renamed.name = name or name_of(guess)
     return replace(line, requirement=renamed)

@@ -23,7 +23,9 @@ from envsmith.util.cache.store import Cache, cache_key
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class PassedSets:
+    """The sets that have passed, in the cache."""
+
     cache: Cache
     # Whatever else the checks were given.
     inputs: object

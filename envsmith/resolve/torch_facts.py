@@ -24,9 +24,9 @@ _OLDEST_GLIBC, _OLDEST_PYTHON = 17, 8
 _BUILT_FOR = 0.5
 
 
-def beyond_the_matrix(request: Request, suppliers: Catalog) -> list[TorchBuild]:
+def beyond_the_matrix(request: Request, catalog: Catalog) -> list[TorchBuild]:
     """The newest build that the request names, if it names none that the matrix has."""
-    matrix = suppliers.matrix
+    matrix = catalog.matrix
     gpus = matrix.gpus.find_all(request.gpus)
     target = Target(gpus, request.python or matrix.defaults.python, matrix.defaults.glibc)
     named = named_torch(request, target)
@@ -38,27 +38,27 @@ def beyond_the_matrix(request: Request, suppliers: Catalog) -> list[TorchBuild]:
         return []
     pins = filter(None, map(pinned_version, named))
     variant = next((cuda_in_tag(pin.local) for pin in pins), None)
-    links = suppliers.on_index("torch", "pytorch" if variant else "pypi", variant)
+    links = catalog.on_index("torch", "pytorch" if variant else "pypi", variant)
     oldest = min(build.version for build in matrix.builds)
     allows_previews = any(requirement.specifier.prereleases for requirement in named)
     versions = [v for v in {x.version for x in links} if v > oldest and is_named(v)]
     newest = max((v for v in versions if allows_previews or not v.is_prerelease), default=None)
-    build = measure_build([x for x in links if x.version == newest], [target.machine], suppliers)
+    build = measure_build([x for x in links if x.version == newest], [target.machine], catalog)
     return [build] if build else []
 
 
 def measure_build(
-    links: Sequence[Link], machines: Sequence[str], suppliers: Catalog
+    links: Sequence[Link], machines: Sequence[str], catalog: Catalog
 ) -> TorchBuild | None:
     """From one release's files. None if it has no CUDA on any of these machines."""
-    usual = f"-cp3{suppliers.matrix.defaults.python.minor}-"
+    usual = f"-cp3{catalog.matrix.defaults.python.minor}-"
     found: dict[str, tuple[list[Link], PackageFiles, Release]] = {}
     for machine in machines:
         wheels = [x for x in links if re.search(rf"linux\w*_{machine}\.whl$", x.filename)]
         link = max(wheels, key=lambda wheel: usual in wheel.filename, default=None)
-        if link and (artifact := suppliers.confirm(link, is_listed=True)):
-            suppliers.progress.step(f"Measuring {link.filename}")
-            torch = locked_package(LockedPackage("torch", link.version, artifact), suppliers.remote)
+        if link and (artifact := catalog.confirm(link, is_listed=True)):
+            catalog.progress.step(f"Measuring {link.filename}")
+            torch = locked_package(LockedPackage("torch", link.version, artifact), catalog.remote)
             if cuda := Site({"torch": torch}).torch_cuda:
                 found[machine] = (wheels, torch, cuda)
     if not found:
@@ -74,7 +74,7 @@ def measure_build(
         version=public(torch.version),
         cuda=cuda,
         oldest_python=Release(3, min(pythons, default=_OLDEST_PYTHON)),
-        newest_python=Release(3, max(pythons)) if pythons else suppliers.matrix.defaults.python,
+        newest_python=Release(3, max(pythons)) if pythons else catalog.matrix.defaults.python,
         glibc=Release(2, glibc),
         triton=next((Version(text.removesuffix(".*")) for text in tritons), None),
         kernels={machine: tuple(sorted(_kernels(its[1]))) for machine, its in found.items()},

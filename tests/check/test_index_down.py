@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from envsmith.check.pins import PinSet
+from envsmith.check.pins import PinSolver
 from envsmith.sources import http
 from tests.support.commands import in_process
 from tests.support.servers import refusing_address
@@ -32,7 +32,7 @@ def test_there_is_no_verdict():
     ("error", "cause"), [(KeyboardInterrupt, "interrupted"), (KeyError, "internal-error")]
 )
 def test_the_index_does_not_hide_another_error(monkeypatch, error, cause):
-    complete = PinSet.complete
+    complete = PinSolver.complete
 
     def failing(*arguments):
         try:
@@ -40,5 +40,5 @@ def test_the_index_does_not_hide_another_error(monkeypatch, error, cause):
         finally:
             raise error
 
-    monkeypatch.setattr(PinSet, "complete", failing)
+    monkeypatch.setattr(PinSolver, "complete", failing)
     assert check().causes == [cause]

@@ -15,7 +15,7 @@ def test_the_wheel_carries_its_data_and_locks_outside_the_checkout(index, tmp_pa
     assert (tmp_path / "site/envsmith/output.schema.json").exists()
 
     code = (
-        "from envsmith.util import bundled; print(bundled.bundled('matrices')); import envsmith.__main__"
+        "from envsmith.util.bundled import *; print(bundled('matrices')); import envsmith.__main__"
     )
     done = subprocess.run(
         [sys.executable, "-c", code, "lock", "--gpu", "t4"],

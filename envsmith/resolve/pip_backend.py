@@ -16,6 +16,7 @@ import sys
 import threading
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
@@ -26,11 +27,11 @@ from packaging.version import Version
 from envsmith.errors import UnfinishedError, UsageError
 from envsmith.model.request import name_of, pinned_version
 from envsmith.model.target import Release, Target
+from envsmith.resolve.backend import OverlayFile, Picked, ResolverInput
 from envsmith.resolve.catalog import Catalog
-from envsmith.resolve.problem import Offer, Picked, ResolverInput, Unsolvable
+from envsmith.resolve.failures import Unsolvable
 from envsmith.sources.links import Link, usable
 from envsmith.sources.pages import page_links, project_links
-from envsmith.sources.ranged import Remote
 
 _IMPOSSIBLE = re.compile(r"ResolutionImpossible|DistributionNotFound|ResolutionTooDeep")
 _UNKNOWN_EXTRA = re.compile(r"([\w.-]+) \S+ does not provide the extra '([^']+)'")
@@ -49,53 +50,51 @@ def require_own_interpreter(target: Target) -> None:
         )
 
 
-class PipResolver:
-    def __init__(self, suppliers: Catalog) -> None:
-        self._suppliers = suppliers
-
-    def __call__(self, problem: ResolverInput, remote: Remote) -> Picked | Unsolvable:
-        require_own_interpreter(problem.target)
-        index = _MetadataIndex(problem, self._suppliers)
-        with index, remote.cache.scratch() as folder:
-            threading.Thread(target=index.serve_forever, args=(0.01,), daemon=True).start()
-            lines = [*map(str, problem.requirements), "-c constraints.txt"]
-            (folder / "requirements.in").write_text("\n".join(lines))
-            constraints = (
-                f"{r.name}{r.specifier}" for r in problem.constraints if problem.target.admits(r)
-            )
-            (folder / "constraints.txt").write_text("\n".join(constraints))
-            output = folder / "requirements.txt"
-            output.write_text("".join(f"{n}=={v}\n" for n, v in index.preferences()))
-            inherited = {
-                k: v for k, v in os.environ.items() if not k.startswith(("PIP_", "PYTHON"))
-            }
-            result = subprocess.run(
-                [
-                    *(sys.executable, "-m", "piptools", "compile", "requirements.in"),
-                    *("--index-url", f"http://127.0.0.1:{index.server_port}/", "--no-config"),
-                    *("--allow-unsafe", "--strip-extras", "--no-annotate", "--no-header"),
-                    *("--no-emit-options", "--cache-dir", "cache", "--output-file", output),
-                    "--pip-args=--no-cache-dir --retries=0 --timeout=600",
-                ],
-                cwd=folder,
-                env=inherited | {"PIP_CONFIG_FILE": os.devnull, "no_proxy": "127.0.0.1"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                check=False,
-            )
-            index.shutdown()
-            pins = [Requirement(line) for line in output.read_text().splitlines() if "==" in line]
-        if index.errors:
-            raise index.errors[0]
-        if result.returncode == 0:
-            links = (index.links[name_of(pin)][pinned_version(pin) or Version("0")] for pin in pins)
-            return Picked(tuple(links), tuple(sorted(set(_UNKNOWN_EXTRA.findall(result.stderr)))))
-        if not _IMPOSSIBLE.search(result.stderr):
-            evidence = result.stderr.splitlines()[-20:]
-            raise UnfinishedError.because("internal-error", "pip-compile failed", evidence=evidence)
-        refusal = Unsolvable("\n".join(_explanation(result.stderr)))
-        return Unsolvable(refusal.explanation, tuple(filter(refusal.mentions, index.with_sdists)))
+def resolve_with_pip(question: ResolverInput, catalog: Catalog) -> Picked | Unsolvable:
+    require_own_interpreter(question.target)
+    index = _MetadataIndex(question, catalog)
+    with index, catalog.remote.cache.scratch() as folder:
+        threading.Thread(target=index.serve_forever, args=(0.01,), daemon=True).start()
+        lines = [*map(str, question.requirements), "-c constraints.txt"]
+        (folder / "requirements.in").write_text("\n".join(lines))
+        constraints = (
+            f"{r.name}{r.specifier}" for r in question.constraints if question.target.admits(r)
+        )
+        (folder / "constraints.txt").write_text("\n".join(constraints))
+        output = folder / "requirements.txt"
+        output.write_text("".join(f"{n}=={v}\n" for n, v in index.preferences()))
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PIP_", "PYTHON"))}
+        result = subprocess.run(
+            [
+                *(sys.executable, "-m", "piptools", "compile", "requirements.in"),
+                *("--index-url", f"http://127.0.0.1:{index.server_port}/", "--no-config"),
+                *("--allow-unsafe", "--strip-extras", "--no-annotate", "--no-header"),
+                *("--no-emit-options", "--cache-dir", "cache", "--output-file", output),
+                "--pip-args=--no-cache-dir --retries=0 --timeout=600",
+            ],
+            cwd=folder,
+            env=inherited | {"PIP_CONFIG_FILE": os.devnull, "no_proxy": "127.0.0.1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        index.shutdown()
+        pins = [Requirement(line) for line in output.read_text().splitlines() if "==" in line]
+    if index.errors:
+        raise index.errors[0]
+    if result.returncode == 0:
+        links = (index.links[name_of(pin)][pinned_version(pin) or Version("0")] for pin in pins)
+        return Picked(tuple(links), tuple(sorted(set(_UNKNOWN_EXTRA.findall(result.stderr)))))
+    if not _IMPOSSIBLE.search(result.stderr):
+        evidence = result.stderr.splitlines()[-20:]
+        raise UnfinishedError.because("internal-error", "pip-compile failed", evidence=evidence)
+    refusal = Unsolvable("\n".join(_explanation(result.stderr)))
+    return replace(
+        refusal,
+        without_wheels=tuple(filter(refusal.mentions, index.with_sdists)),
+        lacks_a_release="Could not find a version" in refusal.explanation,
+    )
 
 
 def _explanation(stderr: str) -> Iterator[str]:
@@ -107,10 +106,10 @@ def _explanation(stderr: str) -> Iterator[str]:
 
 
 class _MetadataIndex(ThreadingHTTPServer):
-    def __init__(self, problem: ResolverInput, suppliers: Catalog) -> None:
+    def __init__(self, question: ResolverInput, catalog: Catalog) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self._problem, self._suppliers = problem, suppliers
-        self._sdists = {sdist.name: sdist for sdist in problem.sdists}
+        self._question, self._catalog = question, catalog
+        self._sdists = {sdist.name: sdist for sdist in question.sdists}
         self.links: dict[str, dict[Version, Link]] = {}
         # Projects that have releases with no wheel, which pip was not shown.
         self.with_sdists: list[str] = []
@@ -118,10 +117,10 @@ class _MetadataIndex(ThreadingHTTPServer):
 
     def preferences(self) -> Iterator[tuple[str, Version]]:
         """pip-compile starts again for each old pin that it must drop, so spare it some."""
-        problem = self._problem
-        for name, version in problem.preferred.items():
+        question = self._question
+        for name, version in question.preferred.items():
             bounds = (
-                r for r in (*problem.requirements, *problem.constraints) if name_of(r) == name
+                r for r in (*question.requirements, *question.constraints) if name_of(r) == name
             )
             if all(version in bound.specifier for bound in bounds):
                 yield name, version
@@ -130,39 +129,39 @@ class _MetadataIndex(ThreadingHTTPServer):
         self.links[name] = {link.version: link for link in self._choices(name)}
         anchors = []
         for link in self.links[name].values():
-            filename = Offer(link, ()).filename
+            filename = OverlayFile(link, ()).filename
             yanked = ' data-yanked=""' if link.is_yanked else ""
             anchors.append(f'<a href="/{quote(filename)}"{yanked}>{html.escape(filename)}</a>\n')
         return f"<!DOCTYPE html>\n{''.join(anchors)}".encode()
 
     def _choices(self, name: str) -> list[Link]:
-        problem, client = self._problem, self._suppliers.remote.client
-        offered = [offer.link for offer in problem.offers.get(name, ())]
-        if name in problem.offers and name not in problem.beside_index:
-            return offered
-        extra = (project_links(client, url, name) for url in problem.extra_indexes)
+        question, client = self._question, self._catalog.remote.client
+        overlaid = [file.link for file in question.files.get(name, ())]
+        if name in question.files and name not in question.beside_index:
+            return overlaid
+        extra = (project_links(client, url, name) for url in question.extra_indexes)
         first = next((page for page in extra if page), None)
-        links = list(first or self._suppliers.on_index(name))
-        for url in problem.find_links:
+        links = list(first or self._catalog.on_index(name))
+        for url in question.find_links:
             links += [link for link in page_links(client, url, "pypi") or () if link.name == name]
         if sdist := self._sdists.get(name):
             sources = (x for x in links if not x.is_wheel and x.version in sdist.described)
-            return list(usable(sources, problem.target))
-        best = list(usable(links, problem.target))
+            return list(usable(sources, question.target))
+        best = list(usable(links, question.target))
         self.with_sdists += [name] if any(not link.is_wheel for link in best) else []
-        return [*offered, *(link for link in best if link.is_wheel)]
+        return [*overlaid, *(link for link in best if link.is_wheel)]
 
     def wheel(self, filename: str) -> bytes:
         name, version, _, _ = parse_wheel_filename(filename)
         link = self.links[name][version]
-        offer = next((o for o in self._problem.offers.get(name, ()) if o.link == link), None)
-        if offer is None and name in self._sdists:
-            offer = Offer(link, tuple(self._sdists[name].requirements_of(version)))
-        offer = offer or Offer(link, self._suppliers.describe(link).requires or ())
+        file = next((o for o in self._question.files.get(name, ()) if o.link == link), None)
+        if file is None and name in self._sdists:
+            file = OverlayFile(link, tuple(self._sdists[name].requirements_of(version)))
+        file = file or OverlayFile(link, self._catalog.describe(link).requires or ())
         lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-        lines += [f"Provides-Extra: {extra}" for extra in offer.extras]
+        lines += [f"Provides-Extra: {extra}" for extra in file.extras]
         # pip would fetch a URL, and build what it finds there.
-        lines += [f"Requires-Dist: {line}" for line in offer.requires if " @ " not in line]
+        lines += [f"Requires-Dist: {line}" for line in file.requires if " @ " not in line]
         data, folder = io.BytesIO(), f"{name.replace('-', '_')}-{version}.dist-info"
         with zipfile.ZipFile(data, "w") as archive:
             archive.writestr(f"{folder}/METADATA", "\n".join(lines))

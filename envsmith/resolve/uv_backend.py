@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import sys
 import tomllib
@@ -17,7 +18,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
-from envsmith.resolve.problem import Offer, Picked, ResolverInput, Unsolvable
+from envsmith.resolve.backend import OverlayFile, Picked, ResolverInput
+from envsmith.resolve.catalog import Catalog
+from envsmith.resolve.failures import Unsolvable
 from envsmith.secrets.placeholders import masked
 from envsmith.secrets.redaction import redact
 from envsmith.sources.links import Link, preference
@@ -29,60 +32,74 @@ from envsmith.util.uv import UNTRUSTED_FIX, run_uv
 
 _NO_SOLUTION = "No solution found when resolving dependencies"
 _WHEELS_REQUIRED = re.compile(r"Wheels are required for `([^`]+)`")
+_ABSENT = re.compile(r"was not found in the|there (are|is) no versions? of")
 _UNKNOWN_EXTRA = re.compile(r"`([\w.-]+)==[^`]+` does not have an extra named `([^`]+)`")
 _INDEX_REFUSED = re.compile(r"could not be queried|\b40[13] (Unauthorized|Forbidden)")
-_FILE_AT_FAULT = re.compile(r"Failed to (?:read|download) `([\w.-]+)==")
+_FAILED_FILE = re.compile(r"Failed to (?:read|download) `([\w.-]+)==")
 _DAMAGED = re.compile(
     r"Failed to (extract archive|unzip wheel|read metadata|parse metadata)|(?i:zip file)"
 )
 # The glibc minors for which uv has a --python-platform.
 _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
+_log = logging.getLogger(__name__)
 
 
-def resolve_with_uv(problem: ResolverInput, remote: Remote) -> Picked | Unsolvable:
-    target, sources = problem.target, remote.sources
-    described = [f"{sdist.name}{sdist.described}" for sdist in problem.sdists]
+def resolve_with_uv(question: ResolverInput, catalog: Catalog) -> Picked | Unsolvable:
+    target, remote, sources = question.target, catalog.remote, catalog.remote.sources
+    described = [f"{sdist.name}{sdist.described}" for sdist in question.sdists]
     glibc = max(minor for minor in _UV_GLIBC_MINORS if minor <= max(target.glibc.minor, 17))
     with remote.cache.scratch() as folder:
         output = folder / "pylock.toml"
         inputs = {
-            "requirements.in": "\n".join(map(str, problem.requirements)),
-            "constraints.txt": "\n".join([*map(str, problem.constraints), *described]),
-            "uv.toml": tomli_w.dumps(_configuration(problem, folder)),
-            **({output.name: _as_preferences(problem.preferred)} if problem.preferred else {}),
+            "requirements.in": "\n".join(map(str, question.requirements)),
+            "constraints.txt": "\n".join([*map(str, question.constraints), *described]),
+            "uv.toml": tomli_w.dumps(_configuration(question, folder)),
+            **({output.name: _as_preferences(question.preferred)} if question.preferred else {}),
         }
         for name, text in inputs.items():
             (folder / name).write_text(text, encoding="utf-8")
+        _log_question(question)
         index = sources.chosen_index if sources.has_index else _empty_index(folder)
         result = run_uv(
             *("pip", "compile", "requirements.in", "--constraints", "constraints.txt"),
-            *("--config-file", "uv.toml", "--cache-dir", _cache_for(problem, remote)),
-            *("--only-binary", ":all:", *(f"--no-binary={s.name}" for s in problem.sdists)),
+            *("--config-file", "uv.toml", "--cache-dir", _cache_for(question, remote)),
+            *("--only-binary", ":all:", *(f"--no-binary={s.name}" for s in question.sdists)),
             *("--python", sys.executable, "--python-version", str(target.python)),
             *("--python-platform", f"{target.machine}-manylinux_2_{glibc}"),
             *("--output-file", output, "--no-header"),
-            *([] if problem.has_dependencies else ["--no-deps"]),
+            *([] if question.relaxation.has_dependencies else ["--no-deps"]),
             cwd=folder,
             # Not an argument, which other users of the machine could read.
             environment={"UV_DEFAULT_INDEX": index} if index else {},
-            when_slow=lambda: _require_answers([sources.index_url, *problem.extra_indexes]),
+            when_slow=lambda: _require_answers([sources.index_url, *question.extra_indexes]),
         )
         if result.returncode == 0:
             packages = tomllib.loads(output.read_text(encoding="utf-8")).get("packages", ())
-            links = tuple(_link(package, problem, folder) for package in packages)
+            links = tuple(_link(package, question, folder) for package in packages)
             return Picked(links, tuple(sorted(_UNKNOWN_EXTRA.findall(result.stderr))))
-    return _failure(_tidy(result.stderr), sources.index_url, problem)
+    return _failure(_tidy(result.stderr), sources.index_url, question)
+
+
+def _log_question(question: ResolverInput) -> None:
+    overlay = (f"{name} ({len(files)} files)" for name, files in question.files.items())
+    _log.debug(
+        "asking uv, for Python %s\n  requirements: %s\n  constraints: %s\n  overlay: %s",
+        question.target.python,
+        ", ".join(map(str, question.requirements)),
+        ", ".join(map(str, question.constraints)) or "none",
+        ", ".join(overlay) or "none",
+    )
 
 
 def _empty_index(folder: Path) -> str:
-    """uv's own --no-index would shut out the offers too."""
+    """uv's own --no-index would shut out the overlay too."""
     (folder / "no-index").mkdir()
     return (folder / "no-index").as_uri()
 
 
-def _cache_for(problem: ResolverInput, remote: Remote) -> Path:
+def _cache_for(question: ResolverInput, remote: Remote) -> Path:
     """uv's cache keeps every address that it meets, though not its login."""
-    urls = (remote.sources.chosen_index or "", *problem.extra_indexes, *problem.find_links)
+    urls = (remote.sources.chosen_index or "", *question.extra_indexes, *question.find_links)
     if any(masked(url) != url for url in map(redact, urls)):
         return Path(_passing_folder().name)
     return remote.cache.folder(Section.UV)
@@ -101,18 +118,19 @@ def _require_answers(index_urls: list[str]) -> None:
         require_an_answer(url)
 
 
-def _failure(complaint: str, index_url: str, problem: ResolverInput) -> Unsolvable:
+def _failure(complaint: str, index_url: str, question: ResolverInput) -> Unsolvable:
     evidence = complaint.splitlines()
     if "parse requirement in" in complaint:
         message = "uv cannot read one of the requirements"
         raise UsageError.because("bad-input", message, evidence=evidence)
     if _NO_SOLUTION in complaint and not _INDEX_REFUSED.search(complaint):
         explanation = complaint.partition(_NO_SOLUTION)[2].lstrip(": \n")
-        # The hints about the index of offers would name a scratch folder.
-        lines = (line for line in explanation.splitlines() if "/offers" not in line)
+        # The hints about the overlay's index would name a scratch folder.
+        lines = (line for line in explanation.splitlines() if "/overlay" not in line)
         names = map(canonicalize_name, _WHEELS_REQUIRED.findall(explanation))
-        return Unsolvable("\n".join(lines), tuple(names))
-    named = _FILE_AT_FAULT.search(complaint)
+        is_absent = bool(_ABSENT.search(explanation))
+        return Unsolvable("\n".join(lines), tuple(names), lacks_a_release=is_absent)
+    named = _FAILED_FILE.search(complaint)
     if named and _DAMAGED.search(complaint):
         message = f"the wheel of {named[1]} is truncated or corrupt"
         fix = f"Fetch {named[1]} again; if that changes nothing, use another release."
@@ -120,50 +138,52 @@ def _failure(complaint: str, index_url: str, problem: ResolverInput) -> Unsolvab
         raise BrokenError.because(
             "package-damaged", message, fix, packages=packages, evidence=evidence
         )
-    indexes = " or ".join([index_url, *problem.extra_indexes, *problem.find_links])
+    indexes = " or ".join([index_url, *question.extra_indexes, *question.find_links])
     message = f"the package index at {indexes} could not be read"
     advice = UNTRUSTED_FIX if "certificate" in complaint else None
     raise UnfinishedError.because("source-unreachable", message, advice, evidence=evidence)
 
 
-def _configuration(problem: ResolverInput, folder: Path) -> dict[str, Any]:
-    requires = {(s.name, v): s.requirements_of(v) for s in problem.sdists for v in s.releases}
-    offers = {(o.link.name, o.link.version): o for some in problem.offers.values() for o in some}
-    requires |= {release: list(offer.requires) for release, offer in offers.items()}
-    requires |= {release: list(lines) for release, lines in problem.metadata.items()}
+def _configuration(question: ResolverInput, folder: Path) -> dict[str, Any]:
+    requires = {(s.name, v): s.requirements_of(v) for s in question.sdists for v in s.releases}
+    files = {(o.link.name, o.link.version): o for some in question.files.values() for o in some}
+    requires |= {release: list(file.requires) for release, file in files.items()}
+    requires |= {release: list(lines) for release, lines in question.relaxation.metadata.items()}
     entries: list[dict[str, Any]] = [
         {"name": name, "version": str(version), "requires-dist": lines}
-        | ({"provides-extra": offers[name, version].extras} if (name, version) in offers else {})
+        | ({"provides-extra": files[name, version].extras} if (name, version) in files else {})
         for (name, version), lines in requires.items()
     ]
     # Without these, uv would run the setup.py of a release between two listed ones.
     entries += [
         {"name": sdist.name, "requires-dist": sdist.requirements_of(max(sdist.releases))}
-        for sdist in problem.sdists
+        for sdist in question.sdists
     ]
     # uv takes a project from the first index that has it, and adds what find-links has.
     indexes, links = list[str](), list[str]()
-    for name, some in problem.offers.items():
-        is_beside = name in problem.beside_index
-        page = folder / "offers" / (f"{name}.html" if is_beside else f"{name}/index.html")
+    for name, some in question.files.items():
+        is_beside = name in question.beside_index
+        page = folder / "overlay" / (f"{name}.html" if is_beside else f"{name}/index.html")
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text("".join(map(_anchor, some)))
-        links += [page.as_uri()] if is_beside else []
-        indexes = indexes if is_beside else [(folder / "offers").as_uri()]
+        if is_beside:
+            links.append(page.as_uri())
+        else:
+            indexes = [(folder / "overlay").as_uri()]
     return {
-        "index": [{"url": url} for url in (*indexes, *problem.extra_indexes)],
-        "find-links": [*links, *problem.find_links],
+        "index": [{"url": url} for url in (*indexes, *question.extra_indexes)],
+        "find-links": [*links, *question.find_links],
         "dependency-metadata": entries,
-        "exclude-dependencies": sorted(problem.excluded),
-        "override-dependencies": list(map(str, problem.overrides)),
+        "exclude-dependencies": sorted(question.relaxation.excluded),
+        "override-dependencies": list(map(str, question.relaxation.overrides)),
     }
 
 
-def _anchor(offer: Offer) -> str:
+def _anchor(file: OverlayFile) -> str:
     # uv tells files apart by their hashes, and the real one may not be known yet.
-    address = f"{quote(offer.filename)}#sha256={cache_key(offer.link.url)}"
-    yanked = " data-yanked" if offer.link.is_yanked else ""
-    return f'<a href="{address}"{yanked}>{offer.filename}</a>\n'
+    address = f"{quote(file.filename)}#sha256={cache_key(file.link.url)}"
+    yanked = " data-yanked" if file.link.is_yanked else ""
+    return f'<a href="{address}"{yanked}>{file.filename}</a>\n'
 
 
 def _as_preferences(versions: Mapping[str, Version]) -> str:
@@ -176,11 +196,11 @@ def _tidy(stderr: str) -> str:
     return "\n".join(line for line in lines if line and not line.startswith("warning:"))
 
 
-def _link(package: Mapping[str, Any], problem: ResolverInput, folder: Path) -> Link:
+def _link(package: Mapping[str, Any], question: ResolverInput, folder: Path) -> Link:
     name, version = package["name"], Version(package["version"])
-    for offer in problem.offers.get(name, ()):
-        if offer.link.version == version:
-            return offer.link
+    for file in question.files.get(name, ()):
+        if file.link.version == version:
+            return file.link
 
     def link(file: Mapping[str, Any]) -> Link:
         url = redact(file["url"]) if "url" in file else (folder / file["path"]).resolve().as_uri()
@@ -189,6 +209,6 @@ def _link(package: Mapping[str, Any], problem: ResolverInput, folder: Path) -> L
 
     wheels = map(link, package.get("wheels", ()))
     ranks = {
-        wheel: rank for wheel in wheels if (rank := preference(wheel.filename, problem.target))
+        wheel: rank for wheel in wheels if (rank := preference(wheel.filename, question.target))
     }
     return max(ranks, key=ranks.__getitem__) if ranks else link(package["sdist"])

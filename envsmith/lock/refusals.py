@@ -1,4 +1,4 @@
-"""For a request that the matrix rules out, the nearest ones that it allows."""
+"""Tell the user why a request cannot be locked, and what is nearest to it."""
 
 from __future__ import annotations
 
@@ -10,10 +10,44 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 
 from envsmith.compat.matrix import Matrix
-from envsmith.findings import Finding, catalogue
+from envsmith.findings import Finding, catalogue, finding
 from envsmith.model.request import Request, driver_text, name_of
 from envsmith.resolve.candidates import Candidate, find_candidates
+from envsmith.resolve.failures import BrokenRule, Obstacle, Unsolvable
 from envsmith.sources.selection import Sources
+
+
+def for_rule(broken: BrokenRule, request: Request) -> Finding:
+    """Only a range that the user wrote can be loosened; the solver has tried every other way."""
+    narrowed = {name_of(r) for r in request.requirements if r.specifier}
+    bounds = [str(bound) for bound in broken.rule.escapes() if name_of(bound) in narrowed]
+    fix = "No other release fits either. Try another --cuda, or drop a --with."
+    if bounds:
+        fix = f"Allow {' or '.join(bounds)}, or change the target."
+    return broken.rule.describe(broken.stack, fix)
+
+
+def for_unsolvable(result: Unsolvable, request: Request, where: str) -> Finding:
+    # uv also lists those that merely have some ancient release with no wheel.
+    for name in result.without_wheels:
+        obstacles = {source.obstacle for source in result.unbuildable if source.name == name}
+        if not obstacles:
+            continue
+        message, fix = f"{name} has no wheel {where}, and its source cannot be built", None
+        if Obstacle.UNKNOWN_REQUIREMENTS in obstacles:
+            message = f"only the setup.py of {name} knows what it requires, and it was not run"
+            fix = f"If you trust its code to run on this machine, pass --run-setup {name}."
+        cause = "source-build-needed"
+        return finding(cause, message, fix=fix, packages=[name], evidence=result.evidence)
+    blamed = [
+        r for r in request.requirements if result.mentions(name_of(r))
+    ] or request.requirements
+    return finding(
+        "requirement-conflict",
+        f"{', '.join(map(str, blamed)) or 'torch'} cannot be resolved {where}",
+        packages=dict.fromkeys(map(name_of, blamed)),
+        evidence=result.evidence,
+    )
 
 
 def with_nearest_targets(
@@ -44,8 +78,8 @@ def with_nearest_targets(
                 refusal, fix=f"The nearest target that {verb}: {first}", evidence=evidence
             )
     if len(request.gpus) > 1:
-        return replace(refusal, fix="No one build serves all of these GPUs; lock each with -o.")
-    return replace(refusal, fix="No torch build that envsmith knows serves this GPU.")
+        return replace(refusal, fix="No one build supports all of these GPUs; lock each with -o.")
+    return replace(refusal, fix="No torch build that envsmith knows supports this GPU.")
 
 
 def _relaxations(request: Request) -> Iterator[list[Request]]:

@@ -1,0 +1,107 @@
+"""Turn requirements into hashed files, with no regard yet for the matrix's rules.
+
+uv or pip-compile reads the main index. Every other file is shown to it through the overlay, and is
+read, confirmed and hashed only once it has been picked. What that teaches may call for another run.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from envsmith.model.lock import LockedPackage
+from envsmith.model.request import Listing, name_of, with_versions
+from envsmith.model.target import Target
+from envsmith.resolve.backend import Picked, Relaxation, ResolverBackend, ResolverInput
+from envsmith.resolve.failures import Unsolvable
+from envsmith.resolve.overlay import Overlay
+from envsmith.resolve.uv_backend import resolve_with_uv
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A set that meets the requirements, by name."""
+
+    packages: tuple[LockedPackage, ...]
+    # Extras that were asked for and do not exist, as (package, extra).
+    unknown_extras: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Resolver:
+    """A back end, with the files and settings that hold for all of its runs beside one torch."""
+
+    overlay: Overlay
+    backend: ResolverBackend = resolve_with_uv
+    # For its constraints and indexes.
+    listing: Listing = field(default_factory=lambda: Listing(()))
+    # Pins to keep wherever they still fit.
+    preferred: Mapping[str, Version] = field(default_factory=dict)
+    relaxation: Relaxation = field(default_factory=Relaxation)
+    _answers: dict[str, Picked | Unsolvable] = field(default_factory=dict, compare=False)
+
+    def relaxed(self, **changes: Any) -> Resolver:
+        return replace(self, relaxation=replace(self.relaxation, **changes))
+
+    def resolve(
+        self,
+        target: Target,
+        requirements: Iterable[Requirement],
+        bounds: Iterable[Requirement] = (),
+    ) -> Resolved | Unsolvable:
+        included = [r for r in requirements if name_of(r) not in self.relaxation.excluded]
+        constraints = [*bounds, *self.listing.constraints]
+        overlay = self.overlay
+        if misfit := overlay.prepare(included, constraints, target):
+            return misfit
+        while True:
+            question = self._question(target, included, constraints)
+            answer = self._ask(question)
+            if isinstance(answer, Unsolvable):
+                if answer.lacks_a_release and not self.listing.find_links:
+                    overlay.catalog.require_a_real_index(self.listing.extra_indexes)
+                if not overlay.add_sdists(answer.without_wheels, target):
+                    return replace(answer, unbuildable=overlay.unbuildable(answer.without_wheels))
+                continue
+            packages = overlay.confirm(answer.links, question)
+            if packages is not None:
+                by_name = sorted(packages, key=lambda package: package.name)
+                return Resolved(tuple(by_name), answer.unknown_extras)
+
+    def _ask(self, question: ResolverInput) -> Picked | Unsolvable:
+        """A bound that the solver probed is then taken, and one run can take seconds."""
+        key = repr(question)
+        if key not in self._answers:
+            answer = self._answers[key] = self.backend(question, self.overlay.catalog)
+            if isinstance(answer, Unsolvable):
+                _log.debug("it does not resolve: %s", answer.explanation)
+            else:
+                _log.debug("it picked %s", " ".join(f"{x.name}=={x.version}" for x in answer.links))
+        return self._answers[key]
+
+    def _question(
+        self, target: Target, requirements: list[Requirement], constraints: list[Requirement]
+    ) -> ResolverInput:
+        def without_urls(lines: Iterable[Requirement]) -> tuple[Requirement, ...]:
+            file_at = self.overlay.catalog.direct
+            return tuple(with_versions(r, f"=={file_at(r).version}") if r.url else r for r in lines)
+
+        return ResolverInput(
+            target,
+            without_urls(requirements),
+            without_urls(constraints),
+            self.overlay.files(),
+            self.overlay.beside_index,
+            self.overlay.sdists(),
+            self.preferred,
+            self.listing.extra_indexes,
+            self.listing.find_links,
+            replace(self.relaxation, overrides=without_urls(self.relaxation.overrides)),
+        )

@@ -1,0 +1,110 @@
+"""Run the checks on each set that the solver tries, as cheaply as the earlier sets allow."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from envsmith.analysis.checker import Checker, CheckReport
+from envsmith.analysis.package_set import UNREAD_DEPENDENCIES, Conditions, Site
+from envsmith.analysis.system import System
+from envsmith.compat.rules import Stack
+from envsmith.errors import BrokenError
+from envsmith.findings import Finding
+from envsmith.model.lock import LockedPackage
+from envsmith.resolve.backend import Relaxation
+from envsmith.resolve.catalog import Catalog
+from envsmith.resolve.passed_sets import PassedSets
+
+_log = logging.getLogger(__name__)
+
+
+class SetChecker:
+    """The checks of `envsmith check`, for many sets that share most of their packages."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        conditions: Conditions,
+        *,
+        system: System | None = None,
+        passed: PassedSets | None = None,
+        unread: frozenset[str] = frozenset(),
+    ) -> None:
+        """`unread` belong to every set, and their files cannot be had."""
+        self.checker = Checker(catalog.matrix, catalog.remote)
+        # Its target is replaced by each set's.
+        self.conditions = conditions
+        self._state, self._progress = catalog.state, catalog.progress
+        self._system, self._passed, self._unread = system, passed, unread
+        self._reports: dict[object, CheckReport] = {}
+        self._did_last_fail_to_link = False
+        # For a wheel beside a CUDA, the error that names the libraries that it lacked.
+        self._lacking: dict[object, Finding] = {}
+
+    def report(
+        self,
+        packages: Sequence[LockedPackage],
+        stack: Stack,
+        relaxation: Relaxation,
+        *,
+        whole: bool = False,
+    ) -> CheckReport:
+        """Unless `whole`, it may stop at an error in a binary, and it heeds the search's budget."""
+        key = (frozenset(package.artifact for package in packages), stack.target)
+        if key in self._reports:
+            return self._reports[key]
+        if not whole:
+            self._state.require_budget()
+        conditions = replace(self.conditions, target=stack.target)
+        if self._passed and (known := self._passed.get(packages, conditions)):
+            _log.debug("these very files have passed the checks before")
+            return known
+        again = f", in set {len(self._reports) + 1} of the search" if self._reports else ""
+        self._progress.step(f"Checking the files of {len(packages)} packages{again}")
+        unread = self._unread | relaxation.excluded
+        if not relaxation.has_dependencies:
+            unread |= {UNREAD_DEPENDENCIES}
+        site = replace(self.checker.site_of(packages, self._system), unread=unread)
+        if not whole and (error := self._still_lacking(packages, stack, site)):
+            return CheckReport((error,))
+        # Following the imports of another torch takes seconds, and its symbols are at hand.
+        if self._did_last_fail_to_link and not whole:
+            quick = self.checker.check(site, conditions, follows_imports=False)
+            if any(found.severity == "error" for found in quick.measured):
+                self._remember_lacking(quick, packages, stack, site)
+                return quick
+        self._state.checks_left -= 1
+        report = self._reports[key] = self.checker.check(site, conditions)
+        _log.debug("errors in this set: %s", "; ".join(e.message for e in report.errors) or "none")
+        self._did_last_fail_to_link = any(e.verdict == "fails" for e in report.extensions)
+        self._remember_lacking(report, packages, stack, site)
+        if self._passed and not report.errors:
+            self._passed.put(packages, conditions, report)
+        return report
+
+    def _remember_lacking(
+        self, report: CheckReport, packages: Sequence[LockedPackage], stack: Stack, site: Site
+    ) -> None:
+        artifacts = {package.name: package.artifact for package in packages}
+        for error in report.errors:
+            if error.cause == "cuda-library-missing" and error.file and error.link:
+                owner = site.packages[error.packages[0]]
+                library = owner.library(error.file) if error.file in owner.files else None
+                # What it needs only through another's library may differ in the next set.
+                if library and set(error.link.missing) <= set(library.needs):
+                    self._lacking[artifacts[owner.name], stack.cuda] = error
+
+    def _still_lacking(
+        self, packages: Sequence[LockedPackage], stack: Stack, site: Site
+    ) -> Finding | None:
+        """The wheels' lists of files settle this, and another torch's libraries are gigabytes."""
+        for error in filter(None, (self._lacking.get((p.artifact, stack.cuda)) for p in packages)):
+            with suppress(BrokenError):  # The full check reports a wheel that cannot be read.
+                self.checker.read_listings(site)
+                if error.link and site.by_file_name.keys().isdisjoint(error.link.missing):
+                    site.save()
+                    return error
+        return None

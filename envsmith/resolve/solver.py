@@ -1,0 +1,309 @@
+"""Find a set that breaks none of the matrix's rules, and whose files pass the checks.
+
+A resolver takes bounds on single packages, and a rule says "not A with B". So the solver resolves,
+looks for a broken rule or a failed check, and tries each bound that would avoid it, depth first.
+`lock`, `check -r` and the search for a fix differ only in their Policy.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from envsmith.analysis.checker import CheckReport
+from envsmith.compat.rules import Conflict, Stack, cuda_tagged
+from envsmith.findings import Finding
+from envsmith.model.lock import LockedPackage
+from envsmith.model.request import cuda_in_tag, name_of, pinned_version, public
+from envsmith.resolve.bounds import BoundFinder, is_in_a_binary, is_same_error
+from envsmith.resolve.catalog import Catalog
+from envsmith.resolve.failures import BrokenRule, FailedCheck, Failure, Unsolvable
+from envsmith.resolve.resolver import Resolved, Resolver
+from envsmith.resolve.set_checker import SetChecker
+
+_MOST_RESOLUTIONS = 80
+_log = logging.getLogger(__name__)
+
+
+class OnErrors(Enum):
+    """What to answer where every set has an error."""
+
+    FAIL = auto()
+    LEAST_BROKEN = auto()
+    # The same, for a caller that will try another torch: stop at an error that involves this one.
+    LEAST_BROKEN_OF_THIS_TORCH = auto()
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Which sets the caller can use."""
+
+    on_errors: OnErrors = OnErrors.FAIL
+    # A rule's warning may be accepted only if it is about one of these packages. None allows any.
+    accepts_warnings_about: Collection[str] | None = None
+    # Whether to start with no bounds: slower, but a failure or a detour then names its rule.
+    names_rules: bool = False
+
+
+@dataclass(frozen=True)
+class Detour:
+    """A bound that the solver added, and what it avoids."""
+
+    bound: Requirement
+    avoids: BrokenRule | FailedCheck
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A set of packages, how the solver came to it, and what the checks said of it."""
+
+    packages: tuple[LockedPackage, ...]
+    stack: Stack
+    unknown_extras: tuple[tuple[str, str], ...]
+    detours: tuple[Detour, ...] = ()
+    report: CheckReport = field(default_factory=lambda: CheckReport(()))
+
+
+class Solver:
+    """One for each command. What it learns from one `solve` speeds up the next."""
+
+    def __init__(self, catalog: Catalog, checks: SetChecker) -> None:
+        self.catalog, self.checks = catalog, checks
+        self.matrix, self.state = catalog.matrix, catalog.state
+        self.bounds = BoundFinder(catalog)
+
+    def solve(
+        self, requirements: Sequence[Requirement], start: Stack, resolver: Resolver, policy: Policy
+    ) -> Solution | Failure:
+        """`start` is what is known before resolving: the target, and torch if it is chosen."""
+        torch = start.versions.get("torch")
+        _log.debug(
+            "solving for %s beside torch %s", _listed(requirements), torch or "of any release"
+        )
+        return _Search(self, start, resolver, policy).run(requirements)
+
+    def judge(self, resolved: Resolved, start: Stack, resolver: Resolver) -> Solution:
+        """A set as it is, with no search."""
+        stack = self.stack_of(resolved, start)
+        report = self.checks.report(resolved.packages, stack, resolver.relaxation, whole=True)
+        return Solution(resolved.packages, stack, resolved.unknown_extras, report=report)
+
+    def stack_of(self, resolved: Resolved, start: Stack) -> Stack:
+        packages = resolved.packages
+        versions = {package.name: package.version for package in packages}
+        torch = versions.get("torch")
+        tagged = cuda_in_tag(torch.local) if torch else None
+        return replace(
+            start,
+            cuda=tagged or start.cuda or self.matrix.cuda_of(torch),
+            versions={name: public(version) for name, version in versions.items()},
+            from_source=frozenset(p.name for p in packages if not p.artifact.is_wheel),
+            elsewhere=frozenset(p.name for p in packages if p.artifact.source != "pypi"),
+            cuda_tagged=cuda_tagged(versions),
+        )
+
+
+@dataclass(frozen=True)
+class _Node:
+    """A point in the search: what is asked for, and what was decided on the way there."""
+
+    requirements: tuple[Requirement, ...]
+    bounds: tuple[Requirement, ...] = ()
+    accepted: tuple[Conflict, ...] = ()
+    detours: tuple[Detour, ...] = ()
+
+    @property
+    def pinned(self) -> set[str]:
+        return {name_of(r) for r in self.requirements if r.url or pinned_version(r)}
+
+    def under(self, bound: Requirement) -> _Node:
+        return replace(self, bounds=(*self.bounds, bound))
+
+    def around(self, bound: Requirement, avoids: BrokenRule | FailedCheck) -> _Node:
+        _log.debug("trying %s, because %s", bound, avoids.error.message)
+        return replace(self.under(bound), detours=(*self.detours, Detour(bound, avoids)))
+
+    def excludes(self, bound: Requirement) -> bool:
+        """Spare the resolver a bound that plainly cannot hold."""
+        others = [r for r in (*self.requirements, *self.bounds) if name_of(r) == name_of(bound)]
+        together = SpecifierSet([clause for r in (bound, *others) for clause in r.specifier])
+        return any(other.url for other in others) or together.is_unsatisfiable()
+
+
+_Obeying = tuple[_Node, Solution]
+
+
+class _Search:
+    def __init__(self, solver: Solver, start: Stack, resolver: Resolver, policy: Policy) -> None:
+        self._solver, self._matrix = solver, solver.matrix
+        self._start, self._resolver, self._policy = start, resolver, policy
+        self._keeps_errors = policy.on_errors != OnErrors.FAIL
+        self._is_for_pip = solver.checks.conditions.is_installed_by_pip
+        self._resolutions_left = _MOST_RESOLUTIONS
+
+    def run(self, requirements: Sequence[Requirement]) -> Solution | Failure:
+        torch = self._start.versions.get("torch")
+        chosen = [Requirement(f"torch=={torch}")] if torch else []
+        node = self._with_undeclared(_Node((*chosen, *requirements)), self._start)
+        if not self._policy.names_rules:
+            for bound, rule in self._bounds_known_beforehand(requirements):
+                _log.debug("starting with %s, because %s", bound, rule.reason)
+                if name_of(bound) in map(name_of, requirements) and node.excludes(bound):
+                    return Unsolvable(f"the matrix's rules need {bound}")
+                node = node.under(bound)
+        return self._descend(node)
+
+    def _bounds_known_beforehand(
+        self, requirements: Sequence[Requirement]
+    ) -> Iterator[tuple[Requirement, Conflict]]:
+        """For rules that the target, torch and any exact pins leave exactly one way to obey."""
+        pins = {name_of(r): public(v) for r in requirements if (v := pinned_version(r))}
+        known = replace(self._start, versions={**pins, **self._start.versions})
+        for rule in self._matrix.conflicts:
+            name = rule.deciding_package(known) if rule.severity == "error" else None
+            if name and name not in known.versions and len(rule.escapes_of(name)) == 1:
+                yield rule.escapes_of(name)[0], rule
+
+    def _with_undeclared(self, node: _Node, stack: Stack) -> _Node:
+        """Add what packages import without declaring it. For a pin, pip would not, so we do not."""
+        present = {*map(name_of, node.requirements), *stack.versions}
+        left_alone = node.pinned - {"torch"} if self._is_for_pip else set()
+        needs = [
+            Requirement(rule.needs)
+            for rule in self._matrix.undeclared
+            if rule.holds(stack) and rule.needs not in present
+            if left_alone.isdisjoint(rule.when)
+        ]
+        return replace(node, requirements=(*node.requirements, *needs))
+
+    def _descend(self, node: _Node) -> Solution | Failure:
+        result = self._resolve(node)
+        return self._pass_checks(*result) if isinstance(result, tuple) else result
+
+    def _resolve(self, node: _Node) -> _Obeying | BrokenRule | Unsolvable:
+        """A set at or below this node that obeys the rules."""
+        if self._resolutions_left == 0:
+            return Unsolvable(f"no set obeyed the matrix's rules in {_MOST_RESOLUTIONS} tries")
+        self._resolutions_left -= 1
+        resolved = self._resolver.resolve(self._start.target, node.requirements, node.bounds)
+        if isinstance(resolved, Unsolvable):
+            return resolved
+        stack = self._solver.stack_of(resolved, self._start)
+        if self._is_for_pip:
+            stack = self._matrix.as_pip_installs(stack)
+        if name := _escaped_into_prerelease(stack, node):
+            return Unsolvable(f"only a pre-release of {name} obeys the matrix's rules")
+        if (completed := self._with_undeclared(node, stack)) != node:
+            return self._resolve(completed)
+        return self._obey_rules(node, Solution(resolved.packages, stack, resolved.unknown_extras))
+
+    def _obey_rules(self, node: _Node, solution: Solution) -> _Obeying | BrokenRule | Unsolvable:
+        rules = [
+            rule
+            for rule in self._matrix.conflicts_in(solution.stack)
+            if rule.severity != "note" and rule not in node.accepted
+        ]
+        if not rules:
+            return node, replace(solution, detours=node.detours)
+        rule = min(rules, key=lambda rule: rule.severity != "error")
+        broken, deeper = BrokenRule(rule, solution.stack), None
+        for bound in rule.escapes():
+            if node.excludes(bound):
+                continue
+            result = self._resolve(node.around(bound, broken))
+            if isinstance(result, tuple):
+                return result
+            if isinstance(result, BrokenRule):
+                deeper = deeper or result
+        if self._may_accept(rule, node):
+            _log.debug("accepting this, which no bound avoids: %s", rule.reason)
+            return self._obey_rules(replace(node, accepted=(*node.accepted, rule)), solution)
+        return deeper or broken
+
+    def _may_accept(self, rule: Conflict, node: _Node) -> bool:
+        about = rule.when.keys() - {"torch"}
+        if rule.severity == "warning":
+            allowed = self._policy.accepts_warnings_about
+            return allowed is None or not about.isdisjoint(allowed)
+        # The user is not to blame for what the solver's own bounds brought about.
+        moved = set(map(name_of, node.bounds))
+        return self._keeps_errors and moved.isdisjoint(about - node.pinned)
+
+    def _report(self, solution: Solution, *, whole: bool = False) -> CheckReport:
+        relaxation = self._resolver.relaxation
+        return self._solver.checks.report(
+            solution.packages, solution.stack, relaxation, whole=whole
+        )
+
+    def _pass_checks(self, node: _Node, solution: Solution) -> Solution | Failure:
+        report = self._report(solution, whole=self._keeps_errors)
+        solution, errors = replace(solution, report=report), report.errors
+        if not errors:
+            return solution
+        first = FailedCheck(errors[0])
+        if self._reject_prebuilt_wheel(first.error, solution):
+            result = self._descend(node.around(Requirement(first.error.packages[0]), first))
+            return result if isinstance(result, Solution) else first
+        if not self._keeps_errors:
+            return self._avoid(first.error, node, solution) or first
+        has_other_torches = self._policy.on_errors == OnErrors.LEAST_BROKEN_OF_THIS_TORCH
+        for error in sorted(errors, key=lambda error: "torch" not in error.packages):
+            if better := self._avoid(error, node, solution):
+                return better
+            if has_other_torches and "torch" in error.packages:
+                break
+        return solution
+
+    def _reject_prebuilt_wheel(self, error: Finding, solution: Solution) -> bool:
+        """Whether the error is in one. The overlay then shows the next wheel of that package."""
+        blamed = [p for p in solution.packages if p.name in error.packages[:1]]
+        if not (blamed and is_in_a_binary(error) and self._resolver.overlay.reject(blamed[0])):
+            return False
+        self._solver.state.rejected_wheels.append(error)
+        return True
+
+    def _avoid(self, error: Finding, node: _Node, solution: Solution) -> Solution | None:
+        """A set without this error, by a bound on one of the packages that it names."""
+
+        def persists(bound: Requirement) -> bool | None:
+            if node.excludes(bound):
+                return None
+            self._solver.state.require_budget()
+            _log.debug("probing %s, because %s", bound, error.message)
+            result = self._resolve(node.under(bound))
+            if not isinstance(result, tuple):
+                return None
+            return any(is_same_error(error, other) for other in self._report(result[1]).errors)
+
+        if error not in solution.report.measured:
+            return None  # It is a rule's, whose own bounds have been tried.
+        for bound in self._solver.bounds.avoiding(error, solution.stack, node.pinned, persists):
+            result = self._descend(node.around(bound, FailedCheck(error)))
+            if isinstance(result, Solution) and _is_better(result, solution, error, bound):
+                return result
+        return None
+
+
+def _listed(requirements: Sequence[Requirement]) -> str:
+    return ", ".join(map(str, requirements))
+
+
+def _is_better(new: Solution, old: Solution, error: Finding, bound: Requirement) -> bool:
+    """One error can hide another, so only new ones of the package that moved count against it."""
+    for other in new.report.errors:
+        is_new = not any(is_same_error(other, known) for known in old.report.errors)
+        if is_same_error(error, other) or (is_new and name_of(bound) in other.packages):
+            return False
+    return True
+
+
+def _escaped_into_prerelease(stack: Stack, node: _Node) -> str | None:
+    """Rules are written about releases. A development build between two of them is no way out."""
+    invited = {name_of(r) for r in node.requirements if r.url or r.specifier.prereleases}
+    bounded = set(map(name_of, node.bounds)) - invited
+    return next((n for n, v in stack.versions.items() if v.is_prerelease and n in bounded), None)
