@@ -22,10 +22,10 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from envsmith.build.wheels.provider import wheels_of
+from envsmith.build.wheels.provider import Wheels
+from envsmith.context import Context
 from envsmith.model.lock import is_torch_or_cuda
 from envsmith.model.lockfile import read_lock
-from envsmith.sources.selection import select_sources
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache
 from envsmith.util.parallel import Jobs
@@ -77,7 +77,7 @@ class Bench:
         self.wheels = {}
         for stage, path in zip(STAGES, (first, changed), strict=True):
             locked = read_lock(path)
-            with wheels_of(locked, select_sources(), Cache.default(), Progress(), Jobs()) as found:
+            with Wheels(locked, Context.here(Progress()), Jobs()) as found:
                 paths = found.paths()
             self.wheels[stage] = dict(zip(locked.versions, paths, strict=True))
         before, after = self.wheels.values()

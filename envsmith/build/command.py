@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from envsmith.analysis.file_tree import HostTree
 from envsmith.analysis.local_images import system_of_image
 from envsmith.analysis.system import System
 from envsmith.build.compile.builders import Builder, ContainerBuilder, HostBuilder
-from envsmith.build.compile.extensions import Extensions, compile_extensions
-from envsmith.build.image.base import Base, BaseFinder, toolchain_base
+from envsmith.build.compile.compiler import Compiled
+from envsmith.build.compile.extensions import compile_extensions
+from envsmith.build.image.base import BaseFinder, toolchain_base
 from envsmith.build.image.bytecode import NO_BYTECODE_FIX
 from envsmith.build.image.command import ImageBuild, ImageOptions, Traffic
 from envsmith.build.records import Built, Recipe, remember, remember_image, state_folder, venv_path
 from envsmith.build.venv import build_venv, refuse_foreign_venv, require_suitable_host
 from envsmith.build.wheels.interpreter import find_python
-from envsmith.build.wheels.provider import wheels_of
+from envsmith.build.wheels.provider import Wheels
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.findings import Finding, finding
@@ -47,8 +51,13 @@ class BuildOptions:
 class BuildResult:
     built: Built
     findings: tuple[Finding, ...]
+    compiled: Sequence[Compiled]
     traffic: Traffic | None = None
-    extensions: Extensions = field(default_factory=Extensions)
+
+    def to_json(self) -> dict[str, Any]:
+        traffic = asdict(self.traffic) if self.traffic else {}
+        compiled = {result.name: result.to_json() for result in self.compiled}
+        return {**self.built.to_json(), **traffic, "compiled": compiled}
 
 
 def build(options: BuildOptions, context: Context) -> BuildResult:
@@ -60,7 +69,7 @@ def build(options: BuildOptions, context: Context) -> BuildResult:
 
 def _build(options: BuildOptions, context: Context) -> BuildResult:
     lock = read_lock(options.lock_path)
-    context = context.with_logins_for(lock)
+    context = context.with_logins_for(lock).about(lock)
     image_flags = options.image.flags_given
     if options.into == "venv":
         if image_flags:
@@ -76,8 +85,10 @@ def _build(options: BuildOptions, context: Context) -> BuildResult:
         if not options.force:
             image_build.refuse_foreign_tag(engine)
         image_build.require_access()
-        finder = BaseFinder(lock, engine, context.sources, context.cache, context.progress)
-        base = finder.obtain(override or _toolchain_as_base(lock, engine))
+        name = override
+        if not name and lock.kept_toolkit and not lock.request.base:
+            name = _toolchain_in(engine, lock)
+        base = BaseFinder(lock, engine, context).obtain(name)
     except UnfinishedError as error:
         needs_image = options.into == "image" or options.base or image_flags
         # Nobody who named a base wants another result because it could not be had.
@@ -92,18 +103,22 @@ def _build(options: BuildOptions, context: Context) -> BuildResult:
         message = "the lock asks for a toolkit that only the base can bring, and it has no nvcc"
         raise BrokenError.because("toolkit-needed", message, way_to_a_toolkit(lock))
     with ExitStack() as stack:
-        extensions = compile_extensions(
-            lock,
-            once(lambda: _builder_for(base, engine, lock, options.image, context, stack)),
-            lambda: system_of_image(base.image, lock.target.machine, context),
-            options.wheelhouse,
-            context,
-        )
-        built, traffic = image_build.run(base, engine, extensions.wheels)
-    image = options.image
-    remember_image(Recipe(built, override, image.bytecode, dict(image.annotations)))
-    findings = (*base.findings, *extensions.findings, *image_build.findings)
-    return BuildResult(built, findings, traffic, extensions)
+
+        @once
+        def builder() -> Builder:
+            if engine is None:
+                require_suitable_host(lock)
+                return HostBuilder(find_python(lock.target.python, context), context)
+            if not base.facts.has_nvcc and (toolchain := _toolchain_in(engine, lock)):
+                with_nvcc = BaseFinder(lock, engine, context).obtain(toolchain)
+                return ContainerBuilder(engine, with_nvcc, False, stack, context)
+            return ContainerBuilder(engine, base, options.image.bytecode, stack, context)
+
+        system = partial(system_of_image, base.image, lock.target.machine, context)
+        compiled, findings = compile_extensions(lock, builder, system, options.wheelhouse, context)
+        built, traffic = image_build.run(base, engine, {c.name: c.wheel for c in compiled})
+    remember_image(Recipe(built, override, options.image.bytecode, dict(options.image.annotations)))
+    return BuildResult(built, (*base.findings, *findings, *image_build.findings), compiled, traffic)
 
 
 def _toolchain_in(engine: Engine | None, lock: Lock) -> str | None:
@@ -112,28 +127,6 @@ def _toolchain_in(engine: Engine | None, lock: Lock) -> str | None:
         return None
     tag = toolchain_base(lock.toolkit.release, lock.target.python)
     return tag if engine.find(tag) else None
-
-
-def _toolchain_as_base(lock: Lock, engine: Engine | None) -> str | None:
-    return _toolchain_in(engine, lock) if lock.kept_toolkit and not lock.request.base else None
-
-
-def _builder_for(
-    base: Base,
-    engine: Engine | None,
-    lock: Lock,
-    options: ImageOptions,
-    context: Context,
-    afterwards: ExitStack,
-) -> Builder:
-    surroundings = (context.sources, context.cache, context.progress)
-    if engine is None:
-        require_suitable_host(lock)
-        return HostBuilder(find_python(lock.target.python, *surroundings), *surroundings)
-    if not base.facts.has_nvcc and (toolchain := _toolchain_in(engine, lock)):
-        other = BaseFinder(lock, engine, *surroundings).obtain(toolchain)
-        return ContainerBuilder(engine, other, False, afterwards, *surroundings)
-    return ContainerBuilder(engine, base, options.bytecode, afterwards, *surroundings)
 
 
 def _engine_for(options: ImageOptions) -> Engine | None:
@@ -152,21 +145,20 @@ def _into_venv(lock: Lock, options: BuildOptions, context: Context, *notes: Find
     path = venv_path(options.lock_path)
     require_suitable_host(lock)
     refuse_foreign_venv(path, force=options.force)
-    surroundings = (context.sources, context.cache, context.progress)
-    python = find_python(lock.target.python, *surroundings)
-    extensions = compile_extensions(
-        lock,
-        lambda: HostBuilder(python, *surroundings),
-        lambda: System(
-            HostTree(), Memo(context.cache, cache_key("host")), lock.target.machine, os.environ
-        ),
-        options.wheelhouse,
-        context,
+    python = find_python(lock.target.python, context)
+
+    def this_machine() -> System:
+        memo = Memo(context.cache, cache_key("host"))
+        return System(HostTree(), memo, lock.target.machine, os.environ)
+
+    builder = partial(HostBuilder, python, context)
+    compiled, findings = compile_extensions(
+        lock, builder, this_machine, options.wheelhouse, context
     )
-    with wheels_of(lock, *surroundings, Jobs(), extensions.wheels) as wheels:
+    with Wheels(lock, context, Jobs(), {c.name: c.wheel for c in compiled}) as wheels:
         paths, toolkit = wheels.paths(), wheels.toolkit()
     context.progress.step(f"Installing {len(paths)} packages into {path}")
     state_folder()
     build_venv(lock, paths, python, path, toolkit)
     built = Built(str(options.lock_path), lock.digest, "venv", path=str(path))
-    return BuildResult(built, (*notes, *extensions.findings), extensions=extensions)
+    return BuildResult(built, (*notes, *findings), compiled)

@@ -20,11 +20,8 @@ def command(output: Output, python: str, mirror: str | None, toolkit: bool) -> N
     """Make a base image from Debian's packages, where none can be pulled."""
     from envsmith.build.image.debian_base import make_debian_base
     from envsmith.model.request import parse_python
-    from envsmith.oci.engine import Engine
 
-    version, context = parse_python(python), options.context()
-    surroundings = (Engine.connect(), context.cache, context.progress)
-    tag = make_debian_base(version, mirror, *surroundings, with_toolkit=toolkit)
+    tag = make_debian_base(parse_python(python), mirror, toolkit, options.context())
     use = "to compile for CUDA 11" if toolkit else "when it cannot have the default base"
     output.record([], {"image": tag})
     output.say(f"Made {tag}. `envsmith build` uses it {use}.")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,7 +12,6 @@ from envsmith.cli.output import Output
 from envsmith.util.progress import duration
 
 if TYPE_CHECKING:
-    from envsmith.build.compile.compiler import Compiled
     from envsmith.context import Context
 
 
@@ -59,9 +56,14 @@ def build_stage(output: Output, context: Context, flags: dict[str, Any]) -> None
     chosen = {name: flags[name] for name in ("lock_path", "into", "base", "force", "wheelhouse")}
     result = build(BuildOptions(**chosen, image=image), context)
     built, traffic = result.built, result.traffic
-    output.record(result.findings, built.to_json() | (asdict(traffic) if traffic else {}))
+    output.record(result.findings, result.to_json())
     output.show(result.findings)
-    _report_compiled(output, result.extensions.compiled)
+    for package in result.compiled:
+        if (effort := package.effort).jobs:
+            spent = f"{duration(effort.seconds)} and {effort.megabytes / 1000:.1f} GB a job"
+            output.say(f"Compiled {package.name} in {spent}: {package.wheel}")
+        else:
+            output.say(f"Took {package.name} from the {package.origin}: {package.wheel}")
     if traffic is None:
         output.say(f"Built the virtual environment {built.path}")
         return
@@ -69,18 +71,3 @@ def build_stage(output: Output, context: Context, flags: dict[str, Any]) -> None
     layers = f"{traffic.layers}, of which {traffic.layers_sent} had to be sent"
     rows = [("image id", str(built.image_id)), ("digest", str(built.digest)), ("layers", layers)]
     output.table(rows)
-
-
-def _report_compiled(output: Output, results: Sequence[Compiled]) -> None:
-    records = {}
-    for result in results:
-        effort, log = result.effort, result.log
-        origin = "compiler" if effort.jobs else "cache" if log else "wheelhouse"
-        facts = {"wheel": str(result.wheel), "from": origin, "log": log and str(log)}
-        records[result.name] = facts | asdict(effort)
-        if effort.jobs:
-            spent = f"{duration(effort.seconds)} and {effort.megabytes / 1000:.1f} GB a job"
-            output.say(f"Compiled {result.name} in {spent}: {result.wheel}")
-        else:
-            output.say(f"Took {result.name} from the {origin}: {result.wheel}")
-    output.record([], {"compiled": records})

@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 import requests
 
 from envsmith.errors import UsageError
-from envsmith.oci.image import MANIFEST_TYPE, Image
+from envsmith.oci.image import MANIFEST_TYPE, BaseImage, Image
 from envsmith.oci.layers import digest_of
 from envsmith.oci.references import Reference
 from envsmith.oci.registry import Repository, unless_absent
@@ -43,10 +43,11 @@ class Pusher:
         # The upload is left to expire, since cancelling it needs the right to delete.
         self.repository.persist(f"push to {self.repository.name}", self._begin_upload)
 
-    def note_neighbour(self, digest: str, reference: Reference) -> None:
-        """The blob is in that repository, from which the same registry can mount it."""
-        if reference.address == self._address:
-            self._remember(digest, reference.repository)
+    def note_origin(self, base: BaseImage, origin: Reference) -> None:
+        """A registry can mount the base's layers from another of its repositories."""
+        if origin.address == self._address:
+            for layer in base.layers:
+                self._remember(f"sha256:{layer.key}", origin.repository)
 
     def has(self, digest: str, size: int) -> bool:
         """True also once the registry has agreed to share it from another repository."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +18,6 @@ from envsmith.sources.git import archive_commit, is_whole_archive
 from envsmith.sources.http import GONE, FileClient, require_allowed
 from envsmith.sources.links import Link
 from envsmith.sources.resumable import Download
-from envsmith.sources.selection import Sources
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, cache_key, sha256_of
 from envsmith.util.files import CHUNK_SIZE, read_chunks, write_text
@@ -27,29 +27,27 @@ from envsmith.util.urls import local_path
 
 _LARGE = 16 << 20
 _DOWNLOADS_IN_A_LANE = 4
+_log = logging.getLogger(__name__)
 
 
-def fetch_all(
-    artifacts: Iterable[Artifact], sources: Sources, cache: Cache, progress: Progress
-) -> dict[Artifact, Path]:
-    wanted, jobs = list(set(artifacts)), Jobs()
-    with Fetcher(wanted, sources, cache, progress, jobs) as fetcher:
-        return dict(zip(wanted, jobs.map(fetcher.fetch, wanted), strict=True))
+def fetch_file(artifact: Artifact, client: FileClient, cache: Cache, progress: Progress) -> Path:
+    with Fetcher([artifact], client, cache, progress, Jobs()) as fetcher:
+        return fetcher.fetch(artifact)
 
 
 class Fetcher(ExitStack):
-    """Gives any thread a verified file. `expected` sizes the progress bar."""
+    """Downloads and verifies files for any thread, with one progress bar for `expected`."""
 
     def __init__(
         self,
         expected: Iterable[Artifact],
-        sources: Sources,
+        client: FileClient,
         cache: Cache,
         progress: Progress,
         jobs: Jobs,
     ) -> None:
         super().__init__()
-        self._client, self._cache, self._jobs = FileClient(sources), cache, jobs
+        self._client, self._cache, self._jobs = client, cache, jobs
         absent = {
             a for a in expected if not (cache.entry(Section.FILES, a.sha256) / a.filename).exists()
         }
@@ -64,17 +62,14 @@ class Fetcher(ExitStack):
         self._lanes = {large: threading.Semaphore(_DOWNLOADS_IN_A_LANE) for large in (True, False)}
 
     def fetch(self, artifact: Artifact) -> Path:
-        client = self._client
-        with (
-            self._lanes[(artifact.size or 0) >= _LARGE],
-            self._cache.exclusive(Section.FILES, artifact.sha256) as folder,
-        ):
+        client, is_large = self._client, (artifact.size or 0) >= _LARGE
+        with self._lanes[is_large], self._cache.exclusive(Section.FILES, artifact.sha256) as folder:
             self._jobs.check()
             # Installers read a wheel's name and tags from its file name, so that is kept.
             path = folder / artifact.filename
-            if path.exists() and (
-                is_whole_archive(path) if artifact.commit else sha256_of(path) == artifact.sha256
-            ):
+            if path.exists() and _is_intact(path, artifact):
+                if is_large:
+                    _log.debug("%s is in the cache", path.name)
                 return path
             require_allowed(artifact, client.sources)
             download = Download(path.name, path, artifact.sha256, artifact.size, self._advance)
@@ -96,6 +91,10 @@ class Fetcher(ExitStack):
         with self._guard:
             self._bar = self._bar or self.enter_context(self._open_bar())
         self._bar(count)
+
+
+def _is_intact(path: Path, artifact: Artifact) -> bool:
+    return is_whole_archive(path) if artifact.commit else sha256_of(path) == artifact.sha256
 
 
 def _chunks(url: str, client: FileClient) -> Iterator[bytes]:

@@ -85,14 +85,14 @@ class Remote:
             return LocalFile(self.download(file))
 
     def download(self, file: File) -> Path:
-        from envsmith.sources.download import fetch_all, hashed
+        from envsmith.sources.download import fetch_file, hashed
 
         is_new = not self._path(file).exists()
         artifact = file if isinstance(file, Artifact) else hashed(file, self.client, self.cache)
         if artifact is None:
             message = f"{file.filename} is listed, but its server does not have it"
             raise UnfinishedError.because("source-unreachable", message)
-        path = fetch_all([artifact], self.sources, self.cache, _Until(self.cancelled))[artifact]
+        path = fetch_file(artifact, self.client, self.cache, _Until(self.cancelled))
         self.count(artifact, path.stat().st_size if is_new else 0)
         return path
 

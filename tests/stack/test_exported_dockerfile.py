@@ -1,7 +1,8 @@
 import pytest
 
 from envsmith.model.lockfile import read_lock
-from envsmith.sources.download import fetch_all
+from envsmith.sources.download import fetch_file
+from envsmith.sources.http import FileClient
 from envsmith.sources.selection import select_sources
 from envsmith.util.progress import Progress
 from tests.stack.conftest import LASTING_CACHE
@@ -19,7 +20,8 @@ def test_the_exported_dockerfile_of_a_real_stack_trains(real, base, engine, tmp_
     # Served from here, so that the builder needs no way out and no certificates.
     folder = tmp_path / "index"
     folder.mkdir()
-    for path in fetch_all(artifacts, select_sources(), LASTING_CACHE, Progress()).values():
+    for artifact in set(artifacts):
+        path = fetch_file(artifact, FileClient(select_sources()), LASTING_CACHE, Progress())
         (folder / path.name).symlink_to(path)
     text = real("export", "dockerfile", "--base", base).ok().stdout
     with Index(folder) as index:

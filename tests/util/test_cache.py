@@ -10,7 +10,7 @@ import pytest
 
 from envsmith.errors import UnfinishedError
 from envsmith.model.lock import Artifact
-from envsmith.sources.download import fetch_all
+from envsmith.sources.download import fetch_file
 from envsmith.sources.http import FileClient
 from envsmith.sources.selection import select_sources
 from envsmith.util.cache.sections import Section
@@ -37,7 +37,7 @@ def artifact(index):
 
 
 def fetch(artifact):
-    return fetch_all([artifact], select_sources(), Cache.default(), Progress())[artifact]
+    return fetch_file(artifact, FileClient(select_sources()), Cache.default(), Progress())
 
 
 def leave_part(cache, artifact, data):

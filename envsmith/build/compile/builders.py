@@ -18,20 +18,19 @@ from envsmith.build.image.config import image_annotations
 from envsmith.build.image.delivery import Delivery
 from envsmith.build.image.placement import INTERPRETER, PREFIX
 from envsmith.build.venv import build_venv
-from envsmith.build.wheels.provider import wheels_of
+from envsmith.build.wheels.provider import Wheels
+from envsmith.context import Context
 from envsmith.errors import UnfinishedError
 from envsmith.model.lock import Lock, LockedPackage
 from envsmith.oci.containers import Container, piped_container
 from envsmith.oci.engine import Engine
 from envsmith.oci.references import Reference
 from envsmith.oci.tar import TIMESTAMP
-from envsmith.sources.selection import Sources
 from envsmith.util.cache.sections import Section
-from envsmith.util.cache.store import Cache, cache_key
+from envsmith.util.cache.store import cache_key
 from envsmith.util.files import stream_of
 from envsmith.util.parallel import Jobs
 from envsmith.util.programs import capture
-from envsmith.util.progress import Progress
 
 _INSIDE = package_files("envsmith.build.inside")
 _SURVEY, _DRIVER = (_INSIDE.joinpath(f"{n}.py").read_text("utf-8") for n in ("survey", "driver"))
@@ -80,30 +79,26 @@ class ContainerBuilder:
     has_bytecode: bool
     # Ends once the final image is in the engine, and holds the layers that they share.
     afterwards: ExitStack
-    sources: Sources
-    cache: Cache
-    progress: Progress
+    context: Context
     where = "the base"
 
     def survey(self) -> dict[str, Any]:
         def look() -> Any:
-            with Delivery([], None, self.cache, self.progress, Jobs()) as delivery:
-                image = self.base.engine_id or delivery.runnable(self.base.image, self.engine)
+            with Delivery([], None, self.context) as delivery:
+                image = delivery.runnable(self.base, self.engine)
             with piped_container(self.engine, image, [self.base.python, "-Ic", _SURVEY]) as running:
                 channel = _channel(running)
                 return _surveyed(channel.answers.read(), channel.complaints(), self.where)
 
         key = cache_key(_SURVEY, self.base.image.config, self.base.python)
-        return dict(self.cache.remembered(Section.LAYERS, key, look))
+        return dict(self.context.cache.remembered(Section.LAYERS, key, look))
 
     @contextmanager
     def environment(self, lock: Lock, folder: Path) -> Iterator[Environment]:
-        base, jobs, shared = self.base, Jobs(), (self.cache, self.progress)
-        labels = image_annotations(lock, base, TIMESTAMP, bytecode=self.has_bytecode)
-        with Delivery([], self.engine, *shared, jobs) as delivery:
-            wheels = wheels_of(lock, self.sources, *shared, jobs)
-            compiler = self.engine if self.has_bytecode else None
-            _, engine_id = deliver_image(lock, base, wheels, compiler, labels, delivery)
+        labels = image_annotations(lock, self.base, TIMESTAMP, bytecode=self.has_bytecode)
+        bytecode_engine = self.engine if self.has_bytecode else None
+        with Delivery([], self.engine, self.context) as delivery:
+            _, engine_id = deliver_image(lock, self.base, {}, bytecode_engine, labels, delivery)
         assert engine_id
         # If envsmith is killed, the name tells what it is, and the next attempt takes it over.
         name = f"envsmith-builder:{folder.name}"
@@ -122,9 +117,7 @@ class ContainerBuilder:
 @dataclass(frozen=True)
 class HostBuilder:
     python: Path
-    sources: Sources
-    cache: Cache
-    progress: Progress
+    context: Context
     where = "this machine"
 
     def survey(self) -> dict[str, Any]:
@@ -149,7 +142,7 @@ class HostBuilder:
                 yield Channel(lambda data: (into.write(data), into.flush()), out, errors.read)
 
         try:
-            with wheels_of(lock, self.sources, self.cache, self.progress, Jobs()) as wheels:
+            with Wheels(lock, self.context, Jobs()) as wheels:
                 build_venv(lock, wheels.paths(), self.python, venv, wheels.toolkit())
             yield Environment(str(venv), start_driver)
         finally:

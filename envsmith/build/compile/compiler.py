@@ -8,7 +8,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from importlib.resources import files as package_files
 from pathlib import Path
 from typing import IO, Any
@@ -21,16 +21,15 @@ from envsmith.build.image.placement import PREFIX
 from envsmith.build.inside.driver import file_frames, frame, read_frames
 from envsmith.build.wheels.pure_python import FIXED_VARIABLES
 from envsmith.build.wheels.stored_zips import cached_zip
-from envsmith.compat.toolkits import Toolkits
+from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.model.error_causes import cause_in
 from envsmith.model.lock import Compilation, Lock, LockedPackage
 from envsmith.model.wheel_identity import build_id
 from envsmith.resolve.build_backends import HOOK_CALLER, backend_of
-from envsmith.sources.download import fetch_all
-from envsmith.sources.selection import Sources
+from envsmith.sources.download import fetch_file
 from envsmith.util.cache.sections import Section
-from envsmith.util.cache.store import Cache, cache_key, remove, sha256_of
+from envsmith.util.cache.store import cache_key, remove, sha256_of
 from envsmith.util.progress import Progress, duration
 
 _SHIM = package_files("envsmith.build.inside").joinpath("shim.py").read_text("utf-8")
@@ -61,40 +60,43 @@ class Compiled:
     log: Path | None = None
     effort: Effort = field(default_factory=Effort)
 
+    @property
+    def origin(self) -> str:
+        if self.effort.jobs:
+            return "compiler"
+        return "cache" if self.log else "wheelhouse"
 
-@dataclass(frozen=True)
-class Compiler:
-    lock: Lock
-    builder: Builder
-    toolkits: Toolkits
-    sources: Sources
-    cache: Cache
-    progress: Progress
+    def to_json(self) -> dict[str, Any]:
+        log = self.log and str(self.log)
+        return {"wheel": str(self.wheel), "from": self.origin, "log": log, **asdict(self.effort)}
 
-    def compiled(self, package: LockedPackage) -> Compiled:
-        lock, builder, work, effort = self.lock, self.builder, package.compilation, Effort()
-        assert work is not None
-        toolchain = choose_toolchain(
-            builder.survey(), builder.where, lock, self.toolkits, uses_cuda=work.uses_cuda
-        )
-        key = cache_key(build_id(lock, package), dict(toolchain.versions))
-        log_name = f"{package.name}-{package.version}-{key[:12]}.envsmith.log"
-        log = self.cache.entry(Section.LOGS, log_name)
 
-        def make(result: Path) -> Path:
-            folder, jobs = self.cache.entry(Section.COMPILING, key[:16]), _jobs_asked_for()
-            (folder / "objects").mkdir(parents=True, exist_ok=True)
-            surroundings = (self.sources, self.cache, self.progress)
-            sdist = fetch_all([package.artifact], *surroundings)[package.artifact]
-            self.progress.step(f"Preparing to compile {package.name} {package.version}")
-            with builder.environment(builder_lock(lock, package), folder) as environment:
-                run = _Run(package, work, sdist, toolchain, folder, log, effort, self.progress)
-                wheel = run.to_the_end(environment, jobs)
-            finished = finished_wheel(wheel, result, lock, package, toolchain)
-            shutil.rmtree(folder)
-            return finished
+def compile_package(
+    package: LockedPackage, lock: Lock, builder: Builder, context: Context
+) -> Compiled:
+    work, effort, cache = package.compilation, Effort(), context.cache
+    assert work is not None
+    toolkits = context.matrix_if_found.toolkits
+    toolchain = choose_toolchain(
+        builder.survey(), builder.where, lock, toolkits, uses_cuda=work.uses_cuda
+    )
+    context.log.debug("%s is compiled in %s with %s", package.name, builder.where, toolchain.paths)
+    key = cache_key(build_id(lock, package), dict(toolchain.versions))
+    log = cache.entry(Section.LOGS, f"{package.name}-{package.version}-{key[:12]}.envsmith.log")
 
-        return Compiled(package.name, cached_zip(self.cache, Section.BUILT, key, make), log, effort)
+    def make(result: Path) -> Path:
+        folder, jobs = cache.entry(Section.COMPILING, key[:16]), _jobs_asked_for()
+        (folder / "objects").mkdir(parents=True, exist_ok=True)
+        sdist = fetch_file(package.artifact, context.remote.client, cache, context.progress)
+        context.progress.step(f"Preparing to compile {package.name} {package.version}")
+        with builder.environment(builder_lock(lock, package), folder) as environment:
+            run = _Run(package, work, sdist, toolchain, folder, log, effort, context.progress)
+            wheel = run.to_the_end(environment, jobs)
+        finished = finished_wheel(wheel, result, lock, package, toolchain)
+        shutil.rmtree(folder)
+        return finished
+
+    return Compiled(package.name, cached_zip(cache, Section.BUILT, key, make), log, effort)
 
 
 def _jobs_asked_for() -> int | None:

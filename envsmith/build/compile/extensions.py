@@ -3,35 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from envsmith.analysis.checker import Checker
 from envsmith.analysis.package_set import Conditions, Site
 from envsmith.analysis.system import System
 from envsmith.build.compile.builders import Builder
-from envsmith.build.compile.compiler import Compiled, Compiler
-from envsmith.compat.matrix import Matrix
+from envsmith.build.compile.compiler import Compiled, compile_package
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.findings import Finding
 from envsmith.lock.wheelhouse import share
 from envsmith.model.lock import Artifact, Lock, LockedPackage
 from envsmith.model.wheel_identity import shared_wheel
-from envsmith.sources.download import fetch_all
+from envsmith.sources.download import fetch_file
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import sha256_of
 from envsmith.util.urls import local_path
-
-
-@dataclass(frozen=True)
-class Extensions:
-    compiled: Sequence[Compiled] = ()
-    findings: list[Finding] = field(default_factory=list)
-
-    @property
-    def wheels(self) -> dict[str, Path]:
-        return {result.name: result.wheel for result in self.compiled}
 
 
 def compile_extensions(
@@ -40,46 +29,41 @@ def compile_extensions(
     system: Callable[[], System | None],
     wheelhouse: str | None,
     context: Context,
-) -> Extensions:
+) -> tuple[list[Compiled], list[Finding]]:
     """`builder` is asked for only if something is not shared. `system` is where it will run."""
     packages = [package for package in lock.packages if package.compilation]
     if not packages:
-        return Extensions()
-    matrix = context.about(lock).matrix_if_found
+        return [], []
     wheelhouse = wheelhouse or lock.request.wheelhouse
-    surroundings = (context.sources, context.cache, context.progress)
 
     def obtain(package: LockedPackage) -> Compiled:
         if wheel := shared_wheel(package, wheelhouse):
-            _require_present(wheel, context)
-            return Compiled(package.name, fetch_all([wheel], *surroundings)[wheel])
+            return Compiled(package.name, _from_wheelhouse(wheel, context))
         if not (package.compilation and package.compilation.files):
             message = f"the lock does not say how {package.name} {package.version} is compiled"
             raise UsageError.because("source-build-needed", message, "Run `envsmith lock` again.")
-        return Compiler(lock, builder(), matrix.toolkits, *surroundings).compiled(package)
+        return compile_package(package, lock, builder(), context)
 
     compiled = [obtain(package) for package in packages]
     context.progress.step(f"Checking the links of {', '.join(c.name for c in compiled)}")
-    findings = _link_checked(lock, compiled, system(), matrix, context)
+    findings = _link_checked(lock, compiled, system(), context)
     if wheelhouse:
         findings += [share(c.wheel, c.name, wheelhouse) for c in compiled if c.log]
-    return Extensions(compiled, findings)
+    return compiled, findings
 
 
-def _require_present(wheel: Artifact, context: Context) -> None:
+def _from_wheelhouse(wheel: Artifact, context: Context) -> Path:
     path, cached = local_path(wheel.url), context.cache.entry(Section.FILES, wheel.sha256)
-    if not (wheel.url and (path is None or path.exists())) and not cached.exists():
+    is_missing = not wheel.url or (path is not None and not path.exists())
+    if is_missing and not cached.exists():
         message = f"the lock pins {path or wheel.filename}, which is not there"
         fix = "Name the folder with --wheelhouse; or lock with --upgrade, to compile it afresh."
         raise UnfinishedError.because("source-unreachable", message, fix)
+    return fetch_file(wheel, context.remote.client, context.cache, context.progress)
 
 
 def _link_checked(
-    lock: Lock,
-    compiled: Sequence[Compiled],
-    system: System | None,
-    matrix: Matrix,
-    context: Context,
+    lock: Lock, compiled: Sequence[Compiled], system: System | None, context: Context
 ) -> list[Finding]:
     wheels = {
         c.name: Artifact(c.wheel.name, c.wheel.as_uri(), sha256_of(c.wheel), None, "url")
@@ -89,7 +73,7 @@ def _link_checked(
         replace(p, artifact=wheels[p.name], source_build=None) if p.name in wheels else p
         for p in lock.packages
     ]
-    checker = Checker(matrix, context.remote)
+    checker = Checker(context.matrix_if_found, context.remote)
     site = checker.site_of(installed, system)
     conditions = Conditions(
         lock.target, set(wheels), lock.request.driver, toolkit=lock.kept_toolkit

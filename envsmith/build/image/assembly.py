@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 from envsmith.build.image.base import Base
 from envsmith.build.image.bytecode import Bytecode
@@ -26,88 +26,69 @@ from envsmith.util.parallel import Jobs, once
 def deliver_image(
     lock: Lock,
     base: Base,
-    wheels: AbstractContextManager[Wheels],
+    compiled: Mapping[str, Path],
     bytecode_engine: Engine | None,
     annotations: Mapping[str, str],
     delivery: Delivery,
 ) -> tuple[Image, str | None]:
-    """The image, and the engine's id for it. With no `bytecode_engine` it has no bytecode."""
+    """Return the image and Docker's id for it. Without `bytecode_engine` it has no bytecode."""
     with ExitStack() as stack:
         bytecode = None
         if bytecode_engine:
-            runnable = base.engine_id or delivery.runnable(base.image, bytecode_engine)
-            shared = (delivery.cache, delivery.progress, delivery.jobs)
-            bytecode = Bytecode(bytecode_engine, base, runnable, lock.target.python, *shared)
+            bytecode = Bytecode(bytecode_engine, base, lock.target.python, delivery)
             stack.enter_context(bytecode)
-        image = _assemble(lock, base, stack.enter_context(wheels), bytecode, annotations, delivery)
+        wheels = stack.enter_context(Wheels(lock, delivery.context, delivery.jobs, compiled))
+        steps = _layers(lock, base, wheels, bytecode, delivery.jobs)
+        names = [*steps, "the environment and its lock"]
+
+        def stamped_skeleton(earlier: list[str]) -> SplicedLayer:
+            settings = configuration(lock, base, earlier, names, annotations)["config"]
+            stamp = File(stamp_file(settings, earlier, base))
+            return SplicedLayer.of({**skeleton(lock, base), STAMP_IN_IMAGE: stamp})
+
+        layers = delivery.begin(base.image, list(steps.values()), stamped_skeleton)
+        diff_ids = [digests.diff_id for _, digests in layers]
+        config = configuration(lock, base, diff_ids, names, annotations)
+        image = Image(canonical_json(config), tuple(layers), annotations)
         return image, delivery.finish(image)
 
 
-def _assemble(
-    lock: Lock,
-    base: Base,
-    wheels: Wheels,
-    bytecode: Bytecode | None,
-    annotations: Mapping[str, str],
-    delivery: Delivery,
-) -> Image:
-    """Its layers are delivered as they are made."""
-    packages, jobs = lock.packages, delivery.jobs
-    sizes = jobs.map(lambda package: (package.name, wheels.size(package)), packages)
-    placed = {p.name: once(partial(_place, lock, wheels, p)) for p in packages}
-    contents = _Contents(lock, wheels, bytecode, placed, jobs)
+def _layers(
+    lock: Lock, base: Base, wheels: Wheels, bytecode: Bytecode | None, jobs: Jobs
+) -> dict[str, SplicedLayer]:
+    """List the layers between the base and the last one, by their names in the image's history."""
+    packages, python = lock.packages, lock.target.python
 
+    def place(package: LockedPackage) -> dict[str, File]:
+        return place_wheel(wheels.path(package), python)
+
+    placed = {package.name: once(partial(place, package)) for package in packages}
+
+    def cache_inputs(group: Group) -> object:
+        hashes = [wheels.sha256(package) for package in group.packages]
+        compiler = bytecode.key if bytecode and group.has_bytecode else None
+        return python, hashes, group.has_files, compiler
+
+    def package_files(group: Group, package: LockedPackage) -> Files:
+        files = dict(placed[package.name]()) if group.has_files else {}
+        if bytecode and group.has_bytecode:
+            files |= bytecode.of(wheels.sha256(package), placed[package.name])
+        return files
+
+    def group_files(group: Group) -> Files:
+        # Of two wheels that have the same file, the later one wins.
+        parts = jobs.map(partial(package_files, group), group.packages)
+        return {path: entry for part in parts for path, entry in part.items()}
+
+    sizes = jobs.map(lambda package: (package.name, wheels.size(package)), packages)
     steps: dict[str, SplicedLayer] = {}
     if unwanted := deletions(base):
         steps["deletions from the base"] = SplicedLayer.of(unwanted)
     for group in plan_layers(packages, dict(sizes), bytecode=bytecode is not None):
-        steps[str(group)] = SplicedLayer(
-            partial(contents.inputs, group), partial(contents.files, group)
-        )
+        steps[str(group)] = SplicedLayer(partial(cache_inputs, group), partial(group_files, group))
     if (toolkit := lock.kept_toolkit) and toolkit.files:
         steps[f"nvcc {toolkit.release}"] = SplicedLayer(
             partial(wheels.toolkit_inputs, toolkit),
             lambda: {f"{PREFIX}/{path}": entry for path, entry in wheels.toolkit().items()},
         )
-    names = [*steps, "the environment and its lock"]
-
-    def stamped_skeleton(earlier: list[str]) -> SplicedLayer:
-        settings = configuration(lock, base, earlier, names, annotations)["config"]
-        stamp = File(stamp_file(settings, earlier, base))
-        return SplicedLayer.of({**skeleton(lock, base), STAMP_IN_IMAGE: stamp})
-
-    layers = delivery.begin(base.image, list(steps.values()), stamped_skeleton)
-    diff_ids = [digests.diff_id for _, digests in layers]
-    config = configuration(lock, base, diff_ids, names, annotations)
-    return Image(canonical_json(config), tuple(layers), annotations)
-
-
-def _place(lock: Lock, wheels: Wheels, package: LockedPackage) -> dict[str, File]:
-    return place_wheel(wheels.path(package), lock.target.python)
-
-
-@dataclass(frozen=True)
-class _Contents:
-    lock: Lock
-    wheels: Wheels
-    bytecode: Bytecode | None
-    placed: Mapping[str, Callable[[], dict[str, File]]]
-    jobs: Jobs
-
-    def inputs(self, group: Group) -> object:
-        hashes = [self.wheels.sha256(package) for package in group.packages]
-        compiler = self.bytecode.key if self.bytecode and group.has_bytecode else None
-        return self.lock.target.python, hashes, group.has_files, compiler
-
-    def files(self, group: Group) -> Files:
-        """Of two wheels that have the same file, the later one wins."""
-
-        def of(package: LockedPackage) -> Files:
-            placed = self.placed[package.name]
-            files = dict(placed()) if group.has_files else {}
-            if self.bytecode and group.has_bytecode:
-                files |= self.bytecode.of(self.wheels.sha256(package), placed)
-            return files
-
-        parts = self.jobs.map(of, group.packages)
-        return {path: entry for part in parts for path, entry in part.items()}
+    return steps

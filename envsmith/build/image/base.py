@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from envsmith.build.wheels.platforms import glibc_shortfall
+from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError
 from envsmith.findings import Finding, Severity, finding
 from envsmith.model.lock import BasePin, Lock
@@ -15,9 +16,6 @@ from envsmith.oci.layout import LAYOUT_PREFIX, read_layout
 from envsmith.oci.pulling import pull_image
 from envsmith.oci.references import Reference
 from envsmith.oci.rootfs import BaseFacts, inspect_base
-from envsmith.sources.selection import Sources
-from envsmith.util.cache.store import Cache
-from envsmith.util.progress import Progress
 
 # An engine stops at 125. Ours are up to 45, and users build on top.
 _MOST_BASE_LAYERS = 70
@@ -55,9 +53,7 @@ class _Found:
 class BaseFinder:
     lock: Lock
     engine: Engine | None
-    sources: Sources
-    cache: Cache
-    progress: Progress
+    context: Context
     _findings: list[Finding] = field(default_factory=list)
 
     def obtain(self, override: str | None) -> Base:
@@ -76,6 +72,7 @@ class BaseFinder:
             found = self._fetch(pin)
 
         digest = found.image.digest
+        self.context.log.debug("the base is %s (%s)", pin.reference, digest)
         if pin is not locked and digest != locked.digest:
             message = f"the base is {pin.reference} ({digest[:19]}); the lock names "
             message += locked.reference + (f" ({locked.digest[:19]})" if locked.digest else "")
@@ -110,9 +107,9 @@ class BaseFinder:
 
     def _pulled(self, reference: Reference, engine_id: str | None) -> _Found:
         """An engine keeps no compressed layers, so its copy is only the second choice."""
-        machine = self.lock.target.machine
+        machine, context = self.lock.target.machine, self.context
         try:
-            image = pull_image(reference, machine, self.sources, self.cache, self.progress)
+            image = pull_image(reference, machine, context.sources, context.cache, context.progress)
             return _Found(image, origin=reference)
         except UnfinishedError as error:
             if not (engine_id and reference.digest):
@@ -130,8 +127,8 @@ class BaseFinder:
 
     def _exported(self, engine_id: str) -> _Found:
         assert self.engine is not None
-        self.progress.step("Reading the base from the engine")
-        return _Found(self.engine.export(engine_id, self.cache), engine_id)
+        self.context.progress.step("Reading the base from the engine")
+        return _Found(self.engine.export(engine_id, self.context.cache), engine_id)
 
     def _checked(self, image: BaseImage, name: str) -> BaseFacts:
         target = self.lock.target
@@ -143,7 +140,7 @@ class BaseFinder:
             message = f"the base {name} has {len(image.layers)} layers, too many to build on"
             fix = f"Use a base with at most {_MOST_BASE_LAYERS}."
             raise BrokenError.because("base-unsuitable", message, fix)
-        facts = inspect_base(image, self.cache)
+        facts = inspect_base(image, self.context.cache)
         if target.python not in facts.pythons:
             present = " and ".join(map(str, facts.pythons)) or "none"
             message = (

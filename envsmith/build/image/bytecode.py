@@ -12,6 +12,7 @@ from importlib.resources import files as package_files
 from pathlib import Path
 
 from envsmith.build.image.base import Base
+from envsmith.build.image.delivery import Delivery
 from envsmith.build.image.placement import site_packages
 from envsmith.build.image.wheel_layers import File
 from envsmith.build.image.zip_members import StoredFile
@@ -21,9 +22,8 @@ from envsmith.model.target import Release
 from envsmith.oci.containers import Container, piped_container
 from envsmith.oci.engine import Engine
 from envsmith.util.cache.sections import Section
-from envsmith.util.cache.store import Cache, cache_key
-from envsmith.util.parallel import Jobs, once, usable_cores
-from envsmith.util.progress import Progress
+from envsmith.util.cache.store import cache_key
+from envsmith.util.parallel import once, usable_cores
 
 NO_BYTECODE_FIX = "Start Docker for this processor, or build with --no-bytecode."
 _PROGRAM = package_files("envsmith.build.inside").joinpath("compiler.py").read_text("utf-8")
@@ -39,21 +39,13 @@ _Request = list[tuple[str, File]]
 class Bytecode(ExitStack):
     """No container starts until something is not cached."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        base: Base,
-        base_in_engine: str,
-        python: Release,
-        cache: Cache,
-        progress: Progress,
-        jobs: Jobs,
-    ) -> None:
+    def __init__(self, engine: Engine, base: Base, python: Release, delivery: Delivery) -> None:
         super().__init__()
         self.key = cache_key(_PROGRAM, _REQUEST_SIZE, base.image.config, base.python)
-        self._engine, self._interpreter, self._image = engine, base.python, base_in_engine
-        self._site, self._cache, self._jobs = site_packages(python), cache, jobs
-        self._announce = once(lambda: progress.step("Compiling bytecode"))
+        self._engine, self._interpreter = engine, base.python
+        self._image, self._site = delivery.runnable(base, engine), site_packages(python)
+        self._cache, self._jobs = delivery.context.cache, delivery.jobs
+        self._announce = once(lambda: delivery.context.progress.step("Compiling bytecode"))
         self._own = threading.local()
         self._containers = self.enter_context(ExitStack())
         self._pool = ThreadPoolExecutor(min(usable_cores(), _MOST_CONTAINERS))

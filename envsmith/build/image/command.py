@@ -14,7 +14,6 @@ from envsmith.build.image.base import Base
 from envsmith.build.image.config import LOCK_LABEL, OCI, image_annotations
 from envsmith.build.image.delivery import BlobStore, Delivery
 from envsmith.build.records import Built
-from envsmith.build.wheels.provider import wheels_of
 from envsmith.context import Context
 from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
@@ -24,7 +23,6 @@ from envsmith.oci.layout import annotations_of, open_layout, refuse_foreign_fold
 from envsmith.oci.pushing import Pusher, parse_repository
 from envsmith.oci.references import Reference
 from envsmith.oci.tar import TIMESTAMP
-from envsmith.util.parallel import Jobs
 
 _RESERVED_ANNOTATIONS = ("envsmith.", f"{OCI}.base.", f"{OCI}.created", f"{OCI}.ref.name")
 
@@ -98,17 +96,17 @@ class ImageBuild:
     def run(
         self, base: Base, engine: Engine | None, compiled: Mapping[str, Path]
     ) -> tuple[Built, Traffic]:
-        lock, options, tag, jobs = self._lock, self._options, self._tag, Jobs()
-        cache, progress = self._context.cache, self._context.progress
-        ours = image_annotations(lock, base, self._creation_time(), bytecode=options.bytecode)
+        lock, options, tag = self._lock, self._options, self._tag
+        assert engine or not options.bytecode
+        bytecode_engine = engine if options.bytecode else None
+        labels = image_annotations(lock, base, self._creation_time(), bytecode=options.bytecode)
+        labels.update(options.annotations)
         with ExitStack() as stack:
-            stores = self._stores(base, stack)
-            delivery = Delivery(stores, self._destination(engine), cache, progress, jobs)
+            delivery = Delivery(self._stores(base, stack), self._destination(engine), self._context)
             stack.enter_context(delivery)
-            wheels = wheels_of(lock, self._context.sources, cache, progress, jobs, compiled)
-            assert engine or not options.bytecode
-            compiler, labels = engine if options.bytecode else None, {**ours, **options.annotations}
-            image, engine_id = deliver_image(lock, base, wheels, compiler, labels, delivery)
+            image, engine_id = deliver_image(
+                lock, base, compiled, bytecode_engine, labels, delivery
+            )
 
         built = Built(
             str(self._lock_path),
@@ -144,9 +142,8 @@ class ImageBuild:
             stores.append(stack.enter_context(layout))
         if self._pusher:
             stores.append(self._pusher)
-        if self._pusher and base.origin:
-            for layer in base.image.layers:
-                self._pusher.note_neighbour(f"sha256:{layer.key}", base.origin)
+            if base.origin:
+                self._pusher.note_origin(base.image, base.origin)
         return stores
 
     def _creation_time(self) -> int:

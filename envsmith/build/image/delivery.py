@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Protocol
 
+from envsmith.build.image.base import Base
+from envsmith.context import Context
 from envsmith.oci.engine import Engine
 from envsmith.oci.image import BaseImage, Image, canonical_json
 from envsmith.oci.layers import DAMAGED_STREAM, Layer, LayerDigests, digest_of, measure
@@ -14,10 +16,9 @@ from envsmith.oci.loading import Loader, Measured
 from envsmith.oci.references import Reference
 from envsmith.oci.rootfs import damaged_base
 from envsmith.util.cache.sections import Section
-from envsmith.util.cache.store import Cache, cache_key
+from envsmith.util.cache.store import cache_key
 from envsmith.util.files import in_large_pieces
 from envsmith.util.parallel import Jobs, Turns, once, usable_cores
-from envsmith.util.progress import Progress
 
 
 class BlobStore(Protocol):
@@ -34,16 +35,11 @@ class Delivery(ExitStack):
     """Brings one image to its stores, and to the engine if one is given."""
 
     def __init__(
-        self,
-        stores: Sequence[BlobStore],
-        engine: Engine | None,
-        cache: Cache,
-        progress: Progress,
-        jobs: Jobs,
+        self, stores: Sequence[BlobStore], engine: Engine | None, context: Context
     ) -> None:
         super().__init__()
-        self.jobs = jobs
-        self._stores, self.cache, self.progress = stores, cache, progress
+        self._stores, self.context, self.jobs = stores, context, Jobs()
+        progress = context.progress
         self._cores = Turns(usable_cores())
         self._sent: set[str] = set()
         self._bar = once(lambda: self.enter_context(progress.transfer("Sending layers", None)))
@@ -57,7 +53,7 @@ class Delivery(ExitStack):
         The last is made from the diff ids of the others.
         """
         layers: list[tuple[Layer, str | None]] = [*_with_diff_ids(base), *((o, None) for o in ours)]
-        self.progress.step(f"Assembling {len(layers) + 1} layers")
+        self.context.progress.step(f"Assembling {len(layers) + 1} layers")
         ready = [once(partial(self._store, *layer, rank)) for rank, layer in enumerate(layers)]
 
         def store_last() -> Measured:
@@ -82,13 +78,15 @@ class Delivery(ExitStack):
         sent = self._sent | (self._loader.sent if self._loader else set())
         return sum(digests.diff_id in sent for _, digests in image.layers)
 
-    def runnable(self, base: BaseImage, engine: Engine) -> str:
-        """Load a base that was read from elsewhere. It stays, under a name, for the next build."""
-        config = canonical_json(base.config)
+    def runnable(self, base: Base, engine: Engine) -> str:
+        """Return Docker's id for the base, loading it if needed. It is tagged for later builds."""
+        if base.engine_id:
+            return base.engine_id
+        config = canonical_json(base.image.config)
         name = f"envsmith-base:{digest_of(config).replace(':', '-')[:19]}"
         if engine_id := engine.find(name):
             return engine_id
-        layers = [(layer, self._digests(layer, id_)) for layer, id_ in _with_diff_ids(base)]
+        layers = [(layer, self._digests(layer, id_)) for layer, id_ in _with_diff_ids(base.image)]
         with Loader(engine, self._counted) as loader:
             engine_id = loader.load(Image(config, tuple(layers)))
         engine.tag(engine_id, Reference.parse(name))
@@ -116,7 +114,7 @@ class Delivery(ExitStack):
                 return diff_id, size, *measure(self.jobs.watched(layer.gzip()))
 
         key = cache_key(layer.key, expected)
-        return LayerDigests(*self.cache.remembered(Section.LAYERS, key, compute))
+        return LayerDigests(*self.context.cache.remembered(Section.LAYERS, key, compute))
 
     def _counted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         advance = self._bar()

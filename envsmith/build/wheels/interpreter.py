@@ -7,26 +7,26 @@ import os
 from pathlib import Path
 from subprocess import CompletedProcess
 
+from envsmith.context import Context
 from envsmith.errors import UnfinishedError
 from envsmith.model.target import Release
-from envsmith.sources.selection import Sources
 from envsmith.util.cache.store import Cache
-from envsmith.util.progress import Progress
 from envsmith.util.uv import run_uv
 
 _MIRROR = "UV_PYTHON_INSTALL_MIRROR"
 
 
-def find_python(version: Release, sources: Sources, cache: Cache, progress: Progress) -> Path:
+def find_python(version: Release, context: Context) -> Path:
+    sources, cache = context.sources, context.cache
     if found := installed_python(version, cache):
+        context.log.debug("Python %s is %s", version, found)
         return found
     missing = f"the lock needs Python {version}, which is not on PATH and not in pyenv or uv"
     # uv's builds of Python are assets of GitHub releases.
     if "github" not in sources:
-        raise UnfinishedError.because(
-            "python-missing", f"{missing}; github is not an allowed source"
-        )
-    progress.step(f"Fetching Python {version}")
+        message = f"{missing}; github is not an allowed source"
+        raise UnfinishedError.because("python-missing", message)
+    context.progress.step(f"Fetching Python {version}")
     # Left to itself, uv would ask Astral's server first.
     releases = f"{sources.address('github')}/astral-sh/python-build-standalone/releases/download"
     mirror = {_MIRROR: os.environ.get(_MIRROR) or releases}
@@ -52,12 +52,6 @@ def _uv_python(cache: Cache, *arguments: str, **variables: str) -> CompletedProc
     pyenv = os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv")
     # Unlike pathlib, glob passes over what cannot be read, such as root's folder after `su`.
     folders = sorted(glob.glob(f"{glob.escape(pyenv)}/versions/3.*/bin"), reverse=True)
-    search_path = os.pathsep.join([os.environ.get("PATH", ""), *folders])
+    variables["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), *folders])
     with cache.scratch() as folder:
-        return run_uv(
-            "python",
-            *arguments,
-            "--no-cache",
-            cwd=folder,
-            environment={"PATH": search_path, **variables},
-        )
+        return run_uv("python", *arguments, "--no-cache", cwd=folder, environment=variables)

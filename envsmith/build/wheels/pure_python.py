@@ -14,14 +14,14 @@ from packaging.utils import parse_wheel_filename
 
 from envsmith.build.wheels.interpreter import installed_python
 from envsmith.build.wheels.stored_zips import cached_zip, write_zip
+from envsmith.context import Context
 from envsmith.errors import BrokenError
 from envsmith.model.lock import LockedPackage, SourceBuild
 from envsmith.model.target import Release
 from envsmith.oci.tar import TIMESTAMP
 from envsmith.sources.download import Fetcher
 from envsmith.util.cache.sections import Section
-from envsmith.util.cache.store import Cache, cache_key
-from envsmith.util.progress import Progress
+from envsmith.util.cache.store import cache_key
 from envsmith.util.uv import uv_or_fail
 
 # Raise this whenever the same sdist would give another wheel.
@@ -43,28 +43,30 @@ FIXED_VARIABLES = {
 
 
 def built_wheel(
-    package: LockedPackage, python: Release, fetcher: Fetcher, cache: Cache, progress: Progress
+    package: LockedPackage, python: Release, fetcher: Fetcher, context: Context
 ) -> Path:
     """Built with the lock's Python if it is here. Nearly any pure build is the same without it."""
     recipe, own = package.source_build, Release(*sys.version_info[:2])
     assert recipe is not None
-    locked = sys.executable if python == own else installed_python(python, cache)
+    locked = sys.executable if python == own else installed_python(python, context.cache)
 
     def make(folder: Path) -> Path:
         sdist = fetcher.fetch(package.artifact)
         tools = [fetcher.fetch(tool.artifact) for tool in recipe.requires]
         instead = "" if locked else f" with Python {own}, since {python} is not installed"
-        progress.step(f"Building a wheel of {package.name} {package.version}{instead}")
-        with cache.scratch() as scratch:
+        context.progress.step(f"Building a wheel of {package.name} {package.version}{instead}")
+        with context.cache.scratch() as scratch:
             wheel = _build(package, recipe, sdist, tools, locked or sys.executable, scratch)
             require_that_release(wheel, package)
-            _require_pure(wheel, package)
+            if any(tag.platform != "any" for tag in parse_wheel_filename(wheel.name)[3]):
+                message = f"{package.artifact.filename} built {wheel.name}, not a pure wheel"
+                raise BrokenError.because("build-failed", message, packages=[package.name])
             with zipfile.ZipFile(wheel) as archive:
                 return write_zip(folder / wheel.name, members_of(archive))
 
     hashes = [package.artifact.sha256, *(tool.artifact.sha256 for tool in recipe.requires)]
     key = cache_key(_BUILD_FORMAT, hashes, dict(recipe.environment), python if locked else own)
-    return cached_zip(cache, Section.BUILT, key, make)
+    return cached_zip(context.cache, Section.BUILT, key, make)
 
 
 def _build(
@@ -101,12 +103,6 @@ def require_that_release(wheel: Path, package: LockedPackage) -> None:
     is_same = version.public == package.version.public or package.artifact.source == "url"
     if name != package.name or not is_same:
         message = f"{package.artifact.filename} built {wheel.name}, not a wheel of that release"
-        raise BrokenError.because("build-failed", message, packages=[package.name])
-
-
-def _require_pure(wheel: Path, package: LockedPackage) -> None:
-    if any(tag.platform != "any" for tag in parse_wheel_filename(wheel.name)[3]):
-        message = f"{package.artifact.filename} built {wheel.name}, not a pure wheel"
         raise BrokenError.because("build-failed", message, packages=[package.name])
 
 

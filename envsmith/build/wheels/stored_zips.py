@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import zipfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from envsmith.util.cache.sections import Section
@@ -17,12 +19,12 @@ _UNIX = 3
 def cached_zip(cache: Cache, section: Section, key: str, make: Callable[[Path], Path]) -> Path:
     """`make` writes into the folder that it is given. It runs again if the zip is damaged."""
     with cache.exclusive(section, key) as folder:
-        try:
+        with suppress(OSError, ValueError):
             checksum, name = (folder / _CHECKSUM).read_text().split()
             if sha256_of(folder / name) == checksum:
+                if section is not Section.BYTECODE:  # Every wheel has one of those.
+                    logging.getLogger(__name__).debug("%s is in the cache", name)
                 return folder / name
-        except (OSError, ValueError):
-            pass
         path = make(folder)
         write_text(folder / _CHECKSUM, f"{sha256_of(path)}  {path.name}\n")
         return path
