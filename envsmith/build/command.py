@@ -1,4 +1,4 @@
-"""`envsmith build`: an image where an engine answers, a virtual environment where none does."""
+"""`envsmith build`: an image if Docker is running, and otherwise a virtual environment."""
 
 from __future__ import annotations
 
@@ -37,18 +37,22 @@ from envsmith.util.parallel import Jobs, once
 
 @dataclass(frozen=True)
 class BuildOptions:
+    """The flags of `envsmith build`."""
+
     lock_path: Path
     image: ImageOptions
     into: str | None = None
     base: str | None = None
     force: bool = False
     wheelhouse: str | None = None
-    # Whether `smoke` and `run` take it from now on.
+    # Whether `smoke` and `run` use this build by default.
     becomes_latest: bool = True
 
 
 @dataclass(frozen=True)
 class BuildResult:
+    """What a build made, and what it has to report."""
+
     built: Built
     findings: tuple[Finding, ...]
     compiled: Sequence[Compiled]
@@ -61,15 +65,14 @@ class BuildResult:
 
 
 def build(options: BuildOptions, context: Context) -> BuildResult:
-    result = _build(options, context)
+    lock = read_lock(options.lock_path)
+    result = _build(lock, options, context.with_logins_for(lock).about(lock))
     if options.becomes_latest:
         remember(result.built)
     return result
 
 
-def _build(options: BuildOptions, context: Context) -> BuildResult:
-    lock = read_lock(options.lock_path)
-    context = context.with_logins_for(lock).about(lock)
+def _build(lock: Lock, options: BuildOptions, context: Context) -> BuildResult:
     image_flags = options.image.flags_given
     if options.into == "venv":
         if image_flags:
@@ -91,7 +94,7 @@ def _build(options: BuildOptions, context: Context) -> BuildResult:
         base = BaseFinder(lock, engine, context).obtain(name)
     except UnfinishedError as error:
         needs_image = options.into == "image" or options.base or image_flags
-        # Nobody who named a base wants another result because it could not be had.
+        # A user who named a base wants an error, not a virtual environment.
         if needs_image or (engine and (override or lock.request.base)):
             raise
         why = error.findings[0]
@@ -122,7 +125,7 @@ def _build(options: BuildOptions, context: Context) -> BuildResult:
 
 
 def _toolchain_in(engine: Engine | None, lock: Lock) -> str | None:
-    """The image that brings a toolkit which the lock could not pin, if it was made."""
+    """Find the local image with nvcc, for a lock that could not pin a CUDA toolkit."""
     if not (engine and lock.toolkit) or lock.toolkit.files:
         return None
     tag = toolchain_base(lock.toolkit.release, lock.target.python)

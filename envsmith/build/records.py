@@ -23,6 +23,8 @@ _IMAGES = STATE_FOLDER / "images.json"
 
 @dataclass(frozen=True)
 class Built:
+    """The record of one build: its lock, and where the result is."""
+
     lock_path: str
     lock_digest: str
     into: Literal["image", "venv"]
@@ -45,7 +47,7 @@ class Built:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The last image of a lock, wherever it went, and the flags that would make it again."""
+    """The last image built from a lock, with the flags that would build it again."""
 
     built: Built
     base: str | None
@@ -68,11 +70,9 @@ def venv_path(lock_path: Path) -> Path:
 
 def remember(built: Built) -> None:
     with FileLock(state_folder() / "builds.lock"):
-        others = [
-            other
-            for other in _recorded()
-            if other.lock_path != built.lock_path and (not built.path or other.path != built.path)
-        ]
+        others = [other for other in _recorded() if other.lock_path != built.lock_path]
+        if built.path:
+            others = [other for other in others if other.path != built.path]
         write_json(_RECORDS, {"format": 1, "builds": [asdict(b) for b in [*others, built]]})
 
 
@@ -87,7 +87,7 @@ def image_of(lock: Lock) -> Recipe | None:
 
 
 def image_id_of(engine_id: str) -> str:
-    """containerd's store gives an image that was loaded an id of its own, which no registry has."""
+    """Translate Docker's id into the image id. They differ with containerd's image store."""
     builds = (*_recorded(), *(recipe.built for recipe in _recipes()))
     return next((b.image_id for b in builds if b.engine_id == engine_id and b.image_id), engine_id)
 
@@ -101,14 +101,13 @@ def _recipes() -> list[Recipe]:
 
 
 def latest_build() -> Built:
-    builds = _recorded()
-    if not builds:
+    if not (builds := _recorded()):
         raise UsageError.because("not-built", "nothing has been built in this folder")
     return builds[-1]
 
 
 def build_of(lock: Lock, lock_path: Path, *, anywhere: bool = False) -> Built:
-    """With `anywhere`, an image that the CI matrix built will do."""
+    """With `anywhere`, also accept an image that the CI matrix built."""
     builds = _recorded()
     for built in reversed(builds):
         if built.lock_digest == lock.digest:
@@ -117,9 +116,8 @@ def build_of(lock: Lock, lock_path: Path, *, anywhere: bool = False) -> Built:
         return recipe.built
     has_older = any(built.lock_path == str(lock_path) for built in builds)
     state = "has changed since it was built" if has_older else "has not been built in this folder"
-    raise UsageError.because(
-        "not-built", f"{lock_path} {state}", f"Run `envsmith build {lock_path}`."
-    )
+    fix = f"Run `envsmith build {lock_path}`."
+    raise UsageError.because("not-built", f"{lock_path} {state}", fix)
 
 
 def _recorded() -> list[Built]:

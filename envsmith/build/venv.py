@@ -39,7 +39,7 @@ def refuse_foreign_venv(path: Path, *, force: bool) -> None:
 
 
 def _is_ours(venv: Path) -> bool:
-    """A lock alone does not show it: a project has one, and so may the user's own environment."""
+    """A lock file is not enough to tell: the user's own environment may have one too."""
     try:
         has_our_prompt = f"prompt = {_PROMPT}" in read_text(venv / "pyvenv.cfg").splitlines()
         return has_our_prompt and is_envsmith_lock(read_text(venv / DEFAULT_LOCK))
@@ -52,7 +52,7 @@ def build_venv(
 ) -> None:
     """Build beside `path` and swap it in, so that a failure leaves the old environment whole."""
     path = path.resolve()
-    # Through a link, its neighbours may be the user's, so these names say whose they are.
+    # If it was a symlink, the folder around it may be the user's, so these names say envsmith.
     work = path.with_name(f".{path.name}.envsmith-partial")
     draft, previous = work / "venv", work / "previous"
     with FileLock(path.with_name(f".{path.name}.envsmith-lock")):
@@ -61,13 +61,9 @@ def build_venv(
         try:
             creation = ("venv", "--relocatable", "--prompt", _PROMPT, "--python", python, draft)
             uv_or_fail("create the virtual environment", *creation, cwd=work)
-            uv_or_fail(
-                "install the wheels",
-                *("pip", "install", "--python", draft / "bin/python", "--no-index", "--no-deps"),
-                *wheels,
-                cwd=work,
-            )
-            _forget_origins(draft)
+            pip = ("pip", "install", "--python", draft / "bin/python", "--no-index", "--no-deps")
+            uv_or_fail("install the wheels", *pip, *wheels, cwd=work)
+            _remove_direct_urls(draft)
             write_toolkit(toolkit, draft)
             (draft / DEFAULT_LOCK).write_text(format_lock(lock), encoding="utf-8")
             if path.exists():
@@ -79,7 +75,7 @@ def build_venv(
             shutil.rmtree(work, ignore_errors=True)
 
 
-def _forget_origins(venv: Path) -> None:
+def _remove_direct_urls(venv: Path) -> None:
     """Otherwise `pip freeze` would print paths into the cache in place of versions."""
     for origin in venv.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
         origin.unlink()
@@ -90,7 +86,7 @@ def _forget_origins(venv: Path) -> None:
 
 
 def activated_environment(venv: Path) -> dict[str, str]:
-    """This process's variables, as the environment's activate script would leave them."""
+    """Return this process's variables as the environment's activate script would set them."""
     venv = venv.absolute()
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
     search_path = os.pathsep.join([str(venv / "bin"), os.environ.get("PATH", os.defpath)])

@@ -37,20 +37,18 @@ def show(output: Output) -> None:
     """Where the cache is, and what it holds."""
     from rich.filesize import decimal
 
-    from envsmith.util.cache.pruning import entries
+    from envsmith.util.cache.pruning import usage
     from envsmith.util.cache.sections import Section
     from envsmith.util.cache.store import Cache
 
-    cache = Cache.default()
-    found = entries(cache)
-    sizes = {kind: [entry.size for entry in found if entry.section is kind] for kind in Section}
-    sizes = {kind: some for kind, some in sizes.items() if some}
-    sections = {str(kind): {"entries": len(s), "bytes": sum(s)} for kind, s in sizes.items()}
-    total = sum(entry.size for entry in found)
-    output.record([], {"path": str(cache.root), "bytes": total, "sections": sections})
-    output.say(f"{cache.root} holds {decimal(total)}")
-    if sections:
-        output.table([(str(k), decimal(sum(s)), k.value.description) for k, s in sizes.items()])
+    found = usage(Cache.default())
+    output.record([], found)
+    output.say(f"{found['path']} holds {decimal(found['bytes'])}")
+    if rows := [
+        (name, decimal(totals["bytes"]), Section[name.upper()].value.description)
+        for name, totals in found["sections"].items()
+    ]:
+        output.table(rows)
 
 
 @command.command()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envsmith.build.image.config import OCI
-from envsmith.build.image.stamp import stamp_of
+from envsmith.build.image.support_files import stamp_of
 from envsmith.errors import MALFORMED, UsageError
 from envsmith.findings import Finding, Severity, finding
 from envsmith.model.lock import BasePin, Lock

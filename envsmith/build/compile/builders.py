@@ -37,33 +37,37 @@ _SURVEY, _DRIVER = (_INSIDE.joinpath(f"{n}.py").read_text("utf-8") for n in ("su
 
 
 @dataclass(frozen=True)
-class Channel:
-    """To and from inside/driver.py."""
+class DriverPipes:
+    """The standard streams of inside/driver.py, the program that runs the compilers."""
 
     send: Callable[[bytes], object]
-    answers: IO[bytes]
-    # What it wrote to stderr, once it has ended.
-    complaints: Callable[[], bytes]
+    stdout: IO[bytes]
+    # Call it only once the program has ended.
+    stderr: Callable[[], bytes]
 
 
 @dataclass(frozen=True)
-class Environment:
+class BuildEnvironment:
+    """The locked packages and build tools, installed under `prefix`."""
+
     prefix: str
-    start_driver: Callable[[], AbstractContextManager[Channel]]
+    start_driver: Callable[[], AbstractContextManager[DriverPipes]]
 
 
 class Builder(Protocol):
+    """A place to compile in. Its `survey` lists the compilers that it has."""
+
     @property
     def where(self) -> str: ...
 
     def survey(self) -> dict[str, Any]: ...
 
-    def environment(self, lock: Lock, folder: Path) -> AbstractContextManager[Environment]:
+    def environment(self, lock: Lock, folder: Path) -> AbstractContextManager[BuildEnvironment]:
         """`folder` is the same at every attempt, since its path is part of each compiler call."""
 
 
 def builder_lock(lock: Lock, package: LockedPackage) -> Lock:
-    """The lock's own wheels, whose layers the final image then shares, with the package's tools."""
+    """Add the package's build tools to the lock's wheels, whose layers the final image reuses."""
     recipe, work = package.source_build, package.compilation
     assert recipe is not None
     assert work is not None
@@ -74,11 +78,13 @@ def builder_lock(lock: Lock, package: LockedPackage) -> Lock:
 
 @dataclass(frozen=True)
 class ContainerBuilder:
+    """Compiles in a container of the base image, with no network."""
+
     engine: Engine
     base: Base
     has_bytecode: bool
-    # Ends once the final image is in the engine, and holds the layers that they share.
-    afterwards: ExitStack
+    # Closed once the final image is in Docker, so that it can reuse the builder image's layers.
+    cleanup: ExitStack
     context: Context
     where = "the base"
 
@@ -87,14 +93,14 @@ class ContainerBuilder:
             with Delivery([], None, self.context) as delivery:
                 image = delivery.runnable(self.base, self.engine)
             with piped_container(self.engine, image, [self.base.python, "-Ic", _SURVEY]) as running:
-                channel = _channel(running)
-                return _surveyed(channel.answers.read(), channel.complaints(), self.where)
+                pipes = _pipes_of(running)
+                return _parse_survey(pipes.stdout.read(), pipes.stderr(), self.where)
 
         key = cache_key(_SURVEY, self.base.image.config, self.base.python)
         return dict(self.context.cache.remembered(Section.LAYERS, key, look))
 
     @contextmanager
-    def environment(self, lock: Lock, folder: Path) -> Iterator[Environment]:
+    def environment(self, lock: Lock, folder: Path) -> Iterator[BuildEnvironment]:
         labels = image_annotations(lock, self.base, TIMESTAMP, bytecode=self.has_bytecode)
         bytecode_engine = self.engine if self.has_bytecode else None
         with Delivery([], self.engine, self.context) as delivery:
@@ -103,33 +109,35 @@ class ContainerBuilder:
         # If envsmith is killed, the name tells what it is, and the next attempt takes it over.
         name = f"envsmith-builder:{folder.name}"
         self.engine.tag(engine_id, Reference.parse(name))
-        self.afterwards.callback(self.engine.discard, name)
+        self.cleanup.callback(self.engine.discard, name)
 
         @contextmanager
-        def start_driver() -> Iterator[Channel]:
+        def start_driver() -> Iterator[DriverPipes]:
             command = [INTERPRETER, "-Ic", _DRIVER, "/tmp/envsmith"]
             with piped_container(self.engine, engine_id, command, is_writable=True) as running:
-                yield _channel(running)
+                yield _pipes_of(running)
 
-        yield Environment(PREFIX, start_driver)
+        yield BuildEnvironment(PREFIX, start_driver)
 
 
 @dataclass(frozen=True)
 class HostBuilder:
+    """Compiles on this machine, in a temporary virtual environment."""
+
     python: Path
     context: Context
     where = "this machine"
 
     def survey(self) -> dict[str, Any]:
         result = capture([self.python, "-Ic", _SURVEY])
-        return _surveyed(result.stdout.encode(), result.stderr.encode(), self.where)
+        return _parse_survey(result.stdout.encode(), result.stderr.encode(), self.where)
 
     @contextmanager
-    def environment(self, lock: Lock, folder: Path) -> Iterator[Environment]:
+    def environment(self, lock: Lock, folder: Path) -> Iterator[BuildEnvironment]:
         venv, work = folder / "venv", folder / "work"
 
         @contextmanager
-        def start_driver() -> Iterator[Channel]:
+        def start_driver() -> Iterator[DriverPipes]:
             shutil.rmtree(work, ignore_errors=True)
             command = [str(venv / "bin/python"), "-Ic", _DRIVER, str(work)]
             pipe = subprocess.PIPE
@@ -139,34 +147,34 @@ class HostBuilder:
             )
             into, out, errors = cast(list[IO[bytes]], [driver.stdin, driver.stdout, driver.stderr])
             with suppress(BrokenPipeError), driver:
-                yield Channel(lambda data: (into.write(data), into.flush()), out, errors.read)
+                yield DriverPipes(lambda data: (into.write(data), into.flush()), out, errors.read)
 
         try:
             with Wheels(lock, self.context, Jobs()) as wheels:
                 build_venv(lock, wheels.paths(), self.python, venv, wheels.toolkit())
-            yield Environment(str(venv), start_driver)
+            yield BuildEnvironment(str(venv), start_driver)
         finally:
             shutil.rmtree(venv, ignore_errors=True)
             shutil.rmtree(work, ignore_errors=True)
 
 
-def _channel(container: Container) -> Channel:
-    complaints = bytearray()
+def _pipes_of(container: Container) -> DriverPipes:
+    stderr = bytearray()
 
-    def answers() -> Iterator[bytes]:
+    def stdout() -> Iterator[bytes]:
         for is_stderr, data in container.output():
             if is_stderr:
-                complaints.extend(data)
+                stderr.extend(data)
             elif data:
                 yield data
 
-    return Channel(container.send, stream_of(answers()), lambda: bytes(complaints))
+    return DriverPipes(container.send, stream_of(stdout()), lambda: bytes(stderr))
 
 
-def _surveyed(output: bytes, complaints: bytes, where: str) -> dict[str, Any]:
+def _parse_survey(output: bytes, stderr: bytes, where: str) -> dict[str, Any]:
     try:
         return dict(json.loads(output))
     except ValueError as error:
         message = f"the Python of {where} could not be run to compile with"
-        evidence = complaints.decode(errors="replace").splitlines()
+        evidence = stderr.decode(errors="replace").splitlines()
         raise UnfinishedError.because("build-failed", message, evidence=evidence) from error

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import csv
+import io
+import json
 import os
 import re
 import shutil
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -13,19 +17,19 @@ from importlib.resources import files as package_files
 from pathlib import Path
 from typing import IO, Any
 
-from envsmith.build.compile.builders import Builder, Channel, Environment, builder_lock
+from envsmith.analysis.binary.torch_versions import BUILD_RECORD
+from envsmith.build.compile.builders import BuildEnvironment, Builder, DriverPipes, builder_lock
 from envsmith.build.compile.toolchain import Toolchain, choose_toolchain
 from envsmith.build.compile.toolkit import TOOLKIT_FOLDER
-from envsmith.build.compile.wheel_naming import finished_wheel
-from envsmith.build.image.placement import PREFIX
+from envsmith.build.image.placement import PREFIX, record_hash
 from envsmith.build.inside.driver import file_frames, frame, read_frames
-from envsmith.build.wheels.pure_python import FIXED_VARIABLES
-from envsmith.build.wheels.stored_zips import cached_zip
+from envsmith.build.wheels.pure_python import FIXED_VARIABLES, members_of, require_locked_version
+from envsmith.build.wheels.stored_zips import cached_zip, write_zip
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.model.error_causes import cause_in
 from envsmith.model.lock import Compilation, Lock, LockedPackage
-from envsmith.model.wheel_identity import build_id
+from envsmith.model.wheel_identity import build_id, build_tag
 from envsmith.resolve.build_backends import HOOK_CALLER, backend_of
 from envsmith.sources.download import fetch_file
 from envsmith.util.cache.sections import Section
@@ -34,14 +38,14 @@ from envsmith.util.progress import Progress, duration
 
 _SHIM = package_files("envsmith.build.inside").joinpath("shim.py").read_text("utf-8")
 _ERROR_LINE = re.compile(r"\b(error|fatal|Killed|exhausted|signal 9)\b|Error:|cannot find -l")
-# ninja and setuptools repeat each command, which is longer.
+# Longer lines are the compiler commands that ninja and setuptools repeat.
 _LONGEST_EVIDENCE = 400
 _EVIDENCE_LINES = 12
 
 
 @dataclass
 class Effort:
-    """What this run spent. All zero if the wheel was in the cache."""
+    """What compiling a package cost in this run. It is all zero for a cached wheel."""
 
     files: int = 0
     reused_files: int = 0
@@ -54,6 +58,8 @@ class Effort:
 
 @dataclass(frozen=True)
 class Compiled:
+    """The wheel of a compiled package, and where it came from."""
+
     name: str
     wheel: Path
     # None for a wheel from the wheelhouse.
@@ -91,7 +97,7 @@ def compile_package(
         context.progress.step(f"Preparing to compile {package.name} {package.version}")
         with builder.environment(builder_lock(lock, package), folder) as environment:
             run = _Run(package, work, sdist, toolchain, folder, log, effort, context.progress)
-            wheel = run.to_the_end(environment, jobs)
+            wheel = run.compile(environment, jobs)
         finished = finished_wheel(wheel, result, lock, package, toolchain)
         shutil.rmtree(folder)
         return finished
@@ -118,18 +124,18 @@ class _Run:
     effort: Effort
     progress: Progress
 
-    def to_the_end(self, environment: Environment, jobs: int | None) -> Path:
-        """With half the jobs each time that memory runs out."""
+    def compile(self, environment: BuildEnvironment, jobs: int | None) -> Path:
+        """Compile, and try again with half the jobs each time that memory runs out."""
         began, inbox = time.monotonic(), self.folder / "inbox"
         while True:
             shutil.rmtree(inbox, ignore_errors=True)
             inbox.mkdir()
-            with environment.start_driver() as channel, self.log.open("ab", buffering=0) as log:
+            with environment.start_driver() as pipes, self.log.open("ab", buffering=0) as log:
                 offset = log.tell()
-                with suppress(ConnectionError):  # Its complaint is read next.
+                with suppress(ConnectionError):  # Its error is read next.
                     for message in self._request(environment.prefix, jobs):
-                        channel.send(message)
-                status = self._follow(channel, inbox, log)
+                        pipes.send(message)
+                status = self._read_events(pipes, inbox, log)
             self.effort.seconds = round(time.monotonic() - began)
             if status == 0 and (wheel := next(inbox.glob("*.whl"), None)):
                 return wheel
@@ -171,9 +177,9 @@ class _Run:
             jobs=jobs,
         )
 
-    def _follow(self, channel: Channel, inbox: Path, log: IO[bytes]) -> int:
+    def _read_events(self, pipes: DriverPipes, inbox: Path, log: IO[bytes]) -> int:
         done = 0
-        for header, payload in read_frames(channel.answers):
+        for header, payload in read_frames(pipes.stdout):
             kind = header["kind"]
             if kind == "ended":
                 return int(header["status"])
@@ -186,13 +192,13 @@ class _Run:
                 self._announce(header["jobs"], header["megabytes"])
             else:
                 done += 1
-                self._keep(header, inbox, done)
+                self._save_object(header, inbox, done)
         raise UnfinishedError.because(
             "build-failed",
             f"the compiling of {self.package.name} was cut off",
             "Build again, which goes on from the files that are done.",
             packages=[self.package.name],
-            evidence=channel.complaints().decode(errors="replace").splitlines()[-_EVIDENCE_LINES:],
+            evidence=pipes.stderr().decode(errors="replace").splitlines()[-_EVIDENCE_LINES:],
         )
 
     def _announce(self, jobs: int, megabytes: float) -> None:
@@ -202,7 +208,7 @@ class _Run:
             f"{megabytes / 1000:.0f} GB of memory; the log is {self.log}"
         )
 
-    def _keep(self, event: dict[str, Any], inbox: Path, done: int) -> None:
+    def _save_object(self, event: dict[str, Any], inbox: Path, done: int) -> None:
         effort, stamp = self.effort, Path(event["stamp"]).name
         how = "kept from before"
         if event["is_reused"]:
@@ -228,3 +234,47 @@ class _Run:
             packages=[self.package.name],
             evidence=errors[:_EVIDENCE_LINES] or lines[-_EVIDENCE_LINES:],
         )
+
+
+def finished_wheel(
+    built: Path, folder: Path, lock: Lock, package: LockedPackage, toolchain: Toolchain
+) -> Path:
+    """Give a compiled wheel its build tag, and a record of what it was compiled against."""
+    work, tag = package.compilation, build_tag(lock, package)
+    assert work is not None
+    require_locked_version(built, package)
+    record: dict[str, object] = {"torch": str(lock.versions["torch"]), "cuda": str(lock.cuda)}
+    if lock.toolkit and work.uses_cuda:
+        record["nvcc"] = str(lock.toolkit.release)
+    record |= {**toolchain.versions, "architectures": list(map(str, work.architectures))}
+
+    def with_build_tag(archive: zipfile.ZipFile) -> Iterator[tuple[str, bool, bytes]]:
+        for name, is_executable, content in members_of(archive):
+            if re.fullmatch(r"[^/]+\.dist-info/WHEEL", name):
+                content = re.sub(rb"(?m)^Build:.*\n", b"", content)
+                yield name, False, f"Build: {tag}\n".encode() + content
+                ours = name.removesuffix("WHEEL") + BUILD_RECORD
+                yield ours, False, json.dumps(record, indent=2).encode() + b"\n"
+            else:
+                yield name, is_executable, content
+
+    parts = built.name.split("-")
+    with zipfile.ZipFile(built) as archive:
+        path = folder / "-".join([*parts[:2], tag, *parts[-3:]])
+        return write_zip(path, _with_new_record(with_build_tag(archive)))
+
+
+def _with_new_record(
+    members: Iterator[tuple[str, bool, bytes]],
+) -> Iterator[tuple[str, bool, bytes]]:
+    """Yield the same members, with RECORD rewritten to match them."""
+    rows, listing = io.StringIO(), ""
+    writer = csv.writer(rows, lineterminator="\n")
+    for name, is_executable, content in members:
+        if re.fullmatch(r"[^/]+\.dist-info/RECORD", name):
+            listing = name
+            continue
+        writer.writerow([name, record_hash(content), len(content)])
+        yield name, is_executable, content
+    writer.writerow([listing, "", ""])
+    yield listing, False, rows.getvalue().encode()

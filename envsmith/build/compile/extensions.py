@@ -1,4 +1,4 @@
-"""A link-checked wheel for each package that is compiled: from the wheelhouse, or made here."""
+"""Compile a lock's extensions, or take them from the wheelhouse, and check their links."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def compile_extensions(
     wheelhouse: str | None,
     context: Context,
 ) -> tuple[list[Compiled], list[Finding]]:
-    """`builder` is asked for only if something is not shared. `system` is where it will run."""
+    """`builder` is called only if the wheelhouse lacks a wheel. `system` is where they will run."""
     packages = [package for package in lock.packages if package.compilation]
     if not packages:
         return [], []

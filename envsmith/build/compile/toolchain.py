@@ -17,6 +17,8 @@ from envsmith.model.target import Release
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The compilers chosen for one package."""
+
     # Where gcc, g++ and the system's nvcc are. A pinned nvcc is in the environment.
     paths: Mapping[str, str]
     # What shapes a wheel, beyond what the lock pins.
@@ -38,7 +40,7 @@ def choose_toolchain(
             paths["nvcc"] = _system_nvcc(survey["nvccs"], where, lock)
             versions["nvcc"] = survey["nvccs"][paths["nvcc"]]
             release = _release(versions["nvcc"])
-        compilers = _taken_by(release, known.newest_gcc(release), compilers, where)
+        compilers = _supported_by(release, known.newest_gcc(release), compilers, where)
     cxx, versions["gcc"] = next(iter(compilers.items()))
     return Toolchain({**paths, "g++": cxx, "gcc": "gcc".join(cxx.rsplit("g++", 1))}, versions)
 
@@ -49,26 +51,28 @@ def _release(version: str) -> Release:
 
 def _system_nvcc(found: Mapping[str, str], where: str, lock: Lock) -> str:
     assert lock.toolkit
-    wanted = lock.toolkit.release
-    usable = [path for path, version in found.items() if _release(version).major == wanted.major]
+    locked = lock.toolkit.release
+    usable = [path for path, version in found.items() if _release(version).major == locked.major]
     if not usable:
         raise BrokenError.because(
             "toolkit-needed",
-            f"{where} has no nvcc of CUDA {wanted.major}",
+            f"{where} has no nvcc of CUDA {locked.major}",
             way_to_a_toolkit(lock),
             evidence=[f"{path} is {version}" for path, version in found.items()],
         )
-    return min(usable, key=lambda path: _release(found[path]) != wanted)
+    return min(usable, key=lambda path: _release(found[path]) != locked)
 
 
-def _taken_by(nvcc: Release, newest: int, found: Mapping[str, str], where: str) -> dict[str, str]:
-    """The default compiler first, and then the newest."""
+def _supported_by(
+    nvcc: Release, newest: int, found: Mapping[str, str], where: str
+) -> dict[str, str]:
+    """Keep the compilers that this nvcc supports: the default first, and then the newest."""
     default, *others = found
     in_order = [default, *sorted(others, key=lambda path: Version(found[path]), reverse=True)]
-    taken = {path: found[path] for path in in_order if Version(found[path]).major <= newest}
-    if not taken:
+    supported = {path: found[path] for path in in_order if Version(found[path]).major <= newest}
+    if not supported:
         present = " and ".join(dict.fromkeys(found.values()))
         message = f"nvcc {nvcc} takes gcc up to {newest}, and {where} has {present}"
         fix = f"Install g++-{newest} there; envsmith finds it by that name."
         raise BrokenError.because("host-compiler-unsupported", message, fix)
-    return taken
+    return supported

@@ -1,4 +1,4 @@
-"""A CUDA toolkit in one layout, whatever its source. The environment's wheels lend it libraries."""
+"""Lay out a CUDA toolkit from PyPI or conda-forge, with links to the libraries of the wheels."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from envsmith.build.image.wheel_layers import File, Symlink
-from envsmith.build.image.zip_members import StoredFile
+from envsmith.build.image.wheel_layers import File, StoredFile, Symlink
 from envsmith.build.wheels.stored_zips import cached_zip, write_zip
 from envsmith.model.lock import Toolkit
 from envsmith.model.target import Release
@@ -33,8 +32,8 @@ _TOOLKIT_FORMAT = 1
 _ROOT = re.compile(r"^(nvidia/cu\d+|targets/[^/]+)/")
 _KEPT = re.compile(r"(bin|include|nvvm/(bin|libdevice))/.*|lib64/(stubs/.*|libcu[^/]*\.a)")
 _LICENCE = re.compile(r"(info|[^/]+\.dist-info)/(licenses/.*|License\.txt)")
-_LENT_HEADER = re.compile(r"nvidia/[^/]+/(include/.+\.h(?:pp)?)")
-_LENT_LIBRARY = re.compile(
+_LINKED_HEADER = re.compile(r"nvidia/[^/]+/(include/.+\.h(?:pp)?)")
+_LINKED_LIBRARY = re.compile(
     r"(?:nvidia/[^/]+|torch)/lib/(lib(?:cu|nv|nccl)\w+)(?:-\w+)?\.so\.[\d.]+"
 )
 _PROFILE = """\
@@ -59,9 +58,9 @@ def toolkit_key(toolkit: Toolkit) -> str:
 
 
 def toolkit_files(
-    toolkit: Toolkit, lenders: Iterable[Path], python: Release, fetcher: Fetcher, cache: Cache
+    toolkit: Toolkit, wheels: Iterable[Path], python: Release, fetcher: Fetcher, cache: Cache
 ) -> ToolkitFiles:
-    """`lenders` are the environment's wheels of torch and CUDA."""
+    """`wheels` are the environment's torch and CUDA wheels, whose files the toolkit links to."""
 
     def make(folder: Path) -> Path:
         archives = map(fetcher.fetch, toolkit.files)
@@ -70,9 +69,9 @@ def toolkit_files(
     path = cached_zip(cache, Section.TOOLKITS, toolkit_key(toolkit), make)
     site = f"lib/python{python}/site-packages"
     files: ToolkitFiles = {}
-    for name, lent in _lent(lenders):
+    for name, target in _linked_files(wheels):
         where = f"{TOOLKIT_FOLDER}/{name}"
-        files.setdefault(where, Symlink(posixpath.relpath(f"{site}/{lent}", f"{where}/..")))
+        files.setdefault(where, Symlink(posixpath.relpath(f"{site}/{target}", f"{where}/..")))
     with zipfile.ZipFile(path) as archive:
         for info in archive.infolist():
             is_executable = bool(info.external_attr >> 16 & 0o100)
@@ -97,18 +96,18 @@ def write_toolkit(files: ToolkitFiles, prefix: Path) -> None:
         path.chmod(0o755 if entry.executable else 0o644)
 
 
-def _lent(wheels: Iterable[Path]) -> Iterator[tuple[str, str]]:
+def _linked_files(wheels: Iterable[Path]) -> Iterator[tuple[str, str]]:
     for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:
             names = sorted(archive.namelist())
         for name in names:
-            if header := _LENT_HEADER.fullmatch(name):
-                yield _placed(header[1]), name
-            elif library := _LENT_LIBRARY.fullmatch(name):
+            if header := _LINKED_HEADER.fullmatch(name):
+                yield _toolkit_path(header[1]), name
+            elif library := _LINKED_LIBRARY.fullmatch(name):
                 yield f"lib64/{library[1]}.so", name
 
 
-def _placed(name: str) -> str:
+def _toolkit_path(name: str) -> str:
     """From CUDA 13 on, thrust and cub lie in a folder that only nvcc itself would search."""
     return re.sub(r"^lib/", "lib64/", _ROOT.sub("", name)).replace("include/cccl/", "include/")
 
@@ -120,7 +119,9 @@ def _members(archives: Iterable[Path]) -> Iterator[tuple[str, bool, bytes]]:
             if ".." in name.split("/"):
                 continue
             is_licence = _LICENCE.fullmatch(name)
-            name = f"licenses/{archive.stem}/{Path(name).name}" if is_licence else _placed(name)
+            name = (
+                f"licenses/{archive.stem}/{Path(name).name}" if is_licence else _toolkit_path(name)
+            )
             if name not in seen and (is_licence or _KEPT.fullmatch(name)):
                 seen.add(name)
                 yield name, "bin/" in name and content.startswith((b"\x7fELF", b"#!")), content

@@ -50,17 +50,14 @@ def as_dockerfile(lock: Lock, base: str) -> str:
     stable = [package for package in wheels if is_torch_or_cuda(package.name)]
     rest = [package for package in wheels if package not in stable]
     steps = _Steps(lock)
-    installs = [
-        *(["# torch and CUDA change least.\n" + steps.install(stable)] if stable else []),
-        *([steps.install(rest)] if rest else []),
-        *(steps.build(p, p.source_build) for p in packages if p.source_build),
-    ]
+    installs = ["# torch and CUDA change least.\n" + steps.install(stable)] if stable else []
+    if rest:
+        installs.append(steps.install(rest))
+    installs += [steps.build(p, p.source_build) for p in packages if p.source_build]
     search_paths = {
         "PATH": f"{PREFIX}/bin:${{PATH}}:{DRIVER_TOOLS}",
-        **{
-            name: f"${{{name}:+${{{name}}}:}}{DRIVER_LIBRARIES}"
-            for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH")
-        },
+        "LD_LIBRARY_PATH": "${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}" + DRIVER_LIBRARIES,
+        "LIBRARY_PATH": "${LIBRARY_PATH:+${LIBRARY_PATH}:}" + DRIVER_LIBRARIES,
     }
     # The base's own label would name the base's base.
     labels = {**lock_annotations(lock), BYTECODE_LABEL: "true", f"{OCI}.base.digest": ""}
@@ -71,7 +68,9 @@ def as_dockerfile(lock: Lock, base: str) -> str:
         "prefix": PREFIX,
         "volume": CACHE_VOLUME,
         "installs": "\n\n".join(installs),
-        "files": "\n".join(run for file in support_files(lock).items() for run in _written(*file)),
+        "files": "\n".join(
+            run for file in support_files(lock).items() for run in _write_steps(*file)
+        ),
         "variables": _assignments({**fixed_variables(lock), **search_paths}),
         "labels": _assignments(labels),
     }
@@ -86,9 +85,10 @@ class _Steps:
         self._lock = lock
         self.python = f"python{lock.target.python}"
         self._pip = f"{_WORK}/lib/{self.python}/site-packages/pip"
+        self._install = f"{self._pip} install {_PIP_OPTIONS} --ignore-installed"
 
     def install(self, packages: Sequence[LockedPackage]) -> str:
-        return self._run(self._listed(packages, f"{INTERPRETER} {self._install}"))
+        return self._run(self._with_requirements(packages, f"{INTERPRETER} {self._install}"))
 
     def build(self, package: LockedPackage, recipe: SourceBuild) -> str:
         builder, wheels = f"{_WORK}/builder/bin/python", f"{_WORK}/wheels"
@@ -99,17 +99,15 @@ class _Steps:
         return self._run(
             [
                 f"{self.python} -m venv --without-pip {_WORK}/builder",
-                *self._listed(recipe.requires, f"{builder} {self._install}"),
-                *self._listed([package], f"{wheel} -w {wheels}"),
+                *self._with_requirements(recipe.requires, f"{builder} {self._install}"),
+                *self._with_requirements([package], f"{wheel} -w {wheels}"),
                 f"{INTERPRETER} {self._install} --no-index -f {wheels} {quote(package.name)}",
             ]
         )
 
-    @property
-    def _install(self) -> str:
-        return f"{self._pip} install {_PIP_OPTIONS} --ignore-installed"
-
-    def _listed(self, packages: Sequence[LockedPackage], command: str) -> list[str]:
+    def _with_requirements(self, packages: Sequence[LockedPackage], command: str) -> list[str]:
+        if not packages:
+            return []
         for package in packages:
             if local_path(package.artifact.url.removeprefix("git+")):
                 message = (
@@ -125,7 +123,7 @@ class _Steps:
         ]
         checked = " --require-hashes" if has_hashes else ""
         listing = f"{_WORK}/requirements.txt"
-        return [f"{_printed(lines)} > {listing}", f"{command}{checked} -r {listing}"] * bool(lines)
+        return [f"{_printf(lines)} > {listing}", f"{command}{checked} -r {listing}"]
 
     def _run(self, commands: Iterable[str]) -> str:
         commands = [f"{self.python} -m venv {_WORK}", *commands, f"rm -rf {_WORK}"]
@@ -139,8 +137,8 @@ class _Steps:
         return f"RUN {mounts}" + " \\\n && ".join(commands)
 
 
-def _written(path: str, text: str) -> Iterator[str]:
-    """printf, since here-documents need a newer builder than many teams have."""
+def _write_steps(path: str, text: str) -> Iterator[str]:
+    """Write a file with printf, since here-documents need a newer builder than many teams have."""
     runs: list[list[str]] = [[]]
     size = 0
     for line in text.removesuffix("\n").split("\n"):
@@ -148,12 +146,12 @@ def _written(path: str, text: str) -> Iterator[str]:
             runs.append([])
             size = 0
         runs[-1].append(line)
-        size += len(_printed([line]).encode())
-    yield f"RUN mkdir -p {posixpath.dirname(path)} && {_printed(runs[0])} > {path}"
-    yield from (f"RUN {_printed(lines)} >> {path}" for lines in runs[1:])
+        size += len(_printf([line]).encode())
+    yield f"RUN mkdir -p {posixpath.dirname(path)} && {_printf(runs[0])} > {path}"
+    yield from (f"RUN {_printf(lines)} >> {path}" for lines in runs[1:])
 
 
-def _printed(lines: Iterable[str]) -> str:
+def _printf(lines: Iterable[str]) -> str:
     # shlex leaves a plain word bare, and never one that begins a Dockerfile comment.
     return " \\\n      ".join(["printf '%s\\n'", *map(quote, lines)])
 

@@ -1,4 +1,4 @@
-"""A lock in other tools' formats."""
+"""Write an export without overwriting the user's edits, and choose a Dockerfile's base."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ def base_for_dockerfile(lock: Lock, override: str | None) -> str:
     if name.startswith(LAYOUT_PREFIX):
         message = f"the base is the layout {name}, which a Dockerfile cannot start from"
         raise UsageError.because("bad-input", message, "Name an image with --base.")
-    is_pinned_apart = name == pin.reference and pin.location == "registry" and pin.digest
-    return f"{name}@{pin.digest}" if not Reference.parse(name).digest and is_pinned_apart else name
+    is_pinned = name == pin.reference and pin.location == "registry" and pin.digest
+    return f"{name}@{pin.digest}" if not Reference.parse(name).digest and is_pinned else name
 
 
 def with_checksum(text: str) -> str:
-    """For the formats that have comments."""
+    """Append a checksum, in a comment, by which later edits are noticed."""
     return f"{text}{_CHECKSUM}{hashlib.sha256(text.encode()).hexdigest()[:16]}\n"
 
 

@@ -39,8 +39,10 @@ def as_sbom(lock: Lock, base: BasePin | None) -> str:
         bom_ref="envsmith:environment",
         properties=[Property(name=name, value=value) for name, value in facts.items()],
     )
-    components = [*([_base(base)] if base else []), *map(_package, lock.packages)]
-    components += map(_toolkit_part, lock.kept_toolkit.files if lock.kept_toolkit else ())
+    components = [_base(base)] if base else []
+    components += map(_package, lock.packages)
+    if lock.kept_toolkit:
+        components += map(_toolkit_part, lock.kept_toolkit.files)
     bom = Bom(components=components)
     bom.metadata.timestamp = None  # type: ignore[assignment]
     bom.metadata.component = environment
@@ -62,7 +64,7 @@ def is_unedited_sbom(text: str) -> bool:
 
 
 def _serial_number(document: dict[str, Any]) -> str:
-    """A hash of all the rest."""
+    """Derive it from a hash of the rest of the document."""
     rest = json.dumps({**document, "serialNumber": None}, sort_keys=True)
     return uuid.uuid5(uuid.NAMESPACE_URL, rest).urn
 
@@ -95,13 +97,12 @@ def _package(package: LockedPackage) -> Component:
         qualifiers["vcs_url" if artifact.commit else "download_url"] = artifact.url
     purl = PackageURL("pypi", None, package.name, version, qualifiers)
     kind = ExternalReferenceType.VCS if artifact.commit else ExternalReferenceType.DISTRIBUTION
+    sha256 = HashType(alg=HashAlgorithm.SHA_256, content=artifact.sha256)
     return Component(
         name=package.name,
         version=version,
         purl=purl,
         bom_ref=f"{package.name}=={version}",
-        hashes=[]
-        if artifact.commit
-        else [HashType(alg=HashAlgorithm.SHA_256, content=artifact.sha256)],
+        hashes=[] if artifact.commit else [sha256],
         external_references=[ExternalReference(type=kind, url=XsUri(artifact.url))],
     )

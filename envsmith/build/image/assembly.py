@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -11,16 +14,19 @@ from envsmith.build.image.base import Base
 from envsmith.build.image.bytecode import Bytecode
 from envsmith.build.image.config import configuration
 from envsmith.build.image.delivery import Delivery
-from envsmith.build.image.layer_plan import Group, plan_layers
 from envsmith.build.image.placement import PREFIX, place_wheel
-from envsmith.build.image.stamp import STAMP_IN_IMAGE, stamp_file
-from envsmith.build.image.support_files import deletions, skeleton
+from envsmith.build.image.support_files import STAMP_IN_IMAGE, deletions, skeleton, stamp_file
 from envsmith.build.image.wheel_layers import File, Files, SplicedLayer
 from envsmith.build.wheels.provider import Wheels
 from envsmith.model.lock import Lock, LockedPackage
 from envsmith.oci.engine import Engine
 from envsmith.oci.image import Image, canonical_json
 from envsmith.util.parallel import Jobs, once
+
+_LARGE_FROM = 32 << 20
+_OWN_LAYER_FROM = 2 << 20
+_MOST_OWN_LAYERS = 32
+_BUCKETS = 8
 
 
 def deliver_image(
@@ -64,18 +70,18 @@ def _layers(
 
     placed = {package.name: once(partial(place, package)) for package in packages}
 
-    def cache_inputs(group: Group) -> object:
+    def cache_inputs(group: LayerGroup) -> object:
         hashes = [wheels.sha256(package) for package in group.packages]
         compiler = bytecode.key if bytecode and group.has_bytecode else None
         return python, hashes, group.has_files, compiler
 
-    def package_files(group: Group, package: LockedPackage) -> Files:
+    def package_files(group: LayerGroup, package: LockedPackage) -> Files:
         files = dict(placed[package.name]()) if group.has_files else {}
         if bytecode and group.has_bytecode:
             files |= bytecode.of(wheels.sha256(package), placed[package.name])
         return files
 
-    def group_files(group: Group) -> Files:
+    def group_files(group: LayerGroup) -> Files:
         # Of two wheels that have the same file, the later one wins.
         parts = jobs.map(partial(package_files, group), group.packages)
         return {path: entry for part in parts for path, entry in part.items()}
@@ -92,3 +98,53 @@ def _layers(
             lambda: {f"{PREFIX}/{path}": entry for path, entry in wheels.toolkit().items()},
         )
     return steps
+
+
+@dataclass(frozen=True)
+class LayerGroup:
+    """The packages that share a layer, which holds their files, their bytecode or both."""
+
+    packages: tuple[LockedPackage, ...]
+    has_files: bool = True
+    has_bytecode: bool = True
+
+    def __str__(self) -> str:
+        names = ", ".join(f"{package.name} {package.version}" for package in self.packages)
+        return names if self.has_files else f"bytecode of {names}"
+
+
+def plan_layers(
+    packages: Sequence[LockedPackage], sizes: Mapping[str, int], *, bytecode: bool
+) -> list[LayerGroup]:
+    """Put what changes least first, since Docker reuses a layer only above the same layers.
+
+    Only the lock decides, never the machine.
+    """
+    by_size = sorted(packages, key=lambda package: (-sizes[package.name], package.name))
+    alone = {p.name for p in by_size[:_MOST_OWN_LAYERS] if sizes[p.name] >= _OWN_LAYER_FROM}
+    tiers: defaultdict[int, list[LockedPackage]] = defaultdict(list)
+    buckets: defaultdict[int, list[LockedPackage]] = defaultdict(list)
+    medium = []
+    for package in sorted(packages, key=lambda package: package.name):
+        if package.name not in alone:
+            # By name, so that no package moves when another comes or goes.
+            buckets[hashlib.sha256(package.name.encode()).digest()[0] % _BUCKETS].append(package)
+        elif sizes[package.name] >= _LARGE_FROM or _tier(package.name) == 0:
+            tiers[_tier(package.name)].append(package)
+        else:
+            medium.append(package)
+
+    groups = []
+    for _, tier in sorted(tiers.items()):
+        # Bytecode depends on the base. Kept apart, it leaves these layers the same on every base.
+        groups += [LayerGroup((package,), has_bytecode=False) for package in tier]
+        if bytecode:
+            groups.append(LayerGroup(tuple(tier), has_files=False))
+    rest = [[package] for package in medium] + [bucket for _, bucket in sorted(buckets.items())]
+    return groups + [LayerGroup(tuple(members), has_bytecode=bytecode) for members in rest]
+
+
+def _tier(name: str) -> int:
+    if name.startswith(("nvidia-", "cuda-")):
+        return 0
+    return 1 if name in ("torch", "triton") else 2

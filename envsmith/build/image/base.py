@@ -1,4 +1,4 @@
-"""Obtain the base that a lock is built on, and check that it suits."""
+"""Find the base image that a lock is built on, and check that it can run the lock."""
 
 from __future__ import annotations
 
@@ -17,26 +17,28 @@ from envsmith.oci.pulling import pull_image
 from envsmith.oci.references import Reference
 from envsmith.oci.rootfs import BaseFacts, inspect_base
 
-# An engine stops at 125. Ours are up to 45, and users build on top.
+# Docker allows 125. Ours are up to 45, and users build on top.
 _MOST_BASE_LAYERS = 70
 
 
-def homemade_base(python: Release) -> str:
-    """The tag that `envsmith base` gives its image."""
+def local_base(python: Release) -> str:
+    """Return the tag that `envsmith base` gives its image."""
     return f"envsmith-base:python{python}"
 
 
 def toolchain_base(toolkit: Release, python: Release) -> str:
-    """The tag of a base that has nvcc."""
+    """Return the tag of a base that has nvcc."""
     return f"envsmith-toolchain:cuda{toolkit}-python{python}"
 
 
 @dataclass(frozen=True)
 class Base:
+    """A base image that has been checked against the lock, with the path of its Python."""
+
     image: BaseImage
     facts: BaseFacts
     python: str
-    findings: tuple[Finding, ...]
+    findings: list[Finding]
     engine_id: str | None = None
     # The repository that its layers were read from.
     origin: Reference | None = None
@@ -51,13 +53,15 @@ class _Found:
 
 @dataclass(frozen=True)
 class BaseFinder:
+    """Finds a base in Docker, in a registry or in an OCI layout."""
+
     lock: Lock
     engine: Engine | None
     context: Context
     _findings: list[Finding] = field(default_factory=list)
 
     def obtain(self, override: str | None) -> Base:
-        """The base named for this build; else the lock's; else, for the default, a homemade one."""
+        """Use the override, else the lock's base. If the default is unavailable, a local one."""
         locked = self.lock.base
         pin = locked
         if override and (override != locked.reference or locked.location != "registry"):
@@ -65,10 +69,10 @@ class BaseFinder:
         try:
             found = self._fetch(pin)
         except UnfinishedError:
-            homemade = homemade_base(self.lock.target.python)
-            if override or self.lock.request.base or not self._in_engine(homemade):
+            local = local_base(self.lock.target.python)
+            if override or self.lock.request.base or not self._in_engine(local):
                 raise
-            pin = BasePin(homemade)
+            pin = BasePin(local)
             found = self._fetch(pin)
 
         digest = found.image.digest
@@ -80,7 +84,7 @@ class BaseFinder:
             self._findings.append(finding("base-changed", message, severity=severity))
         facts = self._checked(found.image, pin.reference)
         python = facts.pythons[self.lock.target.python]
-        return Base(found.image, facts, python, (*self._findings,), found.engine_id, found.origin)
+        return Base(found.image, facts, python, self._findings, found.engine_id, found.origin)
 
     def _fetch(self, pin: BasePin) -> _Found:
         if pin.reference.startswith(LAYOUT_PREFIX):
@@ -106,7 +110,7 @@ class BaseFinder:
         return self._pulled(replace(reference, digest=digest), engine_id)
 
     def _pulled(self, reference: Reference, engine_id: str | None) -> _Found:
-        """An engine keeps no compressed layers, so its copy is only the second choice."""
+        """Prefer the registry: Docker keeps no compressed layers, so the digest would differ."""
         machine, context = self.lock.target.machine, self.context
         try:
             image = pull_image(reference, machine, context.sources, context.cache, context.progress)
@@ -143,10 +147,8 @@ class BaseFinder:
         facts = inspect_base(image, self.context.cache)
         if target.python not in facts.pythons:
             present = " and ".join(map(str, facts.pythons)) or "none"
-            message = (
-                f"the lock needs Python {target.python}; the base {name} has {present} on PATH"
-            )
-            raise BrokenError.because("base-unsuitable", message)
+            message = f"the lock needs Python {target.python}; the base {name} has {present}"
+            raise BrokenError.because("base-unsuitable", f"{message} on PATH")
         if shortfall := glibc_shortfall(self.lock, facts.glibc):
             raise BrokenError.because("glibc-too-old", f"the base {name} {shortfall}")
         needs = {"gcc": facts.has_compiler, "Python.h": target.python in facts.with_headers}

@@ -14,8 +14,7 @@ from pathlib import Path
 from envsmith.build.image.base import Base
 from envsmith.build.image.delivery import Delivery
 from envsmith.build.image.placement import site_packages
-from envsmith.build.image.wheel_layers import File
-from envsmith.build.image.zip_members import StoredFile
+from envsmith.build.image.wheel_layers import File, StoredFile
 from envsmith.build.wheels.stored_zips import cached_zip, write_zip
 from envsmith.errors import UnfinishedError
 from envsmith.model.target import Release
@@ -31,13 +30,13 @@ _PROGRAM = package_files("envsmith.build.inside").joinpath("compiler.py").read_t
 _REQUEST_SIZE = 1 << 20
 _LARGEST_SOURCE = 16 << 20
 _MOST_CONTAINERS = 16
-# The last one that every Python reads and writes alike.
+# The newest version that every Python reads and writes alike.
 _MARSHAL_VERSION = 2
 _Request = list[tuple[str, File]]
 
 
 class Bytecode(ExitStack):
-    """No container starts until something is not cached."""
+    """Compiles the .pyc files of wheels. It starts no container while they are cached."""
 
     def __init__(self, engine: Engine, base: Base, python: Release, delivery: Delivery) -> None:
         super().__init__()
@@ -52,7 +51,7 @@ class Bytecode(ExitStack):
         self.callback(self._pool.shutdown, cancel_futures=True)
 
     def of(self, sha256: str, placed: Callable[[], Mapping[str, File]]) -> dict[str, File]:
-        """The .pyc files of a wheel, which is not needed if they are cached."""
+        """Return a wheel's .pyc files. The wheel itself is not fetched if they are cached."""
 
         def make(folder: Path) -> Path:
             answers = self._pool.map(self._compile, self._requests(placed()))
@@ -104,12 +103,12 @@ class Bytecode(ExitStack):
 
 
 def _answer(output: Iterator[tuple[bool, bytes]]) -> list[tuple[str, bytes]]:
-    received, complaints = bytearray(), bytearray()
+    received, stderr = bytearray(), bytearray()
     for is_stderr, data in output:
-        (complaints if is_stderr else received).extend(data)
+        (stderr if is_stderr else received).extend(data)
         if len(received) >= 8 and len(received) - 8 >= int.from_bytes(received[:8]):
             return list(marshal.loads(received[8:]))
-    raise _stopped(complaints.decode(errors="replace").splitlines())
+    raise _stopped(stderr.decode(errors="replace").splitlines())
 
 
 def _stopped(evidence: list[str]) -> UnfinishedError:

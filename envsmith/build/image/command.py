@@ -1,4 +1,4 @@
-"""Build an image into the engine, a layout or a registry."""
+"""Build an image into Docker, an OCI layout or a registry."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _RESERVED_ANNOTATIONS = ("envsmith.", f"{OCI}.base.", f"{OCI}.created", f"{OCI}.
 
 @dataclass(frozen=True)
 class ImageOptions:
+    """The flags of `envsmith build` that describe the image."""
+
     tag: str | None = None
     oci: Path | None = None
     push: str | None = None
@@ -37,7 +39,7 @@ class ImageOptions:
 
     @property
     def flags_given(self) -> list[str]:
-        """Those that only an image can honour."""
+        """List the given flags that only apply to an image."""
         values = {"--tag": self.tag, "--oci": self.oci, "--push": self.push}
         given = [flag for flag, value in values.items() if value is not None]
         return [*given, "--annotation"] if self.annotations else given
@@ -45,15 +47,18 @@ class ImageOptions:
 
 @dataclass(frozen=True)
 class Traffic:
+    """How many layers an image has, and how many of them its destination lacked."""
+
     layers: int
     layers_sent: int
 
 
 class ImageBuild:
+    """One build of an image. Creating it checks the options, and contacts nothing."""
+
     def __init__(
         self, lock: Lock, lock_path: Path, options: ImageOptions, context: Context
     ) -> None:
-        """Refuses bad options, and contacts nothing."""
         self._lock, self._lock_path = lock, lock_path
         self._options, self._context = options, context
         self.findings: list[Finding] = []
@@ -126,7 +131,7 @@ class ImageBuild:
         return built, Traffic(len(image.layers), delivery.layers_sent(image))
 
     def _destination(self, engine: Engine | None) -> Engine | None:
-        """A tag names the image in the layout if there is one, and otherwise in the engine."""
+        """A tag names the image in the layout if there is one, and otherwise in Docker."""
         options = self._options
         if options.oci or (options.push and not options.tag):
             return None

@@ -27,7 +27,7 @@ _NCCL_WITHOUT_FALLBACK = SpecifierSet(">=2.24,<2.26.3")
 
 
 def fixed_variables(lock: Lock) -> dict[str, str]:
-    """Those that do not depend on the base's."""
+    """Return the environment variables that do not depend on the base's."""
     has_toolkit = lock.kept_toolkit and lock.kept_toolkit.files
     needs_shm = any(
         name.startswith("nvidia-nccl-") and version in _NCCL_WITHOUT_FALLBACK
@@ -101,7 +101,7 @@ def _variables(lock: Lock, inherited: Mapping[str, str]) -> dict[str, str]:
 
     fixed = fixed_variables(lock)
     # A base may have reasons to widen the driver's capabilities, but not to describe our CUDA.
-    ours = ("VIRTUAL_ENV", "NVIDIA_REQUIRE_CUDA", *({"CUDA_HOME"} & fixed.keys()))
+    ours = fixed.keys() & {"VIRTUAL_ENV", "NVIDIA_REQUIRE_CUDA", "CUDA_HOME"}
     return {
         **fixed,
         **{name: value for name, value in inherited.items() if name not in ours},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 
-from envsmith.build.image.base import homemade_base, toolchain_base
+from envsmith.build.image.base import local_base, toolchain_base
 from envsmith.context import Context
 from envsmith.errors import UnfinishedError, UsageError
 from envsmith.model.target import Release
@@ -40,7 +40,7 @@ def make_debian_base(python: Release, mirror: str | None, toolkit: bool, context
         fix = "Install it: apt-get install mmdebstrap debian-archive-keyring."
         raise UnfinishedError.because("build-tool-missing", "mmdebstrap is not installed", fix)
     packages = (bundled("dockerfiles") / "base-packages.txt").read_text().split()
-    tag, options = homemade_base(python), []
+    tag, options = local_base(python), []
     if toolkit:
         packages += (bundled("dockerfiles") / "toolchain-packages.txt").read_text().split()
         tag = toolchain_base(_TOOLKIT, python)

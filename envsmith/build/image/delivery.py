@@ -1,4 +1,4 @@
-"""Hash layers and hand them over, each as soon as it is ready and only if it is lacking."""
+"""Hash an image's layers, and send each one that is missing as soon as it is ready."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from envsmith.util.parallel import Jobs, Turns, once, usable_cores
 
 
 class BlobStore(Protocol):
-    """A registry or a layout."""
+    """A registry or an OCI layout, which takes layers by their digests."""
 
     def has(self, digest: str, size: int) -> bool: ...
 
@@ -32,7 +32,7 @@ class BlobStore(Protocol):
 
 
 class Delivery(ExitStack):
-    """Brings one image to its stores, and to the engine if one is given."""
+    """Sends one image to its stores, and to Docker if `engine` is given."""
 
     def __init__(
         self, stores: Sequence[BlobStore], engine: Engine | None, context: Context
@@ -52,9 +52,9 @@ class Delivery(ExitStack):
 
         The last is made from the diff ids of the others.
         """
-        layers: list[tuple[Layer, str | None]] = [*_with_diff_ids(base), *((o, None) for o in ours)]
+        layers = [*_with_diff_ids(base), *((layer, None) for layer in ours)]
         self.context.progress.step(f"Assembling {len(layers) + 1} layers")
-        ready = [once(partial(self._store, *layer, rank)) for rank, layer in enumerate(layers)]
+        ready = [once(partial(self._store, layer, id_, n)) for n, (layer, id_) in enumerate(layers)]
 
         def store_last() -> Measured:
             diff_ids = [measured()[1].diff_id for measured in ready[:-1]]
@@ -69,7 +69,7 @@ class Delivery(ExitStack):
         return [measured() for measured in ready]
 
     def finish(self, image: Image) -> str | None:
-        """The engine's id for the image, if it went there."""
+        """Return Docker's id for the image, if it was loaded there."""
         for store in self._stores:
             store.finish(image)
         return self._loader.load(image) if self._loader else None
@@ -104,7 +104,7 @@ class Delivery(ExitStack):
     def _digests(self, layer: Layer, expected: str | None, rank: int = 0) -> LayerDigests:
         def compute() -> tuple[str, int, str, int]:
             layer.prepare()
-            with self._cores.take(rank):  # The engine can take layers only in order.
+            with self._cores.take(rank):  # Docker can take layers only in order.
                 try:
                     diff_id, size = measure(self.jobs.watched(layer.tar()))
                 except DAMAGED_STREAM as error:
@@ -123,5 +123,5 @@ class Delivery(ExitStack):
             yield chunk
 
 
-def _with_diff_ids(base: BaseImage) -> Iterator[tuple[Layer, str]]:
+def _with_diff_ids(base: BaseImage) -> Iterator[tuple[Layer, str | None]]:
     return zip(base.layers, base.config["rootfs"]["diff_ids"], strict=True)

@@ -27,8 +27,7 @@ from installer.records import InvalidRecordEntry, RecordEntry, parse_record_file
 from installer.sources import WheelFile
 from installer.utils import Scheme
 
-from envsmith.build.image.wheel_layers import File
-from envsmith.build.image.zip_members import StoredFile
+from envsmith.build.image.wheel_layers import File, StoredFile
 from envsmith.errors import BrokenError
 from envsmith.model.target import Release
 from envsmith.oci.rootfs import WHITEOUT
@@ -46,7 +45,7 @@ if __name__ == "__main__":
 # RuntimeError is zipfile's word for encryption and for methods that it does not know.
 _UNINSTALLABLE = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError),
-    *(InstallerError, InvalidRecordEntry, configparser.Error, KeyError, ValueError),
+    *(InstallerError, InvalidRecordEntry, configparser.Error, KeyError, ValueError, AssertionError),
 )
 # About stray __pycache__ folders. Set once, since catch_warnings is not safe in threads.
 warnings.filterwarnings("ignore", "Skip installing .* from", RuntimeWarning)
@@ -68,7 +67,7 @@ def place_wheel(path: Path, python: Release) -> dict[str, File]:
                     raise ValueError(f"its member {name!r} belongs to no install folder")
             placement = _Placement(path, archive, source, python)
             installer.install(source, placement, {"INSTALLER": b"envsmith\n"})
-    except (AssertionError, *_UNINSTALLABLE) as error:
+    except _UNINSTALLABLE as error:
         reason = "an entry point names no function" if isinstance(error, AssertionError) else error
         raise BrokenError.because("bad-wheel", f"cannot install {path.name}: {reason}") from error
     return placement.files
@@ -167,6 +166,6 @@ def _relative(path: str, site: str) -> str:
 
 
 def record_hash(content: bytes) -> str:
-    """As a wheel's RECORD has it."""
+    """Hash a file in the form that a wheel's RECORD uses."""
     digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest())
     return f"sha256={digest.decode().rstrip('=')}"

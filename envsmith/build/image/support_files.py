@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Mapping, Sequence
 from importlib.resources import files as package_files
+from typing import Any
 
 from envsmith.build.image.base import Base
 from envsmith.build.image.placement import INTERPRETER, PREFIX, site_packages
 from envsmith.build.image.wheel_layers import File, Files, Folder, Symlink
 from envsmith.model.lock import Lock
 from envsmith.model.lockfile import DEFAULT_LOCK, format_lock
+from envsmith.oci.image import canonical_json
+from envsmith.oci.layers import digest_of
 from envsmith.oci.rootfs import WHITEOUT
 
 LOCK_IN_IMAGE = f"{PREFIX}/{DEFAULT_LOCK.name}"
@@ -19,10 +23,13 @@ _ACTIVATE = f"""\
 export VIRTUAL_ENV={PREFIX}
 case "$PATH" in {PREFIX}/bin:*) ;; *) export PATH="{PREFIX}/bin:$PATH" ;; esac
 """
+# The stamp tells a process which image it runs in. No file can hold its own image's id, so the
+# stamp hashes everything but the last layer, which follows from the lock and the base alone.
+STAMP_IN_IMAGE = f"{PREFIX}/image-stamp.json"
 
 
 def deletions(base: Base) -> Files:
-    """What must go from the base: a driver's libraries, and an earlier environment of ours."""
+    """List what is deleted from the base: driver libraries, and an earlier environment of ours."""
     unwanted = [*base.facts.driver_libraries, *(base.facts.venvs & {PREFIX})]
     return {
         posixpath.join(folder, WHITEOUT + name): File(b"")
@@ -31,7 +38,7 @@ def deletions(base: Base) -> Files:
 
 
 def support_files(lock: Lock) -> dict[str, str]:
-    """What an image adds to a plain virtual environment."""
+    """List the files that an image adds to a plain virtual environment."""
     site = site_packages(lock.target.python)
     return {
         LOCK_IN_IMAGE: format_lock(lock),
@@ -57,3 +64,19 @@ def skeleton(lock: Lock, base: Base) -> Files:
         f"{PREFIX}/lib64": Symlink("lib"),
         CACHE_VOLUME: Folder(0o1777),
     }
+
+
+def stamp_of(settings: Mapping[str, Any], earlier_diff_ids: Sequence[str]) -> str:
+    """`settings` is the "config" object of the image's configuration."""
+    return digest_of(canonical_json({"config": settings, "diff_ids": list(earlier_diff_ids)}))
+
+
+def stamp_file(settings: Mapping[str, Any], earlier_diff_ids: Sequence[str], base: Base) -> bytes:
+    """Include what the smoke test needs to notice that a container has been changed."""
+    return canonical_json(
+        {
+            "stamp": stamp_of(settings, earlier_diff_ids),
+            "variables": dict(entry.split("=", 1) for entry in settings["Env"]),
+            "dpkg_status": base.facts.dpkg_status,
+        }
+    )

@@ -6,29 +6,38 @@ the gzip form of a layer is the wheel's own compressed bytes, with tar headers s
 
 from __future__ import annotations
 
+import lzma
 import posixpath
+import struct
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
-from envsmith.build.image.zip_members import StoredFile
+from isal import isal_zlib
+
 from envsmith.errors import BrokenError
 from envsmith.oci import tar
-from envsmith.oci.layers import gzip_member, stored_member
+from envsmith.oci.layers import DAMAGED_STREAM, gzip_member, stored_member
 from envsmith.util.cache.store import cache_key
-from envsmith.util.files import CHUNK_SIZE
+from envsmith.util.files import CHUNK_SIZE, read_chunks
 from envsmith.util.parallel import once
 
 # Raise this whenever the same inputs would give other bytes: cached digests depend on it.
 LAYER_FORMAT = 3
 _MOST_OPEN_ARCHIVES = 4
+_LOCAL_HEADER = struct.Struct("<26xHH")
+# Larger buffers go back to the system when freed, and cost page faults when made again.
+_PIECE = 256 << 10
+_DAMAGE = (*DAMAGED_STREAM, struct.error, zipfile.BadZipFile, lzma.LZMAError)
 
 
 @dataclass(frozen=True)
 class File:
+    """A regular file in a layer, held in memory or still inside a zip."""
+
     content: bytes | StoredFile
     executable: bool = False
 
@@ -46,11 +55,15 @@ class File:
 
 @dataclass(frozen=True)
 class Symlink:
+    """A symbolic link in a layer."""
+
     target: str
 
 
 @dataclass(frozen=True)
 class Folder:
+    """A directory in a layer."""
+
     mode: int = 0o755
 
 
@@ -59,14 +72,15 @@ Files = Mapping[str, File | Symlink | Folder]
 
 
 class SplicedLayer:
+    """A layer that is streamed from wheels. Its files are listed only if its bytes are needed."""
+
     def __init__(self, inputs: Callable[[], object], list_files: Callable[[], Files]) -> None:
-        """The files are never listed if the digests are cached and nobody needs the bytes."""
         self._inputs = once(inputs)
         self._files = once(lambda: _in_tar_order(list_files()))
 
     @classmethod
     def of(cls, files: Files) -> SplicedLayer:
-        """A layer of a few entries that are all in memory."""
+        """Make a layer of a few entries that are all in memory."""
         return cls(lambda: sorted(map(repr, files.items())), lambda: files)
 
     @property
@@ -96,7 +110,7 @@ class SplicedLayer:
                     yield from map(stored_member, piece.content(archives.stream_of(piece)))
 
     def _pieces(self) -> Iterator[bytes | StoredFile]:
-        """The tar stream, as members and the runs of our own bytes between them."""
+        """Yield the tar stream, as zip members and the runs of our own bytes between them."""
         pending = bytearray()
         for path, entry in self._files().items():
             if isinstance(entry, Folder):
@@ -143,3 +157,59 @@ class _Archives(ExitStack):
                 self._streams.clear()
             self._streams[member.archive] = self.enter_context(member.archive.open("rb"))
         return self._streams[member.archive]
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A file inside a zip archive, which can be read compressed (`raw`) or unpacked."""
+
+    archive: Path
+    info: zipfile.ZipInfo
+
+    def raw(self, stream: BinaryIO) -> Iterator[bytes]:
+        stream.seek(self.info.header_offset)
+        stream.seek(sum(_LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))), 1)
+        return read_chunks(stream, self.info.compress_size)
+
+    def content(self, stream: BinaryIO) -> Iterator[bytes]:
+        crc = size = 0
+        try:
+            for chunk in self._unpacked(stream):
+                crc, size = isal_zlib.crc32(chunk, crc), size + len(chunk)
+                if size > self.info.file_size:
+                    break
+                yield chunk
+        except _DAMAGE:
+            size = -1
+        except OSError as error:
+            if error.errno:  # bz2 reports damage as an OSError without one.
+                raise
+            size = -1
+        if (crc, size) != (self.info.CRC, self.info.file_size):
+            message = f"{self.info.filename} in {self.archive.name} does not match its checksum"
+            raise BrokenError.because("bad-wheel", message)
+
+    def _unpacked(self, stream: BinaryIO) -> Iterator[bytes]:
+        if self.info.compress_type == zipfile.ZIP_STORED:
+            yield from self.raw(stream)
+        elif self.info.compress_type == zipfile.ZIP_DEFLATED:
+            yield from _inflate(self.raw(stream))
+        else:
+            with zipfile.ZipFile(stream) as archive, archive.open(self.info) as unpacked:
+                yield from read_chunks(cast(BinaryIO, unpacked))
+
+
+def _inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = isal_zlib.decompressobj(-15)
+    for chunk in chunks:
+        if inflater.eof:
+            raise EOFError
+        while not inflater.eof:
+            piece = inflater.decompress(chunk, _PIECE)
+            yield piece
+            chunk = inflater.unconsumed_tail
+            if not chunk and len(piece) < _PIECE:
+                break
+    # Unzip would not mind, but a gzip reader wants the trailer right where the stream ends.
+    if not inflater.eof or inflater.unused_data:
+        raise EOFError

@@ -50,7 +50,7 @@ def installed_python(version: Release, cache: Cache) -> Path | None:
 def _uv_python(cache: Cache, *arguments: str, **variables: str) -> CompletedProcess[str]:
     # pyenv's shims run only the version that is selected, so look behind them too.
     pyenv = os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv")
-    # Unlike pathlib, glob passes over what cannot be read, such as root's folder after `su`.
+    # Unlike pathlib, glob skips what cannot be read, such as root's folder after `su`.
     folders = sorted(glob.glob(f"{glob.escape(pyenv)}/versions/3.*/bin"), reverse=True)
     variables["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), *folders])
     with cache.scratch() as folder:

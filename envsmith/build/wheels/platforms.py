@@ -13,7 +13,7 @@ _LEGACY_TAGS = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
 
 def glibc_shortfall(lock: Lock, glibc: Release | None) -> str | None:
-    """Why this C library is too old for the lock, if it is. None stands for another libc."""
+    """Say why this glibc is too old for the lock, if it is. Pass None for another C library."""
     needs = {
         package.name: _glibc_needed(package.artifact.filename)
         for package in lock.packages
@@ -22,7 +22,8 @@ def glibc_shortfall(lock: Lock, glibc: Release | None) -> str | None:
     name = max(needs, key=lambda name: needs[name])
     if needs[name] <= (glibc or Release(0, 0)):
         return None
-    return f"has {f'glibc {glibc}' if glibc else 'no glibc'}, and {name} needs {needs[name]}"
+    present = f"glibc {glibc}" if glibc else "no glibc"
+    return f"has {present}, and {name} needs {needs[name]}"
 
 
 def _glibc_needed(filename: str) -> Release:

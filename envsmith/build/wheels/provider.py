@@ -45,7 +45,7 @@ class Wheels(ExitStack):
         return self._jobs.map(self.path, self._lock.packages)
 
     def toolkit(self) -> ToolkitFiles:
-        """Empty unless the environment keeps a toolkit that the lock pins."""
+        """Return no files unless the environment keeps a toolkit that the lock pins."""
         toolkit, python = self._lock.kept_toolkit, self._lock.target.python
         if not (toolkit and toolkit.files):
             return {}
@@ -60,7 +60,7 @@ class Wheels(ExitStack):
         return sha256_of(self.path(package)) if package.source_build else package.artifact.sha256
 
     def size(self, package: LockedPackage) -> int:
-        """What the lock says, so that nothing need be downloaded. For an sdist, its own size."""
+        """Prefer the size in the lock, so that nothing is downloaded or built."""
         if package.artifact.size is None and not package.source_build:
             return self.path(package).stat().st_size
         return package.artifact.size or 0

@@ -45,7 +45,7 @@ FIXED_VARIABLES = {
 def built_wheel(
     package: LockedPackage, python: Release, fetcher: Fetcher, context: Context
 ) -> Path:
-    """Built with the lock's Python if it is here. Nearly any pure build is the same without it."""
+    """Use the lock's Python if it is installed. Nearly any pure wheel is the same without it."""
     recipe, own = package.source_build, Release(*sys.version_info[:2])
     assert recipe is not None
     locked = sys.executable if python == own else installed_python(python, context.cache)
@@ -57,7 +57,7 @@ def built_wheel(
         context.progress.step(f"Building a wheel of {package.name} {package.version}{instead}")
         with context.cache.scratch() as scratch:
             wheel = _build(package, recipe, sdist, tools, locked or sys.executable, scratch)
-            require_that_release(wheel, package)
+            require_locked_version(wheel, package)
             if any(tag.platform != "any" for tag in parse_wheel_filename(wheel.name)[3]):
                 message = f"{package.artifact.filename} built {wheel.name}, not a pure wheel"
                 raise BrokenError.because("build-failed", message, packages=[package.name])
@@ -97,7 +97,7 @@ def _build(
     return wheel
 
 
-def require_that_release(wheel: Path, package: LockedPackage) -> None:
+def require_locked_version(wheel: Path, package: LockedPackage) -> None:
     name, version, _, _ = parse_wheel_filename(wheel.name)
     # The version of a checkout was read from its files, and its build may add to it.
     is_same = version.public == package.version.public or package.artifact.source == "url"

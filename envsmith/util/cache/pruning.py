@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from envsmith.util.cache.ownership import is_draft, own_items
 from envsmith.util.cache.sections import Form, Section
@@ -34,6 +35,16 @@ def entries(cache: Cache) -> list[Entry]:
                 last_used = item.path.lstat().st_mtime
                 found.append(Entry(item.section, item.path, _size(item.path), last_used))
     return found
+
+
+def usage(cache: Cache) -> dict[str, Any]:
+    """Count the entries and bytes of each section, as the JSON of `envsmith cache show`."""
+    found, sections = entries(cache), {}
+    for section in Section:
+        if sizes := [entry.size for entry in found if entry.section is section]:
+            sections[str(section)] = {"entries": len(sizes), "bytes": sum(sizes)}
+    total = sum(entry.size for entry in found)
+    return {"path": str(cache.root), "bytes": total, "sections": sections}
 
 
 def prune(
