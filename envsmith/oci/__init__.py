@@ -1,1 +1,1 @@
-"""Clients for container engines, registries and image layouts."""
+"""Clients for Docker and Podman, container registries and OCI image layouts."""

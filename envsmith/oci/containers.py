@@ -1,14 +1,18 @@
-"""Run a command in an image, with the GPUs if the engine will give them."""
+"""Run a command in a temporary container, with the GPUs if Docker will pass them on."""
 
 from __future__ import annotations
 
-import contextlib
 import io
+import os
 import socket
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
+from http import HTTPStatus
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from docker.errors import APIError, NotFound
@@ -16,23 +20,33 @@ from docker.types import LogConfig
 from docker.utils.socket import STDERR, frames_iter
 
 from envsmith.errors import UnfinishedError
-from envsmith.oci.engine import Engine, engine_errors
-from envsmith.oci.gpu_access import NO_GPUS, clearest, gpu_groups, gpu_settings, ways_to_gpus
-from envsmith.oci.temporary import temporary_container
+from envsmith.oci.engine import DOCKER_ERRORS, TEMPORARY_LABELS, Engine, engine_errors
+from envsmith.oci.gpu_access import (
+    NO_GPUS,
+    clearest_refusal,
+    gpu_groups,
+    gpu_settings,
+    ways_to_gpus,
+)
 from envsmith.util.files import CHUNK_SIZE, stream_of
+
+_SECONDS_TO_REMOVE = 30
+_PLACE_LABEL, _PROCESS_LABEL = "envsmith.place", "envsmith.process"
 
 
 @dataclass(frozen=True)
 class Container:
+    """A running container, and the connection to its standard streams."""
+
     engine: Engine
     id: str
     connection: Any
     tty: bool
-    # Why the engine would not pass the GPUs on, if it would not.
+    # Why Docker would not pass the GPUs on, if it would not.
     gpu_refusal: str | None
 
     def output(self) -> Iterator[tuple[bool, bytes]]:
-        """Pieces of output until the command ends, each marked with whether it is stderr's."""
+        """Yield pieces of output until the command ends, each with whether it is stderr's."""
         for stream, data in frames_iter(self.connection, self.tty):
             yield stream == STDERR, data
 
@@ -45,11 +59,11 @@ class Container:
             raw.shutdown(socket.SHUT_WR)
 
     def signal(self, number: int) -> None:
-        with contextlib.suppress(APIError):  # It has already ended.
+        with suppress(APIError):  # It has already ended.
             self.engine.api.kill(self.id, number)
 
     def resize(self, columns: int, lines: int) -> None:
-        with contextlib.suppress(APIError):
+        with suppress(APIError):
             self.engine.api.resize(self.id, lines, columns)
 
     def wait(self) -> int:
@@ -67,11 +81,14 @@ def running_container(
     *,
     with_gpus: bool = True,
 ) -> Iterator[Container]:
-    """A started container, which is removed on the way out whatever happens."""
-    variables = {**(gpu_settings() if with_gpus else {}), **options.get("environment", {})}
-    host_options = {"group_add": gpu_groups(engine.traits) if with_gpus else [], **host_options}
+    """Start a container, trying each way to get the GPUs, and remove it afterwards."""
+    variables, ways = options.get("environment", {}), [NO_GPUS]
+    if with_gpus:
+        variables = {**gpu_settings(), **variables}
+        host_options = {"group_add": gpu_groups(engine.traits), **host_options}
+        ways = [*ways_to_gpus(engine.traits), NO_GPUS]
     refusals: list[str] = []
-    for access in (*(ways_to_gpus(engine.traits) if with_gpus else ()), NO_GPUS):
+    for access in ways:
         settings = {
             **options,
             "entrypoint": list(command),
@@ -87,20 +104,20 @@ def running_container(
                     raise
                 refusals.append(str(error.__cause__.explanation))
                 continue
-            refusal = clearest(refusals) if with_gpus and access is NO_GPUS else None
+            refusal = clearest_refusal(refusals) if with_gpus and access is NO_GPUS else None
             yield Container(engine, id_, connection, bool(options.get("tty")), refusal)
             return
 
 
 @contextmanager
 def _started(engine: Engine, id_: str, options: Mapping[str, Any]) -> Iterator[Any]:
-    """Its streams. Podman sets a container up on attaching, and Docker on starting."""
+    """Attach and start. Podman sets a container up on attaching, and Docker on starting."""
     streams = {"stdin": bool(options.get("stdin_open")), "stdout": 1, "stderr": 1, "stream": 1}
     with ExitStack() as stack:
         with engine_errors("start a container"):
             connection = engine.api.attach_socket(id_, streams)
             stack.callback(connection.close)
-            # Left to the collector, it would print a traceback on Python 3.13 and newer.
+            # Left to the garbage collector, it would print a traceback on Python 3.13 and newer.
             if (response := getattr(connection, "_response", None)) is not None:
                 stack.callback(response.close)
             getattr(connection, "_sock", connection).settimeout(None)
@@ -116,7 +133,7 @@ def piped_container(
     *,
     is_writable: bool = False,
 ) -> AbstractContextManager[Container]:
-    """One with no network and no GPU, which is reached only through its stdin and its output."""
+    """Start a container with no network and no GPU, reached only through its streams."""
     options = {"stdin_open": True, "environment": dict(environment or {})}
     host_options = {
         "network_mode": "none",
@@ -130,7 +147,7 @@ def piped_container(
 
 
 def read_file(engine: Engine, image: str, path: str) -> bytes | None:
-    """A file from an image, without running anything in it."""
+    """Read a file from an image, without running anything in it."""
     with (
         temporary_container(engine, image, entrypoint=["none"]) as id_,
         engine_errors(f"read {path}"),
@@ -146,7 +163,7 @@ def read_file(engine: Engine, image: str, path: str) -> bytes | None:
 
 @contextmanager
 def exported_files(engine: Engine, image: str) -> Iterator[BinaryIO]:
-    """An image's whole file system as a tar stream, without running anything in it."""
+    """Stream an image's whole file system as a tar, without running anything in it."""
     with (
         temporary_container(engine, image, entrypoint=["none"]) as id_,
         engine_errors("export the image"),
@@ -155,3 +172,63 @@ def exported_files(engine: Engine, image: str) -> Iterator[BinaryIO]:
         yield stream
         while stream.read(CHUNK_SIZE):  # Only the end of the answer closes its connection.
             pass
+
+
+@contextmanager
+def temporary_container(engine: Engine, image: str, **options: Any) -> Iterator[str]:
+    """Create a container without starting it, and remove it however envsmith ends."""
+    _remove_orphans(engine)
+    labels = {
+        **TEMPORARY_LABELS,
+        _PLACE_LABEL: _process_namespace(),
+        _PROCESS_LABEL: str(os.getpid()),
+    }
+    # Ctrl-C does not stop Docker from creating it, so a thread waits for its id.
+    with ThreadPoolExecutor(1) as pool:
+        # Docker's proxy settings would otherwise reach a container that is meant to be offline.
+        creating = pool.submit(
+            engine.api.create_container, image, labels=labels, use_config_proxy=False, **options
+        )
+        try:
+            with engine_errors("create a container"):
+                id_ = creating.result()["Id"]
+            yield id_
+        finally:
+            if creating.exception() is None:
+                _remove(engine, creating.result()["Id"])
+
+
+def _remove(engine: Engine, id_: str) -> None:
+    with suppress(*DOCKER_ERRORS):
+        try:
+            engine.api.remove_container(id_, force=True, v=True)
+        except APIError as error:
+            # It is removing itself, and holds on to its image until it has gone.
+            if error.status_code == HTTPStatus.CONFLICT:
+                engine.api.wait(id_, _SECONDS_TO_REMOVE, condition="removed")
+
+
+def _remove_orphans(engine: Engine) -> None:
+    """Remove the containers of a killed envsmith. One that still runs is its user's to stop."""
+    filters = {"label": [f"{_PLACE_LABEL}={_process_namespace()}"], "status": ["created", "exited"]}
+    with suppress(*DOCKER_ERRORS):
+        for container in engine.api.containers(all=True, filters=filters):
+            if not _is_alive(int(container["Labels"][_PROCESS_LABEL])):
+                _remove(engine, container["Id"])
+
+
+@cache
+def _process_namespace() -> str:
+    """Identify this boot and process namespace, since several machines may share one Docker."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}-{os.stat('/proc/self/ns/pid').st_ino}"
+    return socket.gethostname()
+
+
+def _is_alive(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

@@ -1,4 +1,4 @@
-"""The Docker engine's images, through the docker SDK."""
+"""Find, load, tag and export the images of Docker or Podman, through the docker SDK."""
 
 from __future__ import annotations
 
@@ -29,8 +29,9 @@ from envsmith.util.cache.store import Cache
 from envsmith.util.files import CHUNK_SIZE, atomic_file
 
 TEMPORARY_LABELS = {"envsmith.temporary": "true"}
+DOCKER_ERRORS = (DockerException, requests.RequestException)
 _SECONDS_TO_ANSWER = 10
-# Unpacking a large image can keep the engine silent for many minutes.
+# Unpacking a large image can keep Docker silent for many minutes.
 _SECONDS_OF_SILENCE = 3600
 
 
@@ -38,7 +39,7 @@ _SECONDS_OF_SILENCE = 3600
 def engine_errors(doing: str, cause: str = "engine-unavailable") -> Iterator[None]:
     try:
         yield
-    except (DockerException, requests.RequestException) as error:
+    except DOCKER_ERRORS as error:
         detail = redact(str(getattr(error, "explanation", None) or error))
         message = f"the Docker engine could not {doing}: {detail}"
         cause = "disk-error" if "no space left" in detail else cause
@@ -46,8 +47,8 @@ def engine_errors(doing: str, cause: str = "engine-unavailable") -> Iterator[Non
 
 
 @dataclass(frozen=True)
-class Traits:
-    """How one engine differs from another."""
+class EngineTraits:
+    """The ways in which Podman and the set-ups of Docker differ from each other."""
 
     podman: Release | None
     has_containerd_store: bool
@@ -57,12 +58,14 @@ class Traits:
 
 @dataclass(frozen=True)
 class Engine:
+    """A connection to Docker Engine, or to Podman through its Docker API."""
+
     api: docker.APIClient
 
     @classmethod
     def connect(cls, host: str | None = None) -> Engine:
-        """By default the one that DOCKER_HOST names, or else Docker's current context."""
-        variables = {**os.environ, **({"DOCKER_HOST": host} if host else {})}
+        """By default, connect to DOCKER_HOST, or else to Docker's current context."""
+        variables = {**os.environ, "DOCKER_HOST": host} if host else dict(os.environ)
         try:
             context = docker.ContextAPI.kwargs_from_context
             address = variables.get("DOCKER_HOST") or context().get("base_url", "")
@@ -70,7 +73,7 @@ class Engine:
                 variables = {"DOCKER_HOST": local_address(address)}
             api = docker.from_env(environment=variables, timeout=_SECONDS_TO_ANSWER).api
             api.ping()
-        except (DockerException, requests.RequestException) as error:
+        except DOCKER_ERRORS as error:
             denied = "Permission denied" in str(error)
             message = (
                 "Docker's socket is closed to this user" if denied else "no Docker engine answers"
@@ -89,11 +92,11 @@ class Engine:
             return None
 
     @cached_property
-    def traits(self) -> Traits:
+    def traits(self) -> EngineTraits:
         with engine_errors("describe itself"):
             info, version = self.api.info(), self.api.version()
         is_podman = "Podman" in str(version.get("Components"))
-        return Traits(
+        return EngineTraits(
             Release(*map(int, re.findall(r"\d+", version["Version"])[:2])) if is_podman else None,
             "io.containerd.snapshotter" in str(info.get("DriverStatus")),
             "rootless" in str(info.get("SecurityOptions")),
@@ -101,7 +104,7 @@ class Engine:
         )
 
     def find(self, reference: str) -> str | None:
-        """The engine's id for an image that it holds."""
+        """Return Docker's id for an image, if it has that image."""
         with engine_errors(f"look up {reference}"):
             try:
                 return str(self.api.inspect_image(reference)["Id"])
@@ -113,7 +116,7 @@ class Engine:
             return dict(self.api.inspect_image(engine_id)["Config"].get("Labels") or {})
 
     def registry_digest(self, engine_id: str, reference: Reference) -> str | None:
-        """The digest under which the image is known to the reference's registry, if it is."""
+        """Return the image's digest in the reference's registry, if Docker knows it."""
         with engine_errors(f"look up {reference.name}"):
             image = self.api.inspect_image(engine_id)
         for entry in image.get("RepoDigests") or []:
@@ -124,7 +127,7 @@ class Engine:
         return None
 
     def layer_chains(self, *, only_temporary: bool = False) -> dict[str, list[str]]:
-        """The diff ids of each image that it holds, by the image's id."""
+        """List the diff ids of each local image, by the image's id."""
         chains = {}
         filters = {"label": [*TEMPORARY_LABELS], "dangling": True} if only_temporary else None
         with engine_errors("list its images"):
@@ -139,15 +142,15 @@ class Engine:
 
     def discard(self, engine_id: str) -> None:
         """Remove an image if that is possible. Layers that another image has stay."""
-        with suppress(DockerException, requests.RequestException):
+        with suppress(*DOCKER_ERRORS):
             self.api.remove_image(engine_id, noprune=True)
 
     def load(self, archive: Iterator[bytes]) -> str:
-        """Load what `docker save` would write, and return the engine's id for the image."""
+        """Load what `docker save` would write, and return Docker's id for the image."""
         with engine_errors("load the image"):
             events = self.api.load_image(archive, quiet=True)
             output = "".join(event.get("stream", "") for event in _raise_for_errors(events))
-            # With containerd's store, the engine's id is not the configuration's digest, and a
+            # With containerd's store, Docker's id is not the configuration's digest, and a
             # failure to unpack is reported as if it were progress.
             loaded = re.search(r"Loaded image(?: ID)?: (sha256:[0-9a-f]{64})", output)
             if loaded is None or "Error unpacking image" in output:
@@ -157,7 +160,7 @@ class Engine:
         return loaded[1]
 
     def pull(self, reference: Reference) -> None:
-        """The engine fetches it, with this machine's `docker login`."""
+        """Have Docker pull an image, with this machine's `docker login`."""
         with engine_errors(f"pull {reference.name}", "image-unavailable"):
             which = reference.digest or reference.tag
             _raise_for_errors(self.api.pull(reference.name, which, stream=True, decode=True))
@@ -172,7 +175,7 @@ class Engine:
             self.api.tag(engine_id, tag.name, tag.tag, force=True)
 
     def export(self, engine_id: str, cache: Cache) -> BaseImage:
-        """An image's configuration and layers, from a copy kept in the cache."""
+        """Read an image's configuration and layers, through a copy kept in the cache."""
         with cache.exclusive(Section.BASES, engine_id.replace(":", "-") + ".tar") as path:
             if not _is_whole_export(path):
                 with engine_errors("export the base"), atomic_file(path) as file:
@@ -217,7 +220,7 @@ def _is_same_repository(name: str, reference: Reference) -> bool:
 
 
 def _raise_for_errors(events: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The engine reports a failure half-way through as an event, under status 200."""
+    """Docker reports a failure half-way through as an event, under status 200."""
     received = list(events)
     for event in received:
         if "error" in event:
@@ -227,8 +230,7 @@ def _raise_for_errors(events: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def find_image(reference: str) -> tuple[Engine, str]:
     engine = Engine.connect()
-    engine_id = engine.find(reference)
-    if engine_id is None:
+    if (engine_id := engine.find(reference)) is None:
         message = f"the engine has no image {reference}"
         raise UsageError.because("not-built", message, "Pull or build it first.")
     return engine, engine_id

@@ -1,11 +1,14 @@
-"""An image in memory: its configuration and its layers."""
+"""Images in memory, and the manifests that describe them."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from envsmith.oci import tar
 from envsmith.oci.layers import Layer, LayerDigests, StoredLayer, digest_of
@@ -18,10 +21,13 @@ INDEX_TYPES = (
 )
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+Descriptor = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class BaseImage:
+    """An existing image, read from Docker, a registry or an OCI layout."""
+
     # What a lock pins: an image id or a manifest's digest.
     digest: str
     config: dict[str, Any]
@@ -34,6 +40,8 @@ class BaseImage:
 
 @dataclass(frozen=True)
 class Image:
+    """An image that envsmith has assembled, with the digests of its layers."""
+
     config: bytes
     layers: tuple[tuple[Layer, LayerDigests], ...]
     annotations: Mapping[str, str] = field(default_factory=dict)
@@ -61,7 +69,7 @@ class Image:
         )
 
     def archived_layers(self, held: int) -> Iterator[bytes]:
-        """How an archive for `docker load` begins, less the first `held` layers."""
+        """Begin an archive for `docker load`, leaving out the first `held` layers."""
         lacking = {
             _archived_name(digests): (layer, digests) for layer, digests in self.layers[held:]
         }
@@ -77,7 +85,7 @@ class Image:
 
 
 def environment_of(settings: dict[str, Any]) -> dict[str, str]:
-    """The variables that a container starts with."""
+    """Return the variables that a container starts with."""
     entries = settings.get("Env") or []
     return {"PATH": DEFAULT_PATH} | dict(entry.partition("=")[::2] for entry in entries)
 
@@ -98,3 +106,47 @@ def _archive_member(name: str, size: int, chunks: Iterable[bytes]) -> Iterator[b
     yield tar.header(name, tar.FILE, 0o644, size)
     yield from chunks
     yield tar.padding(size)
+
+
+def read_image(
+    digest: str,
+    machine: str,
+    manifest_at: Callable[[str], bytes],
+    blob_at: Callable[[Descriptor], Path],
+) -> BaseImage:
+    """Follow a manifest or a multi-platform index to an image. Layers are fetched lazily."""
+    manifest = _parsed(manifest_at(digest), digest)
+    while "manifests" in manifest:
+        fitting = for_machine(manifest["manifests"], machine)
+        if not fitting:
+            raise ValueError(f"it has no image for linux/{ARCHITECTURES[machine]}")
+        # Of amd64, amd64/v2 and amd64/v3, the plainest runs everywhere.
+        chosen = min(fitting, key=lambda entry: entry.get("platform", {}).get("variant", ""))
+        manifest = _parsed(manifest_at(chosen["digest"]), chosen["digest"])
+    config = _parsed(blob_at(manifest["config"]).read_bytes(), manifest["config"]["digest"])
+    if len(config["rootfs"]["diff_ids"]) != len(manifest["layers"]):
+        raise ValueError("its manifest and its configuration list different layers")
+
+    def opened(layer: Descriptor) -> BinaryIO:
+        return blob_at(layer).open("rb")
+
+    layers = [StoredLayer(hex_of(d["digest"]), partial(opened, d)) for d in manifest["layers"]]
+    return BaseImage(digest, config, tuple(layers))
+
+
+def for_machine(entries: list[Descriptor], machine: str) -> list[Descriptor]:
+    ours = {"os": "linux", "architecture": ARCHITECTURES[machine]}
+    return [e for e in entries if ours.items() <= (ours | e.get("platform", {})).items()]
+
+
+def hex_of(digest: str) -> str:
+    """Check a digest and return its hex digits, which are safe to use in a path."""
+    if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
+        raise ValueError(f"{digest!r} is not a sha256 digest")
+    return digest.removeprefix("sha256:")
+
+
+def _parsed(data: bytes, digest: str) -> Any:
+    if digest_of(data) != digest:
+        raise ValueError(f"blob {digest} does not match its digest")
+    return json.loads(data)

@@ -1,4 +1,4 @@
-"""Image layers as two streams of the same content: plain tar for an engine, gzip for a registry."""
+"""Image layers as two streams of the same content: plain tar for Docker, gzip for a registry."""
 
 from __future__ import annotations
 
@@ -21,12 +21,14 @@ DAMAGED_STREAM = (EOFError, igzip.BadGzipFile, cast(type[Exception], isal_zlib.e
 
 
 class Layer(Protocol):
+    """An image layer that can be streamed any number of times."""
+
     @property
     def key(self) -> str:
-        """Changes whenever the layer's bytes would."""
+        """It changes whenever the layer's bytes would."""
 
     def prepare(self) -> None:
-        """Do now whatever waiting the streams would: downloading, building, compiling."""
+        """Do the slow work before any streaming: downloading, building, compiling."""
 
     def tar(self) -> Iterator[bytes]: ...
 
@@ -35,6 +37,8 @@ class Layer(Protocol):
 
 @dataclass(frozen=True)
 class LayerDigests:
+    """The digest and size of a layer as a tar (its diff id) and as gzip."""
+
     diff_id: str
     tar_size: int
     digest: str
@@ -42,7 +46,7 @@ class LayerDigests:
 
 
 def measure(chunks: Iterable[bytes]) -> tuple[str, int]:
-    """A stream's digest and size."""
+    """Return a stream's digest and size."""
     digest, size = hashlib.sha256(), 0
     for chunk in chunks:
         digest.update(chunk)
@@ -62,7 +66,7 @@ def gzip_member(deflated: Iterable[bytes], crc: int, size: int) -> Iterator[byte
 
 
 def stored_member(data: bytes) -> bytes:
-    """A gzip member with no compression, whose bytes depend on no compressor's version."""
+    """Make a gzip member with no compression, so that its bytes depend on no compressor."""
     blocks = []
     for start in range(0, max(len(data), 1), _STORED_BLOCK):
         block = data[start : start + _STORED_BLOCK]

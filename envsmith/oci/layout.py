@@ -10,8 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envsmith.errors import MALFORMED, UnfinishedError, UsageError
-from envsmith.oci.image import INDEX_TYPES, MANIFEST_TYPE, BaseImage, Image, descriptor
-from envsmith.oci.manifests import Descriptor, for_machine, hex_of, read_image
+from envsmith.oci.image import (
+    INDEX_TYPES,
+    MANIFEST_TYPE,
+    BaseImage,
+    Descriptor,
+    Image,
+    descriptor,
+    for_machine,
+    hex_of,
+    read_image,
+)
 from envsmith.util.files import atomic_file, is_occupied, write_json
 
 LAYOUT_PREFIX = "oci:"
@@ -19,7 +28,7 @@ _NAME = "org.opencontainers.image.ref.name"
 
 
 def read_layout(reference: str, machine: str) -> BaseImage:
-    """The image in `oci:DIR` or `oci:DIR:TAG`."""
+    """Read the image in `oci:DIR` or `oci:DIR:TAG`."""
     location, _, tag = reference.removeprefix(LAYOUT_PREFIX).partition(":")
     folder = Path(location)
     try:
@@ -44,7 +53,7 @@ def read_layout(reference: str, machine: str) -> BaseImage:
 
 
 def single_out(reference: str, digest: str, folder: Path) -> str:
-    """A layout in `folder` with only this image, for a tool that cannot choose among several."""
+    """Make a layout in `folder` with only this image, for a tool that cannot choose one."""
     whole = Path(reference.removeprefix(LAYOUT_PREFIX).partition(":")[0]).absolute()
     for name in ("blobs", "oci-layout"):
         (folder / name).symlink_to(whole / name)
@@ -66,7 +75,7 @@ def refuse_foreign_folder(folder: Path) -> None:
 
 
 def annotations_of(folder: Path, tag: str) -> list[dict[str, str]]:
-    """Those of each image that has this tag; none for one whose manifest cannot be read."""
+    """List those of each image with this tag. An unreadable manifest counts as having none."""
 
     def read(entry: Descriptor) -> dict[str, str]:
         try:
@@ -80,7 +89,7 @@ def annotations_of(folder: Path, tag: str) -> list[dict[str, str]]:
 
 @contextmanager
 def open_layout(folder: Path, tag: str) -> Iterator[LayoutWriter]:
-    """Builds into one folder take turns."""
+    """Open or create a layout for writing. Builds into one folder take turns."""
     import fcntl  # Locking reads layouts too, and must work where there is none.
 
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,8 +1,8 @@
-"""Load an image into the engine in parts.
+"""Load an image into Docker in parts.
 
-The engine first spools a whole archive to disk, and only then unpacks it. In parts, it unpacks one
+Docker first spools a whole archive to disk, and only then unpacks it. In parts, it unpacks one
 while it receives the next, and both while later layers are still being made. Each part is a
-temporary image of the layers so far, whose archive leaves out those that the engine has.
+temporary image of the layers so far, whose archive leaves out those that Docker has.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from itertools import takewhile
+from operator import eq
 
 from envsmith.errors import UnfinishedError
 from envsmith.oci.engine import TEMPORARY_LABELS, Engine
@@ -23,13 +24,13 @@ Measured = tuple[Layer, LayerDigests]
 
 
 class Loader(ExitStack):
-    """On the way out it removes the temporary images."""
+    """Loads one image into Docker, and removes its temporary images on exit."""
 
     def __init__(self, engine: Engine, watch: Callable[[Iterable[bytes]], Iterator[bytes]]) -> None:
         super().__init__()
         self._engine, self._watch = engine, watch
         self._takes_parts = engine.takes_partial_archives()
-        # The diff ids of the layers that the engine lacked.
+        # The diff ids of the layers that Docker lacked.
         self.sent: set[str] = set()
 
     def preload(self, layers: Iterable[Measured], architecture: str) -> None:
@@ -54,7 +55,7 @@ class Loader(ExitStack):
             part.result()
 
     def load(self, image: Image) -> str:
-        """The engine's id for the image."""
+        """Load whatever is still missing, and return Docker's id for the image."""
         engine_id = self._engine.find(image.image_id) or self._load_rest(image)
         # A build that was killed left its parts, and this one has gone on from them.
         for id_, chain in self._engine.layer_chains(only_temporary=True).items():
@@ -63,9 +64,8 @@ class Loader(ExitStack):
         return engine_id
 
     def _load_rest(self, image: Image) -> str:
-        if self._takes_parts and (
-            held := _held(image.layers, self._engine.layer_chains().values())
-        ):
+        chains = self._engine.layer_chains().values() if self._takes_parts else ()
+        if held := _held(image.layers, chains):
             with suppress(_RefusedError):
                 return self._send(image, held)
         return self._send(image, 0)
@@ -84,7 +84,7 @@ class Loader(ExitStack):
     def _send(self, image: Image, held: int, before_end: Callable[[], object] = tuple) -> str:
         def archive() -> Iterator[bytes]:
             yield from self._watch(image.archived_layers(held))
-            before_end()  # The engine unpacks once the archive ends, and needs the part before.
+            before_end()  # Docker unpacks once the archive ends, and needs the part before.
             yield b"".join(image.archive_end())
 
         for layer, digests in image.layers[held:]:
@@ -99,14 +99,13 @@ class Loader(ExitStack):
 
 
 class _RefusedError(Exception):
-    """The engine wants every layer, or has lost one that it had. A whole archive is sent next."""
+    """Docker wants every layer, or has lost one that it had. A whole archive is sent next."""
 
 
 def _held(layers: Sequence[Measured], chains: Iterable[Sequence[str]]) -> int:
-    """An engine reuses a layer only above the same layers."""
-    wanted = [digests.diff_id for _, digests in layers]
-    pairings = (zip(wanted, chain, strict=False) for chain in chains)
-    return max((len([*takewhile(lambda p: p[0] == p[1], pairs)]) for pairs in pairings), default=0)
+    """Count the leading layers that Docker has. It reuses a layer only above the same ones."""
+    ours = [digests.diff_id for _, digests in layers]
+    return max((len(list(takewhile(bool, map(eq, ours, chain)))) for chain in chains), default=0)
 
 
 def _temporary_image(layers: Sequence[Measured], architecture: str) -> Image:

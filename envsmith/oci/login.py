@@ -25,12 +25,14 @@ warnings.filterwarnings("ignore", "docker-credential-.* not installed", UserWarn
 
 @dataclass(frozen=True)
 class Credentials:
+    """A user's login for one registry."""
+
     user: str = ""
     password: str = field(default="", repr=False)
     # What some registries give `docker login` in exchange for the password.
     identity_token: str = field(default="", repr=False)
     # Why there are none, if a credential helper failed.
-    trouble: str = ""
+    problem: str = ""
 
     @property
     def basic(self) -> str | None:
@@ -46,14 +48,14 @@ def stored_credentials(address: str) -> Credentials:
     try:
         stored = auth.load_config(find_config_file()).resolve_authconfig(registry) or {}
     except (DockerException, OSError, ValueError, LookupError) as error:
-        return Credentials(trouble=f"Docker's stored login could not be read: {error}")
+        return Credentials(problem=f"Docker's stored login could not be read: {error}")
     fields = {key.lower(): value or "" for key, value in stored.items()}
     return Credentials(*(fields.get(key, "") for key in ("username", "password", "identitytoken")))
 
 
 @dataclass(frozen=True)
 class Authorization(requests.auth.AuthBase):
-    """Passed even when empty, since requests would otherwise look in ~/.netrc."""
+    """The Authorization header. It is passed even if empty, or requests would read ~/.netrc."""
 
     header: str | None
 
@@ -64,13 +66,13 @@ class Authorization(requests.auth.AuthBase):
 
 
 class Login:
-    """One login for all threads. It is renewed whenever it has expired or falls short."""
+    """One registry login for all threads, renewed when it has expired or lacks a scope."""
 
     def __init__(self, address: str, scope: str, session: requests.Session) -> None:
         self.current = Authorization(None)
-        self.trouble = ""
+        self.problem = ""
         self._address, self._session = address, session
-        # A challenge need not name any.
+        # An ordered set. A challenge need not name any scope.
         self._scopes = {scope: None}
         self._guard = threading.Lock()
 
@@ -82,7 +84,7 @@ class Login:
             if self.current is not refused and scopes.keys() <= self._scopes.keys():
                 return  # Another thread has just done it.
             credentials = stored_credentials(self._address)
-            self.trouble = credentials.trouble
+            self.problem = credentials.problem
             if scheme.lower() == "bearer":
                 token = self._token(challenge, [*(self._scopes | scopes)], credentials)
                 self._scopes |= scopes
@@ -109,7 +111,7 @@ class Login:
         is_refused = answer.status_code in _LOGIN_REFUSED and (who.password or who.identity_token)
         if is_refused and not any(scope.endswith("push") for scope in scopes):
             # A public image needs no login, so one that has expired must not stand in the way.
-            self.trouble = f"the stored login was refused with {answer.status_code}"
+            self.problem = f"the stored login was refused with {answer.status_code}"
             return self._token(challenge, scopes, Credentials())
         answer.raise_for_status()
         granted = answer.json()

@@ -1,17 +1,17 @@
-"""Read an image from a registry into the cache, with no engine."""
+"""Pull an image from a registry into the cache, without Docker."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from threading import Semaphore
 
 from envsmith.errors import MALFORMED, UnfinishedError
-from envsmith.oci.image import BaseImage
+from envsmith.oci.image import BaseImage, Descriptor, hex_of, read_image
 from envsmith.oci.layers import digest_of
-from envsmith.oci.manifests import Descriptor, hex_of, read_image
 from envsmith.oci.references import Reference
 from envsmith.oci.registry import Repository
 from envsmith.sources.resumable import Download
@@ -29,8 +29,8 @@ def pull_image(
     reference: Reference, machine: str, sources: Sources, cache: Cache, progress: Progress
 ) -> BaseImage:
     """An image that is named by its digest and is in the cache needs no request at all."""
-    puller = _Puller(reference, sources, cache, progress)
-    digest = reference.digest or puller.keep(puller.repository().manifest(reference.tag))
+    puller = _Puller(reference, sources, cache)
+    digest = reference.digest or puller.keep(puller.repository.manifest(reference.tag))
     try:
         image = read_image(digest, machine, puller.manifest, puller.blob)
     except MALFORMED as error:
@@ -41,12 +41,8 @@ def pull_image(
         with progress.transfer(f"Pulling {len(absent)} layers of {reference.name}", None) as bar:
             puller.advance = bar
             puller.jobs.map(lambda layer: layer.prepare(), absent)
-            puller.advance = _ignore
+            puller.advance = None
     return image
-
-
-def _ignore(count: int) -> None:
-    pass
 
 
 @dataclass
@@ -54,19 +50,17 @@ class _Puller:
     reference: Reference
     sources: Sources
     cache: Cache
-    progress: Progress
-    advance: Callable[[int], None] = _ignore
+    advance: Callable[[int], None] | None = None
     jobs: Jobs = field(default_factory=Jobs)
     _lane: Semaphore = field(default_factory=lambda: Semaphore(_PARALLEL_DOWNLOADS))
-    _repository: Repository | None = None
     _verified: set[str] = field(default_factory=set)
 
+    @cached_property
     def repository(self) -> Repository:
         if not self.reference.is_allowed(self.sources):
             message = f"{self.reference.name} is not here, and dockerhub is not an allowed source"
             raise UnfinishedError.because("base-unavailable", message)
-        self._repository = self._repository or Repository.for_reading(self.reference, self.sources)
-        return self._repository
+        return Repository.for_reading(self.reference, self.sources)
 
     def keep(self, manifest: bytes) -> str:
         digest = digest_of(manifest)
@@ -79,29 +73,23 @@ class _Puller:
             cached = self.cache.entry(Section.BLOBS, hex_of(digest)).read_bytes()
             if digest_of(cached) == digest:
                 return cached
-        manifest = self.repository().manifest(digest)
+        manifest = self.repository.manifest(digest)
         self.keep(manifest)
         return manifest
 
     def blob(self, descriptor: Descriptor) -> Path:
         digest = descriptor["digest"]
         with self._lane, self.cache.exclusive(Section.BLOBS, hex_of(digest)) as path:
-            if digest not in self._verified and not (
-                path.exists() and sha256_of(path) == path.name
-            ):
-                repository, name = self.repository(), f"{self.reference.name}'s blob {digest[:19]}"
+            is_cached = digest in self._verified or (path.exists() and sha256_of(path) == path.name)
+            if not is_cached:
+                name = f"{self.reference.name}'s blob {digest[:19]}"
                 download = Download(name, path, path.name, descriptor.get("size"), self._advance)
-                repository.persist(
-                    f"pull {name}",
-                    lambda: download.from_server(
-                        lambda headers: repository.request(
-                            "GET", f"blobs/{digest}", headers=headers, stream=True
-                        )
-                    ),
-                )
+                get = partial(self.repository.get_blob, digest)
+                self.repository.persist(f"pull {name}", lambda: download.from_server(get))
             self._verified.add(digest)
             return path
 
     def _advance(self, count: int) -> None:
         self.jobs.check()
-        self.advance(count)
+        if self.advance:
+            self.advance(count)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from urllib.parse import urljoin
 
@@ -21,6 +22,7 @@ from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, cache_key
 
 _PARALLEL_UPLOADS = 5
+_BINARY = {"Content-Type": "application/octet-stream"}
 
 
 def parse_repository(text: str, sources: Sources) -> Reference:
@@ -33,15 +35,20 @@ def parse_repository(text: str, sources: Sources) -> Reference:
 
 
 class Pusher:
+    """Uploads blobs and manifests to one repository of a registry."""
+
     def __init__(self, reference: Reference, cache: Cache) -> None:
-        self.repository = Repository.for_pushing(reference)
+        self.repository = Repository(
+            reference.address, reference.repository, "push-failed", actions="pull,push"
+        )
         self._address, self._cache = reference.address, cache
         self._uploads = threading.Semaphore(_PARALLEL_UPLOADS)
+        self._retried = partial(self.repository.persist, f"push to {self.repository.name}")
 
     def require_access(self) -> None:
-        """Learn of a wrong name or login before any work is done."""
+        """Find out about a wrong name or login before any work is done."""
         # The upload is left to expire, since cancelling it needs the right to delete.
-        self.repository.persist(f"push to {self.repository.name}", self._begin_upload)
+        self._retried(self._begin_upload)
 
     def note_origin(self, base: BaseImage, origin: Reference) -> None:
         """A registry can mount the base's layers from another of its repositories."""
@@ -50,28 +57,20 @@ class Pusher:
                 self._remember(f"sha256:{layer.key}", origin.repository)
 
     def has(self, digest: str, size: int) -> bool:
-        """True also once the registry has agreed to share it from another repository."""
+        """A blob also counts if the registry agrees to mount it from another repository."""
         with self._uploads:
-            is_there = self.repository.persist(
-                f"push to {self.repository.name}",
-                lambda: self._exists(digest) or self._mount(digest),
-            )
+            is_there = self._retried(lambda: self._exists(digest) or self._mount(digest))
         if is_there:
             self._remember(digest, self.repository.name)
-        return is_there
+        return bool(is_there)
 
     def put(self, digest: str, size: int, chunks: Callable[[], Iterable[bytes]]) -> None:
         def upload() -> None:
-            self.repository.request(
-                "PUT",
-                self._begin_upload(),
-                query={"digest": digest},
-                headers={"Content-Type": "application/octet-stream"},
-                body=_Body(size, chunks),
-            )
+            url, query, body = self._begin_upload(), {"digest": digest}, _Body(size, chunks)
+            self.repository.request("PUT", url, query=query, headers=_BINARY, body=body)
 
         with self._uploads:
-            self.repository.persist(f"push to {self.repository.name}", upload)
+            self._retried(upload)
         self._remember(digest, self.repository.name)
 
     def put_document(self, data: bytes) -> None:
@@ -110,7 +109,7 @@ class Pusher:
 
 @dataclass(frozen=True)
 class _Body:
-    """Its length spares chunked encoding, which several registries refuse."""
+    """A streamed upload with a length, since several registries refuse chunked encoding."""
 
     size: int
     chunks: Callable[[], Iterable[bytes]]

@@ -22,6 +22,8 @@ _REFERENCE = re.compile(
 
 @dataclass(frozen=True)
 class Reference:
+    """An image's name, as in registry/repository:tag@digest."""
+
     name: str
     tag: str
     digest: str | None
@@ -63,10 +65,6 @@ class Reference:
             message = f"{self.name} is on Docker Hub, and dockerhub is not an allowed source"
             fix = "Begin the name with a registry's host, or allow dockerhub."
             raise UsageError.because("bad-input", message, fix)
-
-    def address_for_reading(self, sources: Sources) -> str:
-        mirror = sources.mirrors.get("dockerhub") if self.is_on_docker_hub else None
-        return (mirror or self.address).rstrip("/")
 
     def _split(self) -> tuple[str, str]:
         first, _, rest = self.name.partition("/")

@@ -12,9 +12,15 @@ from urllib.parse import urljoin
 import requests
 
 from envsmith.errors import MALFORMED, UnfinishedError
-from envsmith.oci.image import INDEX_TYPES, MANIFEST_TYPE, canonical_json, descriptor
+from envsmith.oci.image import (
+    INDEX_TYPES,
+    MANIFEST_TYPE,
+    Descriptor,
+    canonical_json,
+    descriptor,
+    hex_of,
+)
 from envsmith.oci.layers import digest_of
-from envsmith.oci.manifests import Descriptor, hex_of
 from envsmith.oci.pushing import Pusher
 from envsmith.oci.registry import Repository, small_body
 
@@ -27,6 +33,8 @@ _NO_API = (400, 404, 405, 406, 501)
 
 @dataclass(frozen=True)
 class Referrer:
+    """A document attached to an image, such as its SBOM."""
+
     digest: str
     artifact_type: str
     # The digests of what its own manifest says that it is about, and of its first blob.
@@ -35,7 +43,7 @@ class Referrer:
 
 
 def attach(pusher: Pusher, subject: Descriptor, artifact_type: str, title: str, data: bytes) -> str:
-    """Its digest. It has no date, so attaching the same again changes nothing."""
+    """Attach a document and return its digest. Attaching the same again changes nothing."""
     layer = descriptor(artifact_type, digest_of(data), len(data))
     manifest = canonical_json(
         {
@@ -56,24 +64,24 @@ def attach(pusher: Pusher, subject: Descriptor, artifact_type: str, title: str, 
     # Some registries answer with OCI-Subject and have no API, so the list itself is asked.
     if all(entry.get("digest") != digest for entry in _listed(repository, subject["digest"])):
         entry = {**descriptor(MANIFEST_TYPE, digest, len(manifest)), "artifactType": artifact_type}
-        _add_to_the_tag(repository, subject["digest"], entry)
+        _add_to_the_tag(repository, _fallback_tag(subject["digest"]), entry)
     return digest
 
 
-def _add_to_the_tag(repository: Repository, subject: str, entry: Descriptor) -> None:
+def _add_to_the_tag(repository: Repository, tag: str, entry: Descriptor) -> None:
     """Another client may write the tag at the same time, so it is read back."""
     for _ in range(_TRIES_AT_THE_TAG):
-        entries = _tagged(repository, subject)
+        entries = _tagged(repository, tag)
         if any(other.get("digest") == entry["digest"] for other in entries):
             return
         index = {"schemaVersion": 2, "mediaType": INDEX_TYPES[0], "manifests": [*entries, entry]}
-        repository.put_manifest(_fallback_tag(subject), canonical_json(index), INDEX_TYPES[0])
-    message = f"the tag {_fallback_tag(subject)} of {repository.name} does not keep what is written"
+        repository.put_manifest(tag, canonical_json(index), INDEX_TYPES[0])
+    message = f"the tag {tag} of {repository.name} does not keep what is written"
     raise UnfinishedError.because("push-failed", message, "Let sha256-* tags be overwritten.")
 
 
 def referrers(repository: Repository, subject: str) -> Iterator[Referrer]:
-    """Each is read itself: a list may be anyone's, and cosign gives it the wrong type."""
+    """Read each one's own manifest: anyone may write the list, and cosign gives wrong types."""
     for entry in _listed(repository, subject):
         with suppress(*MALFORMED):
             digest = f"sha256:{hex_of(entry['digest'])}"
@@ -89,7 +97,7 @@ def _listed(repository: Repository, subject: str) -> list[Descriptor]:
     """A registry that has gained the API may still have the tag from before."""
     doing = f"list what is attached to {repository.name}@{subject}"
     entries = repository.persist(doing, lambda: _from_the_api(repository, subject))
-    entries += _tagged(repository, subject)
+    entries += _tagged(repository, _fallback_tag(subject))
     return list({str(entry.get("digest")): entry for entry in entries}.values())[-_MOST_REFERRERS:]
 
 
@@ -110,13 +118,11 @@ def _from_the_api(repository: Repository, subject: str) -> list[Descriptor]:
     return entries
 
 
-def _tagged(repository: Repository, subject: str) -> list[Descriptor]:
-    data = repository.find_manifest(_fallback_tag(subject))
+def _tagged(repository: Repository, tag: str) -> list[Descriptor]:
+    data = repository.find_manifest(tag)
     entries = [] if data is None else _entries(data)
     if entries is None:
-        message = (
-            f"the tag {_fallback_tag(subject)} of {repository.name} is not a list of referrers"
-        )
+        message = f"the tag {tag} of {repository.name} is not a list of referrers"
         raise UnfinishedError.because("image-unavailable", message, "Delete that tag.")
     return entries
 

@@ -12,13 +12,13 @@ from urllib.parse import urljoin, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
+from requests.exceptions import ChunkedEncodingError
 
 from envsmith.errors import UnfinishedError
 from envsmith.findings import Finding, finding
-from envsmith.oci.image import INDEX_TYPES, MANIFEST_TYPES
+from envsmith.oci.image import INDEX_TYPES, MANIFEST_TYPES, hex_of
 from envsmith.oci.layers import digest_of
 from envsmith.oci.login import Authorization, Login
-from envsmith.oci.manifests import hex_of
 from envsmith.oci.references import Reference, is_loopback
 from envsmith.secrets.redaction import redact
 from envsmith.sources.http import retried, trusted_certificates
@@ -32,22 +32,26 @@ _CONNECTIONS = 16
 _LOGINS_FOR_A_REQUEST = 2
 _LARGEST_DOCUMENT = 16 << 20
 _ACCEPT = {"Accept": ", ".join((*INDEX_TYPES, *MANIFEST_TYPES))}
+_BROKEN_CONNECTION = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
 T = TypeVar("T")
 
 
 class RegistryUnreachableError(UnfinishedError):
-    """No answer at all, as opposed to a refusal."""
+    """The registry gave no answer at all."""
 
 
 class RegistryRefusedError(UnfinishedError):
+    """The registry answered with an HTTP error."""
+
     def __init__(self, first: Finding, status: int) -> None:
         super().__init__(first)
         self.status = status
 
 
 class Repository:
-    def __init__(self, address: str, name: str, cause: str = "base-unavailable") -> None:
-        """`cause` is that of a refusal, and `push-failed` also asks for the right to push."""
+    """A client for one repository of a registry. A refusal is reported under `cause`."""
+
+    def __init__(self, address: str, name: str, cause: str, *, actions: str = "pull") -> None:
         self.name, self._cause = name, cause
         self.address = redact(address)
         self._session = requests.Session()
@@ -58,17 +62,14 @@ class Repository:
         self._session.trust_env = not is_loopback(urlsplit(self.address).netloc)
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
-        actions = "pull,push" if cause == "push-failed" else "pull"
         self._login = Login(address, f"repository:{name}:{actions}", self._session)
         self._has_answered = False
 
     @classmethod
     def for_reading(cls, reference: Reference, sources: Sources) -> Repository:
-        return cls(reference.address_for_reading(sources), reference.repository)
-
-    @classmethod
-    def for_pushing(cls, reference: Reference) -> Repository:
-        return cls(reference.address, reference.repository, "push-failed")
+        mirror = sources.mirrors.get("dockerhub") if reference.is_on_docker_hub else None
+        address = (mirror or reference.address).rstrip("/")
+        return cls(address, reference.repository, "base-unavailable")
 
     def request(
         self,
@@ -124,44 +125,40 @@ class Repository:
             self.address = self.address.replace("http:", "https:", 1)
 
     def manifest(self, tag_or_digest: str) -> bytes:
-        return self.persist(self._reading(tag_or_digest), lambda: self._manifest(tag_or_digest))
+        location = f"manifests/{tag_or_digest}"
+        return self._read(tag_or_digest, lambda: self._small(location, _ACCEPT))
+
+    def find_manifest(self, tag_or_digest: str) -> bytes | None:
+        get = partial(self._small, f"manifests/{tag_or_digest}", _ACCEPT)
+        return self._read(tag_or_digest, lambda: unless_absent(get))
 
     def digest_of_tag(self, tag: str) -> str:
         """Docker Hub counts a GET as a pull, and a HEAD as none."""
         head = partial(self.request, "HEAD", f"manifests/{tag}", headers=_ACCEPT)
-        stated = self.persist(self._reading(tag), head).headers.get("Docker-Content-Digest", "")
+        stated = self._read(tag, head).headers.get("Docker-Content-Digest", "")
         is_valid = re.fullmatch(r"sha256:[0-9a-f]{64}", stated)
         return stated if is_valid else digest_of(self.manifest(tag))
 
-    def find_manifest(self, tag_or_digest: str) -> bytes | None:
-        return self.persist(
-            self._reading(tag_or_digest),
-            lambda: unless_absent(lambda: self._manifest(tag_or_digest)),
-        )
-
-    def _reading(self, tag_or_digest: str) -> str:
-        return f"read {self.name}{'@' if ':' in tag_or_digest else ':'}{tag_or_digest}"
-
-    def _manifest(self, tag_or_digest: str) -> bytes:
-        return small_body(
-            self.request("GET", f"manifests/{tag_or_digest}", headers=_ACCEPT, stream=True)
-        )
-
     def document(self, digest: str) -> bytes | None:
-        """A small blob; None if it is absent, or is not what its digest says."""
-        location = f"blobs/sha256:{hex_of(digest)}"
-        data = self.persist(
-            self._reading(digest),
-            lambda: unless_absent(lambda: small_body(self.request("GET", location, stream=True))),
-        )
+        """Read a small blob. Return None if it is absent, or does not match its digest."""
+        get = partial(self._small, f"blobs/sha256:{hex_of(digest)}", {})
+        data = self._read(digest, lambda: unless_absent(get))
         return data if data is not None and digest_of(data) == digest else None
+
+    def get_blob(self, digest: str, headers: Mapping[str, str]) -> requests.Response:
+        return self.request("GET", f"blobs/{digest}", headers=headers, stream=True)
+
+    def _read(self, tag_or_digest: str, attempt: Callable[[], T]) -> T:
+        separator = "@" if ":" in tag_or_digest else ":"
+        return self.persist(f"read {self.name}{separator}{tag_or_digest}", attempt)
+
+    def _small(self, location: str, headers: Mapping[str, str]) -> bytes:
+        return small_body(self.request("GET", location, headers=headers, stream=True))
 
     def put_manifest(self, tag_or_digest: str, manifest: bytes, media_type: str) -> None:
         location, headers = f"manifests/{tag_or_digest}", {"Content-Type": media_type}
-        self.persist(
-            f"push a manifest to {self.name}",
-            lambda: self.request("PUT", location, headers=headers, body=manifest),
-        )
+        put = partial(self.request, "PUT", location, headers=headers, body=manifest)
+        self.persist(f"push a manifest to {self.name}", put)
 
     def persist(self, doing: str, attempt: Callable[[], T]) -> T:
         """A registry that is busy is tried again. One that never answered is reported at once."""
@@ -169,7 +166,7 @@ class Repository:
 
     def _wait_after(self, error: requests.RequestException, _: int) -> float | None:
         if error.response is None:
-            return 0 if self._has_answered and _is_broken_connection(error) else None
+            return 0 if self._has_answered and isinstance(error, _BROKEN_CONNECTION) else None
         status, later = error.response.status_code, error.response.headers.get("Retry-After", "")
         asked = int(later) if later.isdecimal() else 0
         may_pass = (status in (408, 429) or status >= 500) and asked <= _LONGEST_PAUSE
@@ -180,7 +177,7 @@ class Repository:
         if response is None:
             # An address's query may be a signature.
             evidence = [re.sub(r"\?\S+", "", redact(str(error)))]
-            if not _is_broken_connection(error):
+            if not isinstance(error, _BROKEN_CONNECTION):
                 return UnfinishedError.because(self._cause, message, evidence=evidence)
             fix = "Check the name, the network and any proxy."
             if isinstance(error, requests.exceptions.SSLError):
@@ -191,7 +188,7 @@ class Repository:
             return RegistryUnreachableError.because(
                 "source-unreachable", f"{message}: the connection failed", fix, evidence=evidence
             )
-        evidence = [self._login.trouble] if self._login.trouble else []
+        evidence = [self._login.problem] if self._login.problem else []
         with suppress(ValueError, LookupError, TypeError):
             evidence += [f"{e['code']}: {e['message']}" for e in response.json()["errors"]]
         advice = "Check the name, and log in with `docker login`."
@@ -231,10 +228,3 @@ def current_digest(reference: Reference, sources: Sources) -> str:
 def _origin(url: str) -> tuple[str, str | None, int]:
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
-
-
-def _is_broken_connection(error: requests.RequestException) -> bool:
-    return isinstance(
-        error,
-        requests.ConnectionError | requests.Timeout | requests.exceptions.ChunkedEncodingError,
-    )

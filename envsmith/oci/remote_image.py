@@ -17,6 +17,8 @@ from envsmith.sources.selection import Sources
 
 @dataclass(frozen=True)
 class RemoteImage:
+    """The manifest and labels of an image in a registry."""
+
     reference: Reference
     repository: Repository
     manifest: bytes
@@ -27,7 +29,7 @@ class RemoteImage:
 
     @staticmethod
     def repository_of(reference: Reference) -> Repository:
-        """Never a mirror, which may lack what is attached."""
+        """Never use a mirror, which may lack the attached documents."""
         return Repository(reference.address, reference.repository, "image-unavailable")
 
     @classmethod

@@ -1,4 +1,4 @@
-"""What a base image offers, read from its layers without running it."""
+"""What a base image contains, read from its layers without running it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 import tarfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import IO, cast
 
 from envsmith.errors import UsageError
 from envsmith.model.target import Release
@@ -30,6 +31,8 @@ _LIBC = re.compile(r"/(usr/)?lib(64)?/(\w+64-linux-gnu/)?libc(\.so\.6|-2\.\d+\.s
 
 @dataclass(frozen=True)
 class BaseFacts:
+    """The Pythons, C library, compilers and driver libraries of a base image."""
+
     # Each Python on the image's PATH, in that order, with the path of its interpreter.
     pythons: dict[Release, str]
     with_headers: frozenset[Release]
@@ -83,12 +86,12 @@ def damaged_base(detail: str) -> UsageError:
 
 
 def member_path(name: str) -> str:
-    """Where a member of a layer lies in the image."""
+    """Return the path in the image of a layer's member."""
     return posixpath.normpath("/" + name.lstrip("/"))
 
 
 def whited_out(path: str, below: Iterable[str]) -> list[str]:
-    """The paths of the layers below that this member deletes."""
+    """List the paths of the layers below that this member deletes."""
     folder, name = posixpath.split(path)
     if not name.startswith(WHITEOUT):
         return []
@@ -97,7 +100,7 @@ def whited_out(path: str, below: Iterable[str]) -> list[str]:
 
 
 def _flatten(base: BaseImage) -> tuple[list[str], str | None, str | None]:
-    """The notable paths that are left once every layer is applied; glibc's version; dpkg's list."""
+    """Apply every layer; return the notable paths, glibc's version and the hash of dpkg's list."""
     files: set[str] = set()
     glibc = dpkg_status = None
     for layer in base.layers:
@@ -110,18 +113,12 @@ def _flatten(base: BaseImage) -> tuple[list[str], str | None, str | None]:
                     continue
                 if _NOTABLE.search(path) or _DRIVER.fullmatch(path):
                     added.add(path)
-                if (
-                    member.isfile()
-                    and _LIBC.fullmatch(path)
-                    and (libc := archive.extractfile(member))
-                ):
-                    banner = re.search(rb"release version (2\.\d+)", libc.read())
-                    glibc = banner[1].decode() if banner else glibc
-                if (
-                    path == _DPKG_STATUS
-                    and member.isfile()
-                    and (text := archive.extractfile(member))
-                ):
-                    dpkg_status = hashlib.sha256(text.read()).hexdigest()
+                if not (member.isfile() and (path == _DPKG_STATUS or _LIBC.fullmatch(path))):
+                    continue
+                content = cast(IO[bytes], archive.extractfile(member)).read()
+                if path == _DPKG_STATUS:
+                    dpkg_status = hashlib.sha256(content).hexdigest()
+                elif banner := re.search(rb"release version (2\.\d+)", content):
+                    glibc = banner[1].decode()
         files |= added
     return sorted(files), glibc, dpkg_status

@@ -1,4 +1,4 @@
-"""An engine on another machine, reached as the docker command reaches it.
+"""Reach Docker on another machine over ssh, as the docker command does.
 
 The SDK's own ssh transport buffers what a container prints, and then waits for ever for the rest.
 """
@@ -20,7 +20,7 @@ from envsmith.util.programs import require_program
 
 @cache
 def local_address(host: str) -> str:
-    """A socket for ssh://[USER@]HOST[:PORT], each connection to which is an ssh of its own."""
+    """Open a local socket that runs ssh to ssh://[USER@]HOST[:PORT] for each connection."""
     command = [require_program("ssh", purpose="an engine at ssh://"), *_arguments(host)]
     folder = tempfile.mkdtemp(prefix="envsmith-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

@@ -11,8 +11,7 @@ import json
 from envsmith.findings import json_document
 from envsmith.model.lock import Lock
 from envsmith.model.request import driver_text
-from envsmith.oci.image import canonical_json
-from envsmith.oci.manifests import hex_of
+from envsmith.oci.image import canonical_json, hex_of
 from envsmith.oci.remote_image import RemoteImage
 from envsmith.publish.proof import Run
 from envsmith.smoke.report import SmokeReport

@@ -104,9 +104,9 @@ def test_the_smoke_is_offline_read_only_and_not_root(index):
 
 def test_a_container_is_swept_once_its_maker_is_dead(base, engine):
     code = (
-        "import sys; from envsmith.oci import engine, temporary\n"
+        "import sys; from envsmith.oci import containers, engine\n"
         "docker = engine.Engine.connect()\n"
-        f"with temporary.temporary_container(docker, {base!r}, entrypoint=['none']) as id_:\n"
+        f"with containers.temporary_container(docker, {base!r}, entrypoint=['none']) as id_:\n"
         "    print(id_, flush=True); sys.stdin.read()"
     )
     command = [sys.executable, "-c", code]

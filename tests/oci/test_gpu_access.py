@@ -10,8 +10,8 @@ from envsmith.model.error_causes import refused_gpus
 from envsmith.model.target import Release
 from envsmith.oci import gpu_access
 from envsmith.oci.containers import running_container
-from envsmith.oci.engine import Engine, Traits
-from envsmith.oci.gpu_access import clearest, ways_to_gpus
+from envsmith.oci.engine import Engine, EngineTraits
+from envsmith.oci.gpu_access import clearest_refusal, ways_to_gpus
 from envsmith.run import container as running
 from envsmith.smoke import launch
 from envsmith.smoke.backends.local import DockerRunner
@@ -58,12 +58,12 @@ def test_the_runtime_is_tried_last_and_a_refusal_still_leaves_a_container(engine
 def test_an_engine_with_no_toolkit_is_not_blamed_on_the_driver():
     refusal = 'could not select device driver "" with capabilities: [[gpu]]'
     assert refused_gpus("no GPUs", refusal).cause == "gpu-not-visible"
-    assert clearest([refusal, OLD_DRIVER]) == OLD_DRIVER
+    assert clearest_refusal([refusal, OLD_DRIVER]) == OLD_DRIVER
 
 
 @pytest.mark.parametrize(("version", "drivers"), [((4, 9), []), ((5, 4), ["cdi"])])
 def test_podman_is_asked_only_what_it_will_not_ignore(version, drivers):
-    ways = ways_to_gpus(Traits(Release(*version), False, False, frozenset({"nvidia"})))
+    ways = ways_to_gpus(EngineTraits(Release(*version), False, False, frozenset({"nvidia"})))
     assert [way.host_options["device_requests"][0].driver for way in ways] == drivers
 
 
@@ -120,4 +120,4 @@ def test_a_container_joins_the_group_that_alone_may_open_the_gpus(printed_inside
 
 
 def test_a_rootless_engine_is_asked_for_no_group_of_the_host(closed_nodes):
-    assert gpu_access.gpu_groups(Traits(None, False, True, frozenset())) == []
+    assert gpu_access.gpu_groups(EngineTraits(None, False, True, frozenset())) == []
