@@ -35,8 +35,9 @@ from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolver import Resolved, Resolver
 from envsmith.sources.index_client import released_links
-from envsmith.sources.ranged import LocalFile, Remote
+from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import select_sources
+from envsmith.util.byte_source import FileBytes
 from envsmith.util.cache.memo import Memo
 from envsmith.util.cache.store import Cache
 from envsmith.util.files import atomic_file
@@ -182,7 +183,7 @@ def trimmed(fingerprint: Fingerprint, imported: set[str]) -> Fingerprint:
 
 def system_symbols() -> set[str]:
     folder = next(Path("/usr/lib").glob("*-linux-gnu"))
-    return set().union(*(read_library(LocalFile(folder / name)).exports for name in RUNTIMES))
+    return set().union(*(read_library(FileBytes(folder / name)).exports for name in RUNTIMES))
 
 
 def main() -> None:

@@ -23,8 +23,8 @@ from envsmith.model.lock import Artifact, LockedPackage
 from envsmith.model.request import name_of, parse_requirement, pinned_version
 from envsmith.model.target import Release, Target
 from envsmith.sources.links import Link
-from envsmith.sources.ranged import LocalFile, Remote
-from envsmith.util.byte_source import DamagedError
+from envsmith.sources.ranged import Remote
+from envsmith.util.byte_source import DamagedError, FileBytes
 from envsmith.util.cache.memo import Memo
 from envsmith.util.cache.store import cache_key
 
@@ -81,7 +81,7 @@ def inspect(subject: str, python: Release | None, context: Context) -> Inspectio
             raise UsageError.because("bad-input", f"there is no file {subject}", fix)
         return _of_package(*_from_index(subject, python, matrix, context), matrix)
     try:
-        source = LocalFile(path)
+        source = FileBytes(path)
         if not path.name.endswith(".whl") and source.read(0, min(source.size, 2)) != b"PK":
             library = read_library(source)
             return Inspection(subject, {subject: library}, None, _releases([library], matrix))
@@ -94,7 +94,7 @@ def inspect(subject: str, python: Release | None, context: Context) -> Inspectio
         raise UsageError(*error.findings) from error
 
 
-def _local_wheel(path: Path, source: LocalFile, context: Context) -> PackageFiles:
+def _local_wheel(path: Path, source: FileBytes, context: Context) -> PackageFiles:
     try:
         name, version = str(parse_wheel_filename(path.name)[0]), parse_wheel_filename(path.name)[1]
     except InvalidWheelFilename:

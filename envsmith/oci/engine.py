@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import re
+import shutil
+import socket
+import subprocess
 import tarfile
+import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO, cast
+from urllib.parse import unquote, urlsplit
 
 import docker
 import requests
@@ -22,11 +29,11 @@ from envsmith.model.target import Release
 from envsmith.oci.image import BaseImage
 from envsmith.oci.layers import StoredLayer
 from envsmith.oci.references import Reference
-from envsmith.oci.ssh import local_address
 from envsmith.secrets.redaction import redact
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache
 from envsmith.util.files import CHUNK_SIZE, atomic_file
+from envsmith.util.programs import require_program
 
 TEMPORARY_LABELS = {"envsmith.temporary": "true"}
 DOCKER_ERRORS = (DockerException, requests.RequestException)
@@ -70,7 +77,7 @@ class Engine:
             context = docker.ContextAPI.kwargs_from_context
             address = variables.get("DOCKER_HOST") or context().get("base_url", "")
             if address.startswith("ssh://"):
-                variables = {"DOCKER_HOST": local_address(address)}
+                variables = {"DOCKER_HOST": _ssh_socket(address)}
             api = docker.from_env(environment=variables, timeout=_SECONDS_TO_ANSWER).api
             api.ping()
         except DOCKER_ERRORS as error:
@@ -234,3 +241,38 @@ def find_image(reference: str) -> tuple[Engine, str]:
         message = f"the engine has no image {reference}"
         raise UsageError.because("not-built", message, "Pull or build it first.")
     return engine, engine_id
+
+
+@cache
+def _ssh_socket(host: str) -> str:
+    """Open a local socket that runs ssh to ssh://[USER@]HOST[:PORT] for each connection.
+
+    The SDK's own ssh transport buffers what a container prints, and then waits for ever.
+    """
+    command = [require_program("ssh", purpose="an engine at ssh://"), *_ssh_arguments(host)]
+    folder = tempfile.mkdtemp(prefix="envsmith-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(f"{folder}/engine")
+    listener.listen()
+
+    def serve() -> None:
+        while True:
+            with listener.accept()[0] as connection:
+                # In a group of its own, so that Ctrl-C leaves it to remove the container.
+                end = connection.fileno()
+                subprocess.Popen(command, stdin=end, stdout=end, process_group=0)
+
+    threading.Thread(target=serve, daemon=True).start()
+    return f"unix://{folder}/engine"
+
+
+def _ssh_arguments(host: str) -> list[str]:
+    parts = urlsplit(host)
+    try:
+        port = ["-p", str(parts.port)] if parts.port else []
+    except ValueError as error:
+        raise UsageError.because("bad-input", f"{host} has no valid port", "Correct it.") from error
+    user = ["-l", unquote(parts.username)] if parts.username else []
+    remote = ["docker", "system", "dial-stdio"]
+    return ["-T", "-o", "BatchMode=yes", *user, *port, "--", str(parts.hostname), *remote]

@@ -14,7 +14,7 @@ from envsmith.oci.image import BaseImage, Descriptor, hex_of, read_image
 from envsmith.oci.layers import digest_of
 from envsmith.oci.references import Reference
 from envsmith.oci.registry import Repository
-from envsmith.sources.resumable import Download
+from envsmith.sources.download import Download
 from envsmith.sources.selection import Sources
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, sha256_of

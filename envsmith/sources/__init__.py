@@ -1,1 +1,1 @@
-"""Where packages come from, and the cache that keeps them."""
+"""Where packages come from: indexes, GitHub releases, git repositories and their mirrors."""

@@ -1,12 +1,14 @@
-"""Fetch a lock's files in parallel, verify them, and keep them under their hashes."""
+"""Download files in parallel and resumably, verify them, and cache them under their hashes."""
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -17,17 +19,19 @@ from envsmith.model.lock import Artifact
 from envsmith.sources.git import archive_commit, is_whole_archive
 from envsmith.sources.http import GONE, FileClient, require_allowed
 from envsmith.sources.links import Link
-from envsmith.sources.resumable import Download
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, cache_key, sha256_of
 from envsmith.util.files import CHUNK_SIZE, read_chunks, write_text
 from envsmith.util.parallel import Jobs
-from envsmith.util.progress import Progress
+from envsmith.util.progress import Progress, advancing
 from envsmith.util.urls import local_path
 
 _LARGE = 16 << 20
 _DOWNLOADS_IN_A_LANE = 4
 _log = logging.getLogger(__name__)
+# What was read of a piece is lost when its connection breaks.
+_PIECE = CHUNK_SIZE // 4
+_Getter = Callable[[Mapping[str, str]], requests.Response]
 
 
 def fetch_file(artifact: Artifact, client: FileClient, cache: Cache, progress: Progress) -> Path:
@@ -97,19 +101,10 @@ def _is_intact(path: Path, artifact: Artifact) -> bool:
     return is_whole_archive(path) if artifact.commit else sha256_of(path) == artifact.sha256
 
 
-def _chunks(url: str, client: FileClient) -> Iterator[bytes]:
-    if path := local_path(url):
-        with path.open("rb") as stream:
-            yield from read_chunks(stream)
-        return
-    with client.get(url) as response:
-        yield from response.iter_content(CHUNK_SIZE)
-
-
 def hashed(
     link: Link, client: FileClient, cache: Cache, progress: Progress | None = None
 ) -> Artifact | None:
-    """The file with its hash and size, or None if it is not there.
+    """Return the file with its hash and size, or None if it is not there.
 
     Where the source gives no hash the file is downloaded, and stays in the cache for the build.
     """
@@ -131,7 +126,7 @@ def hashed(
 
 
 def _recorded_hash(record: Path, link: Link, cache: Cache) -> str | None:
-    """It is believed only if the file is cached under it, as it is under no damaged hash."""
+    """Trust the record only if the file is cached under that hash."""
     with suppress(OSError, ValueError):
         sha256 = record.read_text()
         if (cache.entry(Section.FILES, sha256) / link.filename).exists():
@@ -140,7 +135,7 @@ def _recorded_hash(record: Path, link: Link, cache: Cache) -> str | None:
 
 
 def _identity(link: Link, client: FileClient) -> tuple[int | None, object] | None:
-    """A file's size, and whatever else changes when it is replaced."""
+    """Return a file's size, and whatever else changes when it is replaced."""
     if path := local_path(link.url):
         return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
     try:
@@ -159,9 +154,89 @@ def _identity(link: Link, client: FileClient) -> tuple[int | None, object] | Non
 def _store(link: Link, client: FileClient, cache: Cache, advance: Callable[[int], None]) -> Path:
     with cache.scratch() as scratch:
         draft = scratch / link.filename
-        with draft.open("wb") as file:
-            for chunk in _chunks(link.url, client):
-                advance(file.write(chunk))
+        if source := local_path(link.url):
+            advance(shutil.copyfile(source, draft).stat().st_size)
+        else:
+            with client.get(link.url) as response, draft.open("wb") as file:
+                file.writelines(advancing(response.iter_content(CHUNK_SIZE), advance))
         with cache.exclusive(Section.FILES, sha256_of(draft)) as folder:
             folder.mkdir(exist_ok=True)
             return Path(shutil.move(draft, folder / link.filename))
+
+
+@dataclass(frozen=True)
+class Download:
+    """One resumable download to `path`, whose cache lock the caller holds."""
+
+    name: str
+    path: Path
+    sha256: str
+    size: int | None
+    advance: Callable[[int], None]
+
+    @property
+    def _part(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.part")
+
+    def from_server(self, get: _Getter) -> None:
+        """If a connection breaks after it brought new bytes, open it again."""
+        self.path.parent.mkdir(exist_ok=True)
+        self._part.touch()
+        while True:
+            held = self._part.stat().st_size
+            try:
+                received = self._continue(get, held)
+            except requests.RequestException as error:
+                status = getattr(error.response, "status_code", None)
+                if held and status == requests.codes.range_not_satisfiable:
+                    self._part.write_bytes(b"")
+                elif self._part.stat().st_size <= held:
+                    raise
+                continue
+            if received == self.sha256 or not held:
+                return self._finish(received)
+            self._part.write_bytes(b"")  # The damage may be in the part that was kept.
+
+    def from_file(self, source: Path) -> None:
+        self.path.parent.mkdir(exist_ok=True)
+        digest = hashlib.sha256()
+        with source.open("rb") as stream, self._part.open("wb") as file:
+            for chunk in read_chunks(stream):
+                digest.update(chunk)
+                self.advance(file.write(chunk))
+        self._finish(digest.hexdigest())
+
+    def _continue(self, get: _Getter, held: int) -> str:
+        with (
+            get({"Range": f"bytes={held}-"} if held else {}) as response,
+            self._part.open("r+b") as file,
+        ):
+            if response.status_code != requests.codes.partial_content:
+                file.truncate(0)
+            digest, counted = hashlib.sha256(), 0
+            try:
+                for chunk in read_chunks(file):
+                    digest.update(chunk)
+                    counted += len(chunk)
+                    self.advance(len(chunk))
+                for chunk in response.iter_content(_PIECE):
+                    digest.update(chunk)
+                    counted += file.write(chunk)
+                    self.advance(len(chunk))
+                    if self.size is not None and counted > self.size:
+                        break
+            except requests.RequestException:
+                self.advance(-counted)
+                raise
+            return digest.hexdigest()
+
+    def _finish(self, received: str) -> None:
+        if received != self.sha256:
+            self._part.unlink()
+            raise UnfinishedError.because(
+                "hash-mismatch",
+                f"{self.name} is not the file that was locked",
+                evidence=[f"locked {self.sha256}", f"received {received}"],
+            )
+        # No fsync: whoever uses the file hashes it first, and fetches it again if it is damaged.
+        self._part.replace(self.path)

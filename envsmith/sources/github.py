@@ -30,7 +30,7 @@ _MOST_PAGES = 40
 def release_wheels(
     repository: str, client: FileClient, cache: Cache, *, afresh: bool = False
 ) -> list[Link] | None:
-    """None where a mirror serves the downloads, and not the API."""
+    """Return None if a mirror has the downloads but not the API."""
     address = redact(client.sources.address("github"))
     key = cache_key(address, repository)
     if not afresh and (assets := cache.recall(Section.RELEASES, key)) is not None:
@@ -48,7 +48,7 @@ def release_wheels(
 
 
 def asset_link(repository: str, tag: str, filename: str, sources: Sources) -> Link:
-    """Where an asset would be."""
+    """Return where an asset would be, without asking whether it exists."""
     release = release_in(filename)
     assert release
     url = f"{sources.address('github')}/{repository}/releases/download/{tag}/{quote(filename)}"
@@ -61,8 +61,8 @@ def api_headers(url: str) -> dict[str, str]:
     issuer = os.environ.get("GITHUB_SERVER_URL") or _SITE
     token = is_same_server(issuer, _SITE) and os.environ.get("GITHUB_TOKEN")
     token = token or os.environ.get("GH_TOKEN")
-    is_due = token and is_same_server(url, _API)
-    return _ACCEPT | ({"Authorization": f"Bearer {token}"} if is_due else {})
+    is_for_github = token and is_same_server(url, _API)
+    return _ACCEPT | ({"Authorization": f"Bearer {token}"} if is_for_github else {})
 
 
 def _page(url: str, client: FileClient, absent: Collection[int]) -> requests.Response | None:
@@ -72,7 +72,7 @@ def _page(url: str, client: FileClient, absent: Collection[int]) -> requests.Res
     except RefusedError as error:
         if error.status >= 500 or "Authorization" not in headers:
             raise
-    # The releases are public, so a token that is stale or spent is not needed.
+    # The releases are public, so a token that is expired or rate limited is not needed.
     return client.listing(url, "github", _ACCEPT, absent)
 
 

@@ -124,7 +124,7 @@ class FileClient:
 
     def _move(self, file: File) -> bool:
         """Whether a locked file has a new address to try. Its hash says if it is the same file."""
-        from envsmith.sources.mirrors import on_a_mirror  # It needs this module.
+        from envsmith.sources.pages import on_a_mirror  # It needs this module.
 
         if not isinstance(file, Artifact) or file.url in self._moved:
             return False

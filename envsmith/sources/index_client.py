@@ -24,7 +24,7 @@ def _is_remote(index_url: str) -> bool:
 
 
 def require_an_answer(index_url: str) -> None:
-    """uv takes two minutes to give up on a silent server. Other failures it reports better."""
+    """Fail early on a silent index, since uv takes two minutes to give up on one."""
     if not _is_remote(index_url):
         return
     allowed = os.environ.get("UV_HTTP_TIMEOUT", "")
@@ -49,7 +49,7 @@ def require_an_answer(index_url: str) -> None:
 def released_links(client: FileClient, name: str) -> list[Link]:
     """List a project's files, except pre-releases and yanked ones; none if the index is down."""
     try:
-        return [link for link in _links(client, name) if link.is_released]
+        return [link for link in _main_index_links(client, name) if link.is_released]
     except UnfinishedError:
         return []
 
@@ -58,10 +58,10 @@ def listed_links(client: FileClient, name: str) -> list[Link]:
     if "pypi" not in client.sources:
         fix = "Add pypi to --source or ENVSMITH_SOURCES."
         raise UnfinishedError.because("source-unreachable", "pypi is not an allowed source", fix)
-    return _links(client, name)
+    return _main_index_links(client, name)
 
 
-def _links(client: FileClient, name: str) -> list[Link]:
+def _main_index_links(client: FileClient, name: str) -> list[Link]:
     index_url = client.sources.index_url
     if not (index_url.startswith("file:") or _is_remote(index_url)):
         return []

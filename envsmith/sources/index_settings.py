@@ -1,4 +1,4 @@
-"""The user's main package index, from uv's or pip's settings.
+"""The user's main package index, from uv's or pip's settings, and the default addresses.
 
 Extra indexes, find-links and constraints are ignored: a lock must not depend on who made it.
 """
@@ -42,8 +42,9 @@ def configured_index() -> str | None:
 
 def _settings_by_precedence() -> Iterator[str | None]:
     # uv writes a named index as NAME=URL.
-    named = os.environ.get("UV_DEFAULT_INDEX", "")
-    name, _, url = named.partition("=") if "=" in named.partition("://")[0] else ("", "", named)
+    name, url = "", os.environ.get("UV_DEFAULT_INDEX", "")
+    if "=" in url.partition("://")[0]:
+        name, url = url.split("=", 1)
     yield _with_login(url, name)
     yield os.environ.get("UV_INDEX_URL")
     yield os.environ.get("PIP_INDEX_URL")

@@ -19,6 +19,8 @@ _SDIST = re.compile(r"(.+?)-(\d[^-]*)\.(tar\.gz|zip)")
 
 @dataclass(frozen=True)
 class Link:
+    """A wheel or sdist as an index lists it."""
+
     name: str
     version: Version
     filename: str
@@ -50,7 +52,7 @@ File = Artifact | Link
 
 
 def release_in(filename: str) -> tuple[str, Version] | None:
-    """The project and version of a wheel or an sdist; None for any other file."""
+    """Return the project and version of a wheel or an sdist, and None for any other file."""
     if not re.fullmatch(r"\w[\w.+!-]*", filename):
         return None
     with suppress(InvalidWheelFilename, InvalidVersion):
@@ -66,14 +68,14 @@ def valid_sha256(text: object) -> str | None:
 
 
 def preference(filename: str, target: Target) -> tuple[int, tuple[()] | tuple[int, str]] | None:
-    """Higher is what an installer prefers. None if the wheel does not run on the target."""
+    """Rank a wheel as an installer would, higher first. None means that it cannot run there."""
     _, _, build, tags = parse_wheel_filename(filename)
     rank = max(target.tag_ranks.get(tag, -1) for tag in tags)
     return (rank, build) if rank >= 0 else None
 
 
 def usable(links: Iterable[Link], target: Target) -> Iterator[Link]:
-    """The best wheel of each version for the target, or else its sdist; newest first."""
+    """Yield the best wheel of each version for the target, or else its sdist, newest first."""
     ranked = []
     for link in links:
         rank = preference(link.filename, target) if link.is_wheel else (-1, ())

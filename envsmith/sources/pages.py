@@ -1,13 +1,17 @@
-"""The files on a project's page of an index, or on a find-links page."""
+"""List the files on a project's page of an index, or on a find-links page."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
-from envsmith.errors import UnreachableError
+from envsmith.errors import UnfinishedError, UnreachableError
 from envsmith.findings import finding
+from envsmith.model.lock import Artifact
+from envsmith.model.request import cuda_in_tag
 from envsmith.model.target import Release
 from envsmith.secrets.redaction import redact
 from envsmith.sources.http import FileClient, RefusedError
@@ -19,6 +23,8 @@ if TYPE_CHECKING:
 
 _ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.5"}
 _ABSENT = (403, 404)
+# How many parts at the end of a file's path are the same on every mirror.
+_SHARED_PARTS = {"github": 6, "conda-forge": 2}
 
 
 def project_links(
@@ -28,13 +34,13 @@ def project_links(
     source: str = "pypi",
     absent: Collection[int] = _ABSENT,
 ) -> list[Link] | None:
-    """None if the index lacks the project."""
+    """Return None if the index lacks the project."""
     links = page_links(client, f"{index_url.rstrip('/')}/{name}/", source, absent)
     return None if links is None else [link for link in links if link.name == name]
 
 
 def cuda_links(client: FileClient, source: str, cuda: Release, name: str) -> list[Link]:
-    """A project's files in the index that pytorch or astral has for one CUDA."""
+    """List a project's files in the index that pytorch or astral has for one CUDA version."""
     sources, refusal = client.sources, None
     indexes = sources.cuda_indexes(source, cuda)
     for index in indexes:
@@ -47,7 +53,8 @@ def cuda_links(client: FileClient, source: str, cuda: Release, name: str) -> lis
             refusal = error
     # A bucket says 403 for what it lacks, and a firewall says it for everything.
     known = [f"{sources.address(source)}/"]
-    known += [f"{index}/torch/" for index in indexes if source == "pytorch" and name != "torch"]
+    if source == "pytorch" and name != "torch":
+        known += [f"{index}/torch/" for index in indexes]
     if refusal and all(client.listing(url, source, _ACCEPT, _ABSENT) is None for url in known):
         raise refusal
     return []
@@ -61,13 +68,12 @@ def page_links(
     if path := local_path(url):
         page = path / "index.html" if path.is_dir() else path
         if page.is_file():
-            return list(
-                _links(ProjectPage.from_html("", page.read_bytes(), page.as_uri()).packages, source)
-            )
-        files = sorted(path.iterdir()) if path.is_dir() else None
-        releases = ((file, release_in(file.name)) for file in files or ())
-        links = [Link(*r, file.name, file.as_uri(), source) for file, r in releases if r]
-        return None if files is None else links
+            parsed = ProjectPage.from_html("", page.read_bytes(), page.as_uri())
+            return list(_links(parsed.packages, source))
+        if not path.is_dir():
+            return None
+        releases = ((file, release_in(file.name)) for file in sorted(path.iterdir()))
+        return [Link(*r, file.name, file.as_uri(), source) for file, r in releases if r]
     response = client.listing(url, source, _ACCEPT, absent)
     if response is None:
         return None
@@ -95,3 +101,31 @@ def _links(files: Iterable[DistributionPackage], source: str) -> Iterator[Link]:
                 file.is_yanked,
                 file.requires_python,
             )
+
+
+def on_a_mirror(file: Artifact, client: FileClient) -> str | None:
+    """Find a locked file on today's mirror, for when the address in the lock fails."""
+    if parts := _SHARED_PARTS.get(file.source):
+        tail = urlsplit(file.url).path.split("/")[-parts:]
+        urls = ["/".join([redact(client.sources.address(file.source)), *tail])]
+    else:
+        try:
+            listed = (
+                link for link in _listed_beside(file, client) if link.filename == file.filename
+            )
+            urls = [link.url for link in listed if link.sha256 in (None, file.sha256)]
+        except UnfinishedError:
+            return None
+    return next((url for url in urls if url != file.url and not local_path(url)), None)
+
+
+def _listed_beside(file: Artifact, client: FileClient) -> list[Link]:
+    release, index = release_in(file.filename), client.sources.chosen_index
+    if release is None or file.source == "url":
+        return []
+    if file.source == "pypi":
+        # Only an index that the user chose is asked, since the package's name may be private.
+        return (index and project_links(client, index, release[0])) or []
+    tags = re.findall(r"/(cu\d{3})/", file.url)
+    cuda = cuda_in_tag(tags[-1]) if tags else None
+    return cuda_links(client, file.source, cuda, release[0]) if cuda else []

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import logging
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,10 +14,11 @@ from envsmith.errors import UnfinishedError
 from envsmith.model.lock import Artifact
 from envsmith.sources.links import File
 from envsmith.sources.selection import Sources
-from envsmith.util.byte_source import FileBytes, pieces, require_within
+from envsmith.util.byte_source import FileBytes, require_within
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache
 from envsmith.util.files import CHUNK_SIZE
+from envsmith.util.parallel import Jobs
 from envsmith.util.progress import Progress
 from envsmith.util.urls import local_path
 
@@ -31,31 +30,17 @@ if TYPE_CHECKING:
 # Small reads are rounded up to blocks, since a wheel's sources lie side by side.
 _BLOCK = 1 << 19
 _BLOCKS_KEPT = 32
-_LEAST_WORTH_KEEPING = 4 << 20
+_SMALLEST_WORTH_KEEPING = 4 << 20
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
+_log = logging.getLogger(__name__)
 
 
 class _NoRangesError(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class _Until(Progress):
-    """It ends a download that is no longer wanted."""
-
-    cancelled: threading.Event
-
-    @contextmanager
-    def transfer(self, description: str, total: int | None) -> Iterator[Callable[[int], None]]:
-        def advance(count: int) -> None:
-            if self.cancelled.is_set():
-                raise CancelledError
-
-        yield advance
+    """The server ignores the Range header."""
 
 
 class Remote:
-    """The connections that all of a command's ranged reads share, and what they have read."""
+    """A command's HTTP client and cache, and a count of the bytes read from each file."""
 
     def __init__(self, sources: Sources, cache: Cache) -> None:
         self.sources, self.cache = sources, cache
@@ -76,23 +61,25 @@ class Remote:
         with self._guard:
             self.received[artifact.filename] = self.received.get(artifact.filename, 0) + length
 
-    def open(self, file: File) -> LocalFile | RemoteFile:
+    def open(self, file: File) -> FileBytes | RemoteFile:
         if path := self._cached(file) or local_path(file.url):
-            return LocalFile(path)
+            _log.debug("reading %s", path)
+            return FileBytes(path)
         try:
             return RemoteFile(self, file)
         except _NoRangesError:
-            return LocalFile(self.download(file))
+            return FileBytes(self.download(file))
 
     def download(self, file: File) -> Path:
-        from envsmith.sources.download import fetch_file, hashed
+        from envsmith.sources.download import Fetcher, hashed
 
         is_new = not self._path(file).exists()
         artifact = file if isinstance(file, Artifact) else hashed(file, self.client, self.cache)
         if artifact is None:
             message = f"{file.filename} is listed, but its server does not have it"
             raise UnfinishedError.because("source-unreachable", message)
-        path = fetch_file(artifact, self.client, self.cache, _Until(self.cancelled))
+        with Fetcher([], self.client, self.cache, Progress(), Jobs(self.cancelled)) as fetcher:
+            path = fetcher.fetch(artifact)
         self.count(artifact, path.stat().st_size if is_new else 0)
         return path
 
@@ -100,43 +87,32 @@ class Remote:
         return self.cache.path(Section.FILES, file.sha256 or "unknown") / file.filename
 
     def _cached(self, file: File) -> Path | None:
-        """What is read from it is remembered under its hash, so it must still have that hash."""
+        """Facts read from it are cached under its hash, so it must still have that hash."""
         path = self._path(file)
         return path if path.is_file() and self.cache.sha256_of(path) == file.sha256 else None
 
 
-class LocalFile(FileBytes):
-    def __init__(self, path: Path) -> None:
-        self._open = os.open(path, os.O_RDONLY)
-        super().__init__(self._open)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_open"):
-            os.close(self._open)
-
-    def stream(self, offset: int, length: int) -> Iterator[bytes]:
-        return pieces(self, offset, length)
-
-
 class RemoteFile:
+    """A file on a server, read by HTTP range requests."""
+
     def __init__(self, remote: Remote, artifact: File) -> None:
         self._remote, self._artifact = remote, artifact
         self._blocks: dict[int, bytes] = {}
         self._guard = threading.Lock()
-        self._whole: LocalFile | None = None
+        self._whole: FileBytes | None = None
         self._downloading = threading.Lock()
         # Some servers refuse a range counted from the end, so the size must be known first.
         self.size = artifact.size or remote.client.persist(artifact, self._ask_size)
         self._block(0)
 
     def expect(self, length: int) -> None:
-        """This much will be read. If it is most of the file, keep the file, which a build needs."""
-        if length > max(self.size // 2, _LEAST_WORTH_KEEPING):
+        """Announce a long read. If it is most of the file, download it all, as a build will."""
+        if length > max(self.size // 2, _SMALLEST_WORTH_KEEPING):
             self._download()
 
-    def _download(self) -> LocalFile:
+    def _download(self) -> FileBytes:
         with self._downloading:
-            self._whole = self._whole or LocalFile(self._remote.download(self._artifact))
+            self._whole = self._whole or FileBytes(self._remote.download(self._artifact))
             return self._whole
 
     def read(self, offset: int, length: int) -> bytes:
@@ -185,7 +161,7 @@ class RemoteFile:
         return response, int(match[3])
 
     def _fetch(self, start: int, end: int) -> Iterator[bytes]:
-        """These bytes, taking up again wherever a connection breaks."""
+        """Stream these bytes, and resume wherever a connection breaks."""
         import requests
 
         response: requests.Response | None = None

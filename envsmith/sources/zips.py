@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from isal import isal_zlib
 
-from envsmith.sources.ranged import LocalFile, RemoteFile
-from envsmith.util.byte_source import DamagedError
+from envsmith.sources.ranged import RemoteFile
+from envsmith.util.byte_source import DamagedError, FileBytes
 from envsmith.util.files import CHUNK_SIZE
 
 # torch's is 1.2 MB, and the largest on PyPI about 6 MB.
@@ -23,10 +23,12 @@ _HIGHEST_RATIO = 200
 _ALWAYS_PLAUSIBLE = 64 << 20
 _LARGEST_UNPACKED = 32 << 30
 
-ZipSource = LocalFile | RemoteFile
+ZipSource = FileBytes | RemoteFile
 
 
 class Member(NamedTuple):
+    """Where one file lies in a zip, with its sizes and checksum."""
+
     offset: int
     stored_size: int
     size: int
@@ -80,13 +82,13 @@ def read_directory(source: ZipSource) -> dict[str, Member]:
 
 
 def require_no_bomb(source: ZipSource) -> None:
-    """For an archive that another program is about to unpack whole."""
+    """Refuse a zip bomb before another program unpacks it."""
     size = sum(member.size for member in read_directory(source).values())
     Member(0, source.size, size, 0, 0).require_plausible(_LARGEST_UNPACKED)
 
 
 def member_pieces(source: ZipSource, member: Member, limit: int) -> Iterator[bytes]:
-    """A member's content, verified against its checksum once the last piece has been taken."""
+    """Stream a member's content. Its checksum is verified after the last piece."""
     member.require_plausible(limit)
     if member.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise DamagedError("it is compressed with a method other than deflate")

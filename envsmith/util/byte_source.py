@@ -1,12 +1,14 @@
-"""Random access to bytes that may be damaged, wherever they lie."""
+"""Random access to bytes that may be damaged, in memory or on disk."""
 
 from __future__ import annotations
 
 import io
 import os
 import threading
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from envsmith.util.files import CHUNK_SIZE
@@ -17,15 +19,17 @@ class DamagedError(ValueError):
 
 
 class OversizedError(DamagedError):
-    """It may be whole, but reading it would take too much time or memory."""
+    """The file may be intact, but reading it would take too much time or memory."""
 
 
 class ByteSource(Protocol):
+    """Bytes of a known size that can be read at any offset."""
+
     @property
     def size(self) -> int: ...
 
     def read(self, offset: int, length: int) -> bytes:
-        """Exactly these bytes, or DamagedError."""
+        """Return exactly these bytes, or raise DamagedError."""
 
 
 def require_within(source: ByteSource, offset: int, length: int) -> None:
@@ -41,6 +45,8 @@ def pieces(source: ByteSource, offset: int, length: int, each: int = CHUNK_SIZE)
 
 @dataclass(frozen=True)
 class MemoryBytes:
+    """Bytes in memory."""
+
     data: bytes
 
     @property
@@ -53,13 +59,17 @@ class MemoryBytes:
 
 
 class FileBytes:
-    """An open file. It is not mapped, so a large one costs no memory."""
+    """A file on disk. It is not mapped, so a large one costs no memory."""
 
-    def __init__(self, descriptor: int) -> None:
-        # The descriptor stays its owner's to close.
-        self._file = io.FileIO(descriptor, closefd=False)
+    def __init__(self, file: Path | int) -> None:
+        # A descriptor stays its owner's to close.
+        self._file = io.FileIO(file, closefd=isinstance(file, Path))
+        weakref.finalize(self, self._file.close)
         self._guard = threading.Lock()
-        self.size = os.fstat(descriptor).st_size
+        self.size = os.fstat(self._file.fileno()).st_size
+
+    def stream(self, offset: int, length: int) -> Iterator[bytes]:
+        return pieces(self, offset, length)
 
     def read(self, offset: int, length: int) -> bytes:
         require_within(self, offset, length)

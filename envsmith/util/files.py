@@ -1,4 +1,4 @@
-"""Read what people saved, and write without ever losing a file."""
+"""Read the user's text files, write files atomically, and stream bytes."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 # Latin-1 takes the five bytes that cp1252 lacks, so there is always a match.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _LARGEST_TEXT = 16 << 20
-# Python refuses to convert one, wherever a parser meets it.
-_ENDLESS_NUMBER = re.compile(r"(?<![0-9])[0-9]{4300}")
+# Python refuses to convert a number this long, so any parser would crash on it.
+_HUGE_NUMBER = re.compile(r"(?<![0-9])[0-9]{4300}")
 CHUNK_SIZE = 1 << 20
 _LARGE_PIECE = 128 << 10
 
@@ -32,7 +32,7 @@ def nested_too_deeply(path: Path) -> UsageError:
 
 
 def decoded(data: bytes) -> CharsetMatch:
-    """The one place where a user's bytes become text: by their mark, else UTF-8, else cp1252."""
+    """Decode a user's bytes: by their byte order mark, else as UTF-8, else as cp1252."""
     from charset_normalizer import from_bytes  # Slow to import.
 
     # With no sample it cannot go by how the text looks, and take valid UTF-8 for something else.
@@ -42,7 +42,7 @@ def decoded(data: bytes) -> CharsetMatch:
 
 
 def read_text(path: Path) -> str:
-    """The text of a file, in any encoding and line ending that an editor or PowerShell writes."""
+    """Read a file in any encoding and line ending that an editor or PowerShell writes."""
     try:
         with path.open("rb") as stream:
             data = stream.read(_LARGEST_TEXT + 1)
@@ -54,7 +54,7 @@ def read_text(path: Path) -> str:
         message = f"{path} is larger than {_LARGEST_TEXT >> 20} MB"
         raise UsageError.because("bad-input", message, "Check that it is the right file.")
     text = str(decoded(data))
-    if number := _ENDLESS_NUMBER.search(text):
+    if number := _HUGE_NUMBER.search(text):
         line = text.count("\n", 0, number.start()) + 1
         message = f"{path}, line {line}: a number has thousands of digits"
         raise UsageError.because("bad-input", message, "Correct that line.")
@@ -62,7 +62,7 @@ def read_text(path: Path) -> str:
 
 
 def read_edited(path: Path) -> str:
-    """A file that people type and paste into, less the characters that do not show."""
+    """Read a file that people type and paste into, and drop its invisible characters."""
     text = read_text(path)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -72,16 +72,17 @@ def read_edited(path: Path) -> str:
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears at `path` whole, or not at all."""
+def atomic_file(path: Path, *, fsync: bool = True) -> Iterator[BinaryIO]:
+    """Write a file that appears at `path` whole, or not at all."""
     path = Path(os.path.realpath(path))  # Write through a link; do not replace it.
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with draft.open("wb") as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+            if fsync:
+                stream.flush()
+                os.fsync(stream.fileno())
         if path.exists():
             draft.chmod(path.stat().st_mode)
         draft.replace(path)
@@ -91,7 +92,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 
 def write_text(path: Path, text: str) -> None:
     if path.exists() and not path.is_file():  # A pipe or /dev/stdout must not be replaced.
-        with suppress(BrokenPipeError):  # Its reader has had enough.
+        with suppress(BrokenPipeError):  # Its reader has closed it.
             path.write_text(text, encoding="utf-8")
         return
     with atomic_file(path) as stream:
@@ -119,7 +120,7 @@ def is_occupied(path: Path) -> bool:
 
 
 def read_chunks(stream: BinaryIO, length: int | None = None) -> Iterator[bytes]:
-    """The rest of a stream, or its next `length` bytes."""
+    """Yield the rest of a stream, or its next `length` bytes."""
     while length is None or length > 0:
         chunk = stream.read(CHUNK_SIZE if length is None else min(CHUNK_SIZE, length))
         if not chunk:
@@ -130,7 +131,7 @@ def read_chunks(stream: BinaryIO, length: int | None = None) -> Iterator[bytes]:
 
 
 def in_large_pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Each piece costs a system call to send, and a layer is mostly small files."""
+    """Join small chunks, since each costs a system call to send."""
     pending = bytearray()
     for chunk in chunks:
         if len(chunk) < _LARGE_PIECE:

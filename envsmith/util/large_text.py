@@ -1,4 +1,4 @@
-"""Large text as it was saved: compressed or not, in UTF-8, UTF-16 or UTF-32."""
+"""Stream a large text file as UTF-8, even if it is compressed, or in UTF-16 or UTF-32."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {
 
 
 def peeked(chunks: Iterable[bytes], length: int) -> tuple[bytes, Iterator[bytes]]:
-    """The first bytes, and all the chunks still."""
+    """Return the first bytes, and an iterator that still has all the chunks."""
     rest, head = iter(chunks), b""
     while len(head) < length and (chunk := next(rest, None)) is not None:
         head += chunk

@@ -22,16 +22,16 @@ def usable_cores() -> int:
 
 
 class Jobs:
-    """A job that may run long calls `check`, or reads its stream through `watched`."""
+    """Threads that are cancelled together. A long job calls `check`, or reads through `watched`."""
 
-    def __init__(self) -> None:
-        self._cancelled = threading.Event()
+    def __init__(self, cancelled: threading.Event | None = None) -> None:
+        self._cancelled = cancelled or threading.Event()
 
     def cancel(self) -> None:
         self._cancelled.set()
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """A daemon thread for each item, so that one which is stuck cannot hold up the exit."""
+        """Give each item a daemon thread, so that one which is stuck cannot hold up the exit."""
         futures: list[Future[R]] = []
         try:
             for item in items:
@@ -49,7 +49,7 @@ class Jobs:
             raise
 
     def abandonable(self, work: Callable[[], R]) -> R:
-        """For work that cannot check: it is left to end with the process."""
+        """Run work that cannot call `check`. If cancelled, it is left to end with the process."""
         future: Future[R] = Future()
         threading.Thread(target=partial(_settle, future, work), daemon=True).start()
         while not wait([future], _SECONDS_BETWEEN_CHECKS).done:
@@ -67,7 +67,7 @@ class Jobs:
             yield piece
 
 
-class Turns:
+class PrioritySemaphore:
     """A semaphore that lets the lowest rank go first."""
 
     def __init__(self, places: int) -> None:

@@ -14,7 +14,7 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """Says nothing. The command line passes a subclass that draws on stderr."""
+    """A progress display that shows nothing. The command line's subclass draws on stderr."""
 
     def step(self, description: str) -> None:
         """A new piece of work begins."""
@@ -27,7 +27,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Labelled(Progress):
-    """For one of several pieces of work that go on at once."""
+    """Progress with a label in front, for one of several jobs that run at once."""
 
     inner: Progress
     label: str

@@ -23,7 +23,7 @@ def host_of(url: str) -> str | None:
 
 
 def credentials_for(url: str, index_url: str) -> tuple[str, str] | None:
-    """The index's credentials, if `url` is on the same server."""
+    """Return the index's credentials, if `url` is on the same server."""
     index = urlsplit(index_url)
     if index.username is None or "${" in index.netloc or not is_same_server(url, index_url):
         return None
@@ -44,7 +44,7 @@ def file_name(url: str) -> str:
 
 
 def local_path(url: str) -> Path | None:
-    """For a file: URL."""
+    """Return the path of a file: URL, and None for any other."""
     if not url.startswith("file:"):
         return None
     from urllib.request import url2pathname  # Slow to import.
@@ -54,13 +54,15 @@ def local_path(url: str) -> Path | None:
 
 @dataclass(frozen=True)
 class GitUrl:
+    """A git repository, with the revision and subdirectory to install from."""
+
     repository: str
     revision: str | None
     subdirectory: str | None
 
     @classmethod
     def parse(cls, url: str) -> GitUrl:
-        """From pip's form: git+https://host/path@revision#subdirectory=folder."""
+        """Parse pip's form: git+https://host/path@revision#subdirectory=folder."""
         parts = urlsplit(url.removeprefix("git+"))
         path, _, revision = parts.path.partition("@")
         folder = re.search(r"(?:^|&)subdirectory=([^&]+)", parts.fragment)

@@ -21,9 +21,8 @@ from envsmith.analysis.imports import outline
 from envsmith.analysis.imports.parsing import UNPARSABLE, decode, parse
 from envsmith.compat.load import load_matrix
 from envsmith.model.target import Release
-from envsmith.sources.ranged import LocalFile
 from envsmith.sources.zips import member_pieces, read_directory
-from envsmith.util.byte_source import DamagedError, MemoryBytes
+from envsmith.util.byte_source import DamagedError, FileBytes, MemoryBytes
 from tests.support.commands import in_process
 from tests.support.libraries import KEPT, fatbin
 from tests.support.wheels import make_wheel
@@ -129,7 +128,7 @@ def test_a_damaged_wheel_never_yields_other_content(project, seed):
     for changed in mutations(data, seed, 600):
         Path("changed.whl").write_bytes(changed)
         with suppress(DamagedError):
-            source = LocalFile(Path("changed.whl"))
+            source = FileBytes(Path("changed.whl"))
             for name, member in read_directory(source).items():
                 content = b"".join(member_pieces(source, member, 1 << 20))
                 assert content in (files.get(name, content), b"")
@@ -150,7 +149,7 @@ def test_a_zip_bomb_is_refused_without_being_unpacked():
 
 def test_a_member_that_understates_its_size_is_cut_short(project):
     path = make_wheel(project, "a", "1", files={"a/x.py": bytes(30 << 20)})
-    source = LocalFile(path)
+    source = FileBytes(path)
     member = read_directory(source)["a/x.py"]._replace(size=10)
     with pytest.raises(DamagedError, match="checksum"):
         next(member_pieces(source, member, 1 << 20))

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 import tomli_w
 
-from envsmith.build.compile.toolchain import choose_toolchain
+from envsmith.build.compile.builders import choose_toolchain
 from envsmith.build.inside.driver import jobs_for
 from envsmith.build.inside.shim import rewritten
 from envsmith.compat.load import matrix_with

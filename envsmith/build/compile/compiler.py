@@ -18,8 +18,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from envsmith.analysis.binary.torch_versions import BUILD_RECORD
-from envsmith.build.compile.builders import BuildEnvironment, Builder, DriverPipes, builder_lock
-from envsmith.build.compile.toolchain import Toolchain, choose_toolchain
+from envsmith.build.compile.builders import (
+    BuildEnvironment,
+    Builder,
+    DriverPipes,
+    Toolchain,
+    builder_lock,
+    choose_toolchain,
+)
 from envsmith.build.compile.toolkit import TOOLKIT_FOLDER
 from envsmith.build.image.placement import PREFIX, record_hash
 from envsmith.build.inside.driver import file_frames, frame, read_frames

@@ -18,7 +18,7 @@ from envsmith.oci.rootfs import damaged_base
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import cache_key
 from envsmith.util.files import in_large_pieces
-from envsmith.util.parallel import Jobs, Turns, once, usable_cores
+from envsmith.util.parallel import Jobs, PrioritySemaphore, once, usable_cores
 
 
 class BlobStore(Protocol):
@@ -40,7 +40,7 @@ class Delivery(ExitStack):
         super().__init__()
         self._stores, self.context, self.jobs = stores, context, Jobs()
         progress = context.progress
-        self._cores = Turns(usable_cores())
+        self._cores = PrioritySemaphore(usable_cores())
         self._sent: set[str] = set()
         self._bar = once(lambda: self.enter_context(progress.transfer("Sending layers", None)))
         self._loader = engine and self.enter_context(Loader(engine, self._counted))

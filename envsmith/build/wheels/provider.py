@@ -13,9 +13,8 @@ from envsmith.context import Context
 from envsmith.errors import BrokenError
 from envsmith.model.lock import Lock, LockedPackage, Toolkit, is_torch_or_cuda
 from envsmith.sources.download import Fetcher
-from envsmith.sources.ranged import LocalFile
 from envsmith.sources.zips import require_no_bomb
-from envsmith.util.byte_source import DamagedError
+from envsmith.util.byte_source import DamagedError, FileBytes
 from envsmith.util.cache.store import sha256_of
 from envsmith.util.parallel import Jobs, once
 
@@ -72,7 +71,7 @@ class Wheels(ExitStack):
             return built_wheel(package, self._lock.target.python, self._fetcher, self._context)
         wheel = self._fetcher.fetch(package.artifact)
         try:
-            require_no_bomb(LocalFile(wheel))
+            require_no_bomb(FileBytes(wheel))
         except DamagedError as error:
             message = f"cannot install {wheel.name}: {error}"
             raise BrokenError.because("bad-wheel", message) from error

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import marshal
-import secrets
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -15,6 +14,7 @@ from isal import isal_zlib
 
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, mark_used
+from envsmith.util.files import atomic_file
 
 # Raise this whenever a change to the code would give another value for the same key.
 FACTS_FORMAT = 2
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class Memo:
-    """Values are what `marshal` can hold. Each stays serialised until it is asked for."""
+    """The cached facts about one package, as values that `marshal` can hold."""
 
     def __init__(self, cache: Cache, key: str) -> None:
         self._cache, self._key = cache, key
@@ -53,14 +53,10 @@ class Memo:
             # Another process may have learnt other facts meanwhile.
             data = marshal.dumps(_load(self._path) | self._entries)
             self._is_changed = False
-        draft = self._path.with_suffix(f".{secrets.token_hex(4)}.partial")
-        try:
+        with suppress(OSError):  # A full or read-only cache costs only time.
             path = self._cache.entry(Section.FACTS, self._key, self._edition)
-            draft.write_bytes(_checksum(data) + data)
-            draft.replace(path)
-        except OSError:  # A full or read-only cache costs only time.
-            with contextlib.suppress(OSError):
-                draft.unlink()
+            with atomic_file(path, fsync=False) as file:
+                file.write(_checksum(data) + data)
 
 
 def _checksum(data: bytes | memoryview) -> bytes:

@@ -9,31 +9,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envsmith.util.cache.ownership import is_draft, own_items
-from envsmith.util.cache.sections import Form, Section
+from envsmith.util.cache.sections import Form, Section, is_draft, own_items
 from envsmith.util.cache.store import Cache, remove
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
+    """One entry of the cache, with its size and the time of its last use."""
+
     section: Section
     path: Path
     size: int
     last_used: float
 
     @property
-    def is_debris(self) -> bool:
-        """Left by a command that was killed, unless one is running now."""
+    def is_leftover(self) -> bool:
+        """Whether a killed command left it. This is true only while no command is running."""
         return self.section is Section.SCRATCH or is_draft(self.path)
 
 
-def entries(cache: Cache) -> list[Entry]:
+def entries(cache: Cache) -> list[CacheEntry]:
     found = []
     for item in own_items(cache.root):
         with suppress(FileNotFoundError):  # A running command has just removed it.
             if item.section:
                 last_used = item.path.lstat().st_mtime
-                found.append(Entry(item.section, item.path, _size(item.path), last_used))
+                found.append(CacheEntry(item.section, item.path, _size(item.path), last_used))
     return found
 
 
@@ -49,17 +50,17 @@ def usage(cache: Cache) -> dict[str, Any]:
 
 def prune(
     cache: Cache, *, unused_for: float | None, max_size: int | None, dry_run: bool
-) -> list[Entry]:
-    """Remove debris, what is older than `unused_for` seconds, then the oldest until it fits."""
+) -> list[CacheEntry]:
+    """Remove leftovers, what is older than `unused_for` seconds, then the oldest until it fits."""
     if not cache.root.is_dir():
         return []
     with cache.alone():
-        present = sorted(entries(cache), key=lambda entry: (not entry.is_debris, entry.last_used))
+        present = sorted(entries(cache), key=lambda entry: (not entry.is_leftover, entry.last_used))
         size, now = sum(entry.size for entry in present), time.time()
         chosen = []
         for entry in present:
             is_old = unused_for is not None and entry.last_used <= now - unused_for
-            if entry.is_debris or is_old or (max_size is not None and size > max_size):
+            if entry.is_leftover or is_old or (max_size is not None and size > max_size):
                 chosen.append(entry)
                 size -= entry.size
         if not dry_run:

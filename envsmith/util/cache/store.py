@@ -20,13 +20,23 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from envsmith.errors import UnfinishedError
-from envsmith.util.cache.ownership import GATE, LOCKS, MARK, USER_NAME, USERS, cache_root
-from envsmith.util.cache.sections import Form, Section
+from envsmith.util.cache.sections import (
+    GATE,
+    LOCKS,
+    MARK,
+    USER_NAME,
+    USERS,
+    Form,
+    Section,
+    cache_root,
+)
 from envsmith.util.files import write_json
 
 
 @dataclass(frozen=True)
 class Cache:
+    """The cache's folder, which several processes can use at once."""
+
     root: Path
 
     @classmethod
@@ -40,11 +50,11 @@ class Cache:
         return path
 
     def path(self, section: Section, key: str, edition: str = "") -> Path:
-        """Where an entry would be, for reading alone."""
+        """Return an entry's path for reading, and create nothing."""
         return self.root / f"{section}{edition}" / key
 
     def entry(self, section: Section, key: str, edition: str = "") -> Path:
-        """Where an entry is, or can be written."""
+        """Return an entry's path for writing, and mark it as used."""
         path = self.path(section, key, edition)
         if not section.accepts(key) or Section.of_folder(path.parent.name) is not section:
             raise ValueError(f"{key!r} is no key of the cache's {section}{edition}")
@@ -55,7 +65,7 @@ class Cache:
 
     @contextmanager
     def exclusive(self, section: Section, key: str) -> Iterator[Path]:
-        """An entry that no other process is making meanwhile."""
+        """Lock an entry, so that no other process makes it meanwhile."""
         with _lock(self._folder(LOCKS) / f"{section}-{key}"):
             if section.value.form is Form.SEALED_FILE:
                 yield from self._sealed(section, key)
@@ -63,7 +73,7 @@ class Cache:
                 yield self.entry(section, key)
 
     def _sealed(self, section: Section, key: str) -> Iterator[Path]:
-        """The file is there only if it is as it was left. One that is untouched is not read."""
+        """Delete the file if its checksum has changed. An untouched one is not hashed again."""
         seal = cache_key("seal", str(section), key)
         stamp, checksum = self.recall(Section.HASHES, seal) or (None, None)
         path = self.path(section, key)
@@ -84,7 +94,7 @@ class Cache:
         return str(sha256)
 
     def recall(self, section: Section, key: str) -> Any:
-        """The JSON value that was kept. None if there is none, or it is damaged or too old."""
+        """Return the JSON value that was kept, or None if it is absent, damaged or too old."""
         lifetime = section.value.lifetime
         with suppress(OSError, ValueError, TypeError):
             checksum, value = json.loads(self.entry(section, key).read_bytes())
@@ -103,7 +113,7 @@ class Cache:
             write_json(self.entry(section, key), [cache_key(value), value])
 
     def remembered(self, section: Section, key: str, compute: Callable[[], Any]) -> Any:
-        """A JSON value that is computed once, and again if its record is damaged."""
+        """Compute a JSON value once, and again only if its record is damaged."""
         with self.exclusive(section, key):
             if (value := self.recall(section, key)) is None:
                 value = json.loads(json.dumps(compute()))
@@ -112,14 +122,14 @@ class Cache:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A temporary folder on the cache's file system."""
+        """Make a temporary folder on the cache's file system."""
         parent = self.folder(Section.SCRATCH)
         with tempfile.TemporaryDirectory(prefix="envsmith-", dir=parent) as folder:
             yield Path(folder)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Keep pruning away. The mark is a held lock, so a killed process leaves none."""
+        """Prevent pruning. The mark is a held lock, so a killed process leaves none."""
         with ExitStack() as stack:
             # Where no mark can be written, nothing can be pruned either.
             with suppress(OSError), self._gate():
