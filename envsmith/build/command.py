@@ -103,7 +103,7 @@ def _build(lock: Lock, options: BuildOptions, context: Context) -> BuildResult:
         note = finding(why.cause, message, severity="warning" if engine else "note", fix=fix)
         return _into_venv(lock, options, context, note)
     if lock.kept_toolkit and not lock.kept_toolkit.files and not base.facts.has_nvcc:
-        message = "the lock asks for a toolkit that only the base can bring, and it has no nvcc"
+        message = "the lock needs a CUDA toolkit from the base image, which has no nvcc"
         raise BrokenError.because("toolkit-needed", message, way_to_a_toolkit(lock))
     with ExitStack() as stack:
 

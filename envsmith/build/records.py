@@ -133,5 +133,5 @@ def require_image(built: Built) -> tuple[Engine, str]:
     engine = Engine.connect()
     engine_id = engine.find(str(built.engine_id))
     if engine_id is None:
-        raise UsageError.because("not-built", f"the engine no longer has {built.image}")
+        raise UsageError.because("not-built", f"Docker no longer has {built.image}")
     return engine, engine_id

@@ -12,8 +12,8 @@ from envsmith.cli.output import Output
 @click.option(
     "--python", default="3.11", metavar="X.Y", help="3.11 (Debian 12) or 3.13 (Debian 13)."
 )
-@click.option("--mirror", metavar="URL", help="A Debian mirror.")
-@click.option("--toolkit", is_flag=True, help="With nvcc 11.8, to compile for a CUDA 11 torch.")
+@click.option("--mirror", metavar="URL", help="Install from this Debian mirror.")
+@click.option("--toolkit", is_flag=True, help="Include nvcc 11.8, to compile for a CUDA 11 torch.")
 @options.json_option
 @click.pass_obj
 def command(output: Output, python: str, mirror: str | None, toolkit: bool) -> None:
@@ -22,6 +22,6 @@ def command(output: Output, python: str, mirror: str | None, toolkit: bool) -> N
     from envsmith.model.request import parse_python
 
     tag = make_debian_base(parse_python(python), mirror, toolkit, options.context())
-    use = "to compile for CUDA 11" if toolkit else "when it cannot have the default base"
+    use = "to compile for CUDA 11" if toolkit else "when the default base is unavailable"
     output.record([], {"image": tag})
     output.say(f"Made {tag}. `envsmith build` uses it {use}.")

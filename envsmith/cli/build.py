@@ -35,7 +35,7 @@ def _parse_annotations(
     metavar="KEY=VALUE",
     multiple=True,
     callback=_parse_annotations,
-    help="An OCI annotation and label.",
+    help="Add an OCI annotation and label to the image.",
 )
 @click.option("--wheelhouse", metavar="DIR", help="Where the lock's wheelhouse is on this machine.")
 @options.source_options

@@ -34,7 +34,7 @@ def command() -> None:
 @options.json_option
 @click.pass_obj
 def show(output: Output) -> None:
-    """Where the cache is, and what it holds."""
+    """Show where the cache is, and what it holds."""
     from rich.filesize import decimal
 
     from envsmith.util.cache.pruning import usage
@@ -66,7 +66,7 @@ def show(output: Output) -> None:
     help="Remove what was used longest ago until the rest fits, as in 20GB.",
 )
 @click.option("--all", "everything", is_flag=True, help="Remove everything.")
-@click.option("--dry-run", is_flag=True, help="Only say how much would go.")
+@click.option("--dry-run", is_flag=True, help="Only report how much would be removed.")
 @options.json_option
 @click.pass_obj
 def prune(

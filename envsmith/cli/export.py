@@ -13,11 +13,13 @@ from envsmith.cli.output import Output
 
 @click.group("export")
 def command() -> None:
-    """Write the lock in another format, or its smoke as one file."""
+    """Write the lock in another format, or its smoke test as one file."""
 
 
 _destination = options.together(
-    click.option("-o", "--output", "path", type=options.PATH, help="A file, in place of stdout."),
+    click.option(
+        "-o", "--output", "path", type=options.PATH, help="Write to this file, not to stdout."
+    ),
     options.force_option,
     options.json_option,
 )
@@ -70,7 +72,7 @@ def sbom(output: Output, lock_path: Path, path: Path | None, force: bool) -> Non
 def probe(
     output: Output, lock_path: Path | None, time_limit: float, path: Path | None, force: bool
 ) -> None:
-    """The smoke as one Python file, which needs only the environment under test."""
+    """The smoke test as one Python file, which needs only the environment under test."""
     from envsmith.build.export.files import with_checksum
     from envsmith.cli.display import StderrProgress
     from envsmith.context import Context

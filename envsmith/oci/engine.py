@@ -48,7 +48,7 @@ def engine_errors(doing: str, cause: str = "engine-unavailable") -> Iterator[Non
         yield
     except DOCKER_ERRORS as error:
         detail = redact(str(getattr(error, "explanation", None) or error))
-        message = f"the Docker engine could not {doing}: {detail}"
+        message = f"Docker could not {doing}: {detail}"
         cause = "disk-error" if "no space left" in detail else cause
         raise UnfinishedError.because(cause, message) from error
 
@@ -82,9 +82,7 @@ class Engine:
             api.ping()
         except DOCKER_ERRORS as error:
             denied = "Permission denied" in str(error)
-            message = (
-                "Docker's socket is closed to this user" if denied else "no Docker engine answers"
-            )
+            message = "permission denied on Docker's socket" if denied else "Docker does not answer"
             raise UnfinishedError.because(
                 "engine-unavailable", message, evidence=[redact(str(error))]
             ) from error
@@ -188,8 +186,8 @@ class Engine:
                 with engine_errors("export the base"), atomic_file(path) as file:
                     file.writelines(self.api.get_image(engine_id, CHUNK_SIZE))
                 if not _is_whole_export(path):
-                    message = "the engine's export of the base lacks some of its layers"
-                    fix = "Remove the base from the engine, so that it is read from its registry."
+                    message = "Docker's export of the base lacks some of its layers"
+                    fix = "Remove the base from Docker, so that it is read from its registry."
                     raise UnfinishedError.because("base-unavailable", message, fix)
         with _archive_member(path, "manifest.json") as stream:
             manifest = json.load(stream)[0]
@@ -238,7 +236,7 @@ def _raise_for_errors(events: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 def find_image(reference: str) -> tuple[Engine, str]:
     engine = Engine.connect()
     if (engine_id := engine.find(reference)) is None:
-        message = f"the engine has no image {reference}"
+        message = f"Docker has no image {reference}"
         raise UsageError.because("not-built", message, "Pull or build it first.")
     return engine, engine_id
 
@@ -249,7 +247,7 @@ def _ssh_socket(host: str) -> str:
 
     The SDK's own ssh transport buffers what a container prints, and then waits for ever.
     """
-    command = [require_program("ssh", purpose="an engine at ssh://"), *_ssh_arguments(host)]
+    command = [require_program("ssh", purpose="Docker over ssh://"), *_ssh_arguments(host)]
     folder = tempfile.mkdtemp(prefix="envsmith-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     listener = socket.socket(socket.AF_UNIX)

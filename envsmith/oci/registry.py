@@ -193,7 +193,7 @@ class Repository:
             evidence += [f"{e['code']}: {e['message']}" for e in response.json()["errors"]]
         advice = "Check the name, and log in with `docker login`."
         if response.status_code == requests.codes.too_many_requests:
-            advice = "Its limit on requests is spent. Wait, or raise it with `docker login`."
+            advice = "The rate limit is reached. Wait, or raise it with `docker login`."
         elif response.status_code >= 500:
             advice = "The registry is failing; try again later."
         message += f": it answered {response.status_code}"

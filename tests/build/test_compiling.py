@@ -229,7 +229,7 @@ def test_the_compiler_is_one_that_nvcc_takes(publish):
 
     assert chosen(gxx="12.2.0", gxx13="13.1.0") == "/bin/gcc"
     assert chosen(gxx="14.2.0", gxx11="11.3.0", gxx13="13.1.0") == "/bin/gcc13"
-    with pytest.raises(BrokenError, match="takes gcc up to 13"):
+    with pytest.raises(BrokenError, match="supports gcc up to 13"):
         chosen(gxx="14.2.0")
 
 

@@ -242,7 +242,7 @@ def _supported_by(
     supported = {path: found[path] for path in in_order if Version(found[path]).major <= newest}
     if not supported:
         present = " and ".join(dict.fromkeys(found.values()))
-        message = f"nvcc {nvcc} takes gcc up to {newest}, and {where} has {present}"
+        message = f"nvcc {nvcc} supports gcc up to {newest}, and {where} has {present}"
         fix = f"Install g++-{newest} there; envsmith finds it by that name."
         raise BrokenError.because("host-compiler-unsupported", message, fix)
     return supported

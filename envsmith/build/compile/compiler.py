@@ -149,7 +149,7 @@ class _Run:
             if error.findings[0].cause != "host-out-of-memory" or self.effort.jobs < 2:
                 raise error
             jobs = self.effort.jobs // 2
-            self.progress.step("Memory ran out; going on with half as many jobs")
+            self.progress.step("Memory ran out; continuing with half as many jobs")
 
     def _request(self, prefix: str, jobs: int | None) -> Iterator[bytes]:
         work, recipe = self.work, self.package.source_build
@@ -201,8 +201,8 @@ class _Run:
                 self._save_object(header, inbox, done)
         raise UnfinishedError.because(
             "build-failed",
-            f"the compiling of {self.package.name} was cut off",
-            "Build again, which goes on from the files that are done.",
+            f"compiling {self.package.name} was interrupted",
+            "Build again, which reuses the files that are done.",
             packages=[self.package.name],
             evidence=pipes.stderr().decode(errors="replace").splitlines()[-_EVIDENCE_LINES:],
         )
@@ -236,7 +236,7 @@ class _Run:
         return BrokenError.because(
             cause or "build-failed",
             f"{self.package.name} {self.package.version} did not compile; the log is {self.log}",
-            None if cause else "Read the first error. Another release may suit this torch.",
+            None if cause else "Read the first error. Another release may support this torch.",
             packages=[self.package.name],
             evidence=errors[:_EVIDENCE_LINES] or lines[-_EVIDENCE_LINES:],
         )

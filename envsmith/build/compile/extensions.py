@@ -57,7 +57,7 @@ def _from_wheelhouse(wheel: Artifact, context: Context) -> Path:
     is_missing = not wheel.url or (path is not None and not path.exists())
     if is_missing and not cached.exists():
         message = f"the lock pins {path or wheel.filename}, which is not there"
-        fix = "Name the folder with --wheelhouse; or lock with --upgrade, to compile it afresh."
+        fix = "Name the folder with --wheelhouse; or lock with --upgrade, to compile it again."
         raise UnfinishedError.because("source-unreachable", message, fix)
     return fetch_file(wheel, context.remote.client, context.cache, context.progress)
 

@@ -95,7 +95,7 @@ class BaseFinder:
         reference = Reference.parse(pin.reference)
         if pin.location == "engine":
             if self.engine is None:
-                message = f"no Docker engine answers, and the base {pin.reference} is in one"
+                message = f"Docker does not answer, and the base {pin.reference} is a local image"
                 fix = "Start Docker, or pass --base with a registry reference or oci:DIR."
                 raise UnfinishedError.because("base-unavailable", message, fix)
             if engine_id := self._in_engine(pin.digest or pin.reference):
@@ -119,7 +119,7 @@ class BaseFinder:
             if not (engine_id and reference.digest):
                 raise
             message = (
-                f"{error}; the engine's copy of the base gives the same image id, "
+                f"{error}; Docker's copy of the base gives the same image id, "
                 "but another digest and larger layers"
             )
             self._findings.append(finding("digest-differs", message, severity="warning"))
@@ -131,7 +131,7 @@ class BaseFinder:
 
     def _exported(self, engine_id: str) -> _Found:
         assert self.engine is not None
-        self.context.progress.step("Reading the base from the engine")
+        self.context.progress.step("Reading the base from Docker")
         return _Found(self.engine.export(engine_id, self.context.cache), engine_id)
 
     def _checked(self, image: BaseImage, name: str) -> BaseFacts:

@@ -24,7 +24,7 @@ from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import cache_key
 from envsmith.util.parallel import once, usable_cores
 
-NO_BYTECODE_FIX = "Start Docker for this processor, or build with --no-bytecode."
+NO_BYTECODE_FIX = "Start Docker for this CPU architecture, or build with --no-bytecode."
 _PROGRAM = package_files("envsmith.build.inside").joinpath("compiler.py").read_text("utf-8")
 # Which files share a request can show in their bytecode, so no machine may choose otherwise.
 _REQUEST_SIZE = 1 << 20

@@ -136,7 +136,7 @@ class ImageBuild:
         if options.oci or (options.push and not options.tag):
             return None
         if engine is None:
-            message = f"no Docker engine answers, so nothing was tagged {options.tag}"
+            message = f"Docker does not answer, so nothing was tagged {options.tag}"
             self.findings.append(finding("engine-unavailable", message, severity="warning"))
         return engine
 
