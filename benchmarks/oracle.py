@@ -25,7 +25,7 @@ from envsmith.model.target import Release, Target
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolver import Resolved, Resolver
-from envsmith.sources.index_client import listed_links
+from envsmith.sources.pages import listed_links
 from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import select_sources
 from envsmith.util.cache.store import Cache

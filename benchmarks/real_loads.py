@@ -19,7 +19,7 @@ from pathlib import Path
 from envsmith.check.inspect import inspect
 from envsmith.context import Context
 from envsmith.model.request import parse_python
-from envsmith.sources.index_client import listed_links
+from envsmith.sources.pages import listed_links
 from envsmith.util.progress import Progress
 
 LOAD = """

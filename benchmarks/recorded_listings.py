@@ -17,7 +17,7 @@ from packaging.version import Version
 from envsmith.analysis.wheels import locked_package
 from envsmith.compat.load import load_matrix
 from envsmith.model.lock import LockedPackage
-from envsmith.sources.index_client import released_links
+from envsmith.sources.pages import released_links
 from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import select_sources
 from envsmith.util.cache.store import Cache

@@ -34,7 +34,7 @@ from envsmith.model.target import Gpu, Release, Target
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolver import Resolved, Resolver
-from envsmith.sources.index_client import released_links
+from envsmith.sources.pages import released_links
 from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import select_sources
 from envsmith.util.byte_source import FileBytes

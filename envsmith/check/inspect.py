@@ -117,7 +117,7 @@ def _with_hash(link: Link, remote: Remote) -> Artifact | None:
 def _from_index(
     text: str, python: Release | None, matrix: Matrix, context: Context
 ) -> tuple[str, PackageFiles]:
-    from envsmith.sources.index_client import listed_links  # Slow to import.
+    from envsmith.sources.pages import listed_links  # Slow to import.
 
     requirement = parse_requirement(text)
     context.progress.step(f"Reading {requirement}")

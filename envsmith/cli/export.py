@@ -46,11 +46,10 @@ def dockerfile(
 ) -> None:
     """A Dockerfile that stands alone and checks hashes."""
     from envsmith.build.export.dockerfile import as_dockerfile
-    from envsmith.build.export.files import base_for_dockerfile, with_checksum
+    from envsmith.build.export.files import with_checksum
     from envsmith.model.lockfile import read_lock
 
-    lock = read_lock(lock_path)
-    text = as_dockerfile(lock, base_for_dockerfile(lock, options.context().base(base)))
+    text = as_dockerfile(read_lock(lock_path), options.context().base(base))
     _emit(output, with_checksum(text), path, force)
 
 

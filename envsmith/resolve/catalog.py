@@ -75,7 +75,7 @@ class Catalog:
 
     def releases(self, name: str) -> list[Version]:
         """Those on the main index that a search may move to, oldest first."""
-        from envsmith.sources.index_client import released_links
+        from envsmith.sources.pages import released_links
 
         if name not in self._releases:
             links = released_links(self.remote.client, name)

@@ -112,7 +112,7 @@ def _passing_folder() -> TemporaryDirectory[str]:
 
 
 def _require_answers(index_urls: list[str]) -> None:
-    from envsmith.sources.index_client import require_an_answer  # Slow to import.
+    from envsmith.sources.pages import require_an_answer  # Slow to import.
 
     for url in index_urls:
         require_an_answer(url)

@@ -1,12 +1,15 @@
-"""List the files on a project's page of an index, or on a find-links page."""
+"""Ask an index or a find-links page for its files, and check that the main index answers."""
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+import requests
 
 from envsmith.errors import UnfinishedError, UnreachableError
 from envsmith.findings import finding
@@ -14,9 +17,10 @@ from envsmith.model.lock import Artifact
 from envsmith.model.request import cuda_in_tag
 from envsmith.model.target import Release
 from envsmith.secrets.redaction import redact
-from envsmith.sources.http import FileClient, RefusedError
+from envsmith.sources.http import FileClient, RefusedError, trusted_certificates
 from envsmith.sources.links import Link, release_in, valid_sha256
 from envsmith.util.urls import file_name, local_path
+from envsmith.util.uv import is_switched_on
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
@@ -25,6 +29,10 @@ _ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.5"}
 _ABSENT = (403, 404)
 # How many parts at the end of a file's path are the same on every mirror.
 _SHARED_PARTS = {"github": 6, "conda-forge": 2}
+_SECONDS_TO_CONNECT = 5
+# A request, and the seconds of silence that end it. A mirror that is up has longer for a page,
+# which it may first have to fetch. Every lock needs torch's.
+_PROBES = {("HEAD", "pip"): 10, ("GET", "torch"): 25}
 
 
 def project_links(
@@ -129,3 +137,52 @@ def _listed_beside(file: Artifact, client: FileClient) -> list[Link]:
     tags = re.findall(r"/(cu\d{3})/", file.url)
     cuda = cuda_in_tag(tags[-1]) if tags else None
     return cuda_links(client, file.source, cuda, release[0]) if cuda else []
+
+
+def _is_remote(index_url: str) -> bool:
+    return index_url.startswith("http") and not is_switched_on("UV_OFFLINE")
+
+
+def require_an_answer(index_url: str) -> None:
+    """Fail early on a silent index, since uv takes two minutes to give up on one."""
+    if not _is_remote(index_url):
+        return
+    allowed = os.environ.get("UV_HTTP_TIMEOUT", "")
+    for (method, project), usual in _PROBES.items():
+        url = f"{index_url.rstrip('/')}/{project}/"
+        seconds = max(usual, int(allowed) if allowed.isdecimal() else 0)
+        try:
+            timeouts = (_SECONDS_TO_CONNECT, seconds)
+            requests.request(method, url, timeout=timeouts, verify=trusted_certificates())
+        except requests.RequestException as error:
+            # requests takes a stall in the middle of a page for a broken connection.
+            if not (isinstance(error, requests.Timeout) or "Read timed out" in str(error)):
+                return
+            message = f"the package index at {redact(index_url)} does not answer"
+            fix = (
+                "Check the network and any proxy, or name a mirror with --source pypi=URL. "
+                f"If it is only slow, set UV_HTTP_TIMEOUT to more than {seconds} seconds."
+            )
+            raise UnfinishedError.because("source-unreachable", message, fix) from error
+
+
+def released_links(client: FileClient, name: str) -> list[Link]:
+    """List a project's files, except pre-releases and yanked ones; none if the index is down."""
+    try:
+        return [link for link in _main_index_links(client, name) if link.is_released]
+    except UnfinishedError:
+        return []
+
+
+def listed_links(client: FileClient, name: str) -> list[Link]:
+    if "pypi" not in client.sources:
+        fix = "Add pypi to --source or ENVSMITH_SOURCES."
+        raise UnfinishedError.because("source-unreachable", "pypi is not an allowed source", fix)
+    return _main_index_links(client, name)
+
+
+def _main_index_links(client: FileClient, name: str) -> list[Link]:
+    index_url = client.sources.index_url
+    if not (index_url.startswith("file:") or _is_remote(index_url)):
+        return []
+    return project_links(client, index_url, name) or []

@@ -47,14 +47,12 @@ class _AsFile(io.RawIOBase):
         self._source, self._position = source, 0
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        position = offset + (0, self._position, self._source.size)[whence]
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._source.size}
+        position = offset + origins[whence]
         if position < 0:
             raise OSError("before the start")  # zipfile probes for optional records this way.
         self._position = position
         return position
-
-    def tell(self) -> int:
-        return self._position
 
     def read(self, size: int = -1) -> bytes:
         left = max(0, self._source.size - self._position)

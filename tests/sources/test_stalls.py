@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from envsmith.sources import index_client
+from envsmith.sources import pages
 from envsmith.util import programs
 from tests.support import index as served
 from tests.support.commands import in_process
@@ -15,7 +15,7 @@ LOCK = ("lock", "--gpu", "a100", "--cuda", "11.8", "--without", "deepspeed")
 @pytest.fixture(autouse=True)
 def _little_patience(monkeypatch):
     monkeypatch.setattr(programs, "_SLOW_SECONDS", 0.1)
-    monkeypatch.setattr(index_client, "_PROBES", dict.fromkeys(index_client._PROBES, 2))
+    monkeypatch.setattr(pages, "_PROBES", dict.fromkeys(pages._PROBES, 2))
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     monkeypatch.delenv("UV_HTTP_TIMEOUT", raising=False)
 

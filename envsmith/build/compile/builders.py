@@ -209,20 +209,18 @@ def choose_toolchain(
         if lock.toolkit.origin == "system":
             paths["nvcc"] = _system_nvcc(survey["nvccs"], where, lock)
             versions["nvcc"] = survey["nvccs"][paths["nvcc"]]
-            release = _release(versions["nvcc"])
+            release = Release.parse(versions["nvcc"])
         compilers = _supported_by(release, known.newest_gcc(release), compilers, where)
     cxx, versions["gcc"] = next(iter(compilers.items()))
     return Toolchain({**paths, "g++": cxx, "gcc": "gcc".join(cxx.rsplit("g++", 1))}, versions)
 
 
-def _release(version: str) -> Release:
-    return Release(*Version(version).release[:2])
-
-
 def _system_nvcc(found: Mapping[str, str], where: str, lock: Lock) -> str:
     assert lock.toolkit
     locked = lock.toolkit.release
-    usable = [path for path, version in found.items() if _release(version).major == locked.major]
+    usable = [
+        path for path, version in found.items() if Release.parse(version).major == locked.major
+    ]
     if not usable:
         raise BrokenError.because(
             "toolkit-needed",
@@ -230,7 +228,7 @@ def _system_nvcc(found: Mapping[str, str], where: str, lock: Lock) -> str:
             way_to_a_toolkit(lock),
             evidence=[f"{path} is {version}" for path, version in found.items()],
         )
-    return min(usable, key=lambda path: _release(found[path]) != locked)
+    return min(usable, key=lambda path: Release.parse(found[path]) != locked)
 
 
 def _supported_by(

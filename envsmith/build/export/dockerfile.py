@@ -8,13 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from shlex import quote
 
-from envsmith.build.export.requirements import (
-    hash_option,
-    installable_by_pip,
-    one_line,
-    requirement_of,
-    summary_of,
-)
+from envsmith.build.export.requirements import hash_option, one_line, requirement_of, summary_of
 from envsmith.build.image.config import (
     BYTECODE_LABEL,
     DRIVER_LIBRARIES,
@@ -26,8 +20,11 @@ from envsmith.build.image.config import (
 from envsmith.build.image.placement import INTERPRETER, PREFIX
 from envsmith.build.image.support_files import CACHE_VOLUME, support_files
 from envsmith.build.wheels.pure_python import FIXED_VARIABLES
-from envsmith.errors import UsageError
+from envsmith.errors import UnfinishedError, UsageError
 from envsmith.model.lock import Lock, LockedPackage, SourceBuild, is_torch_or_cuda
+from envsmith.model.wheel_identity import as_installed
+from envsmith.oci.layout import LAYOUT_PREFIX
+from envsmith.oci.references import Reference
 from envsmith.secrets.placeholders import PLACEHOLDER
 from envsmith.util.bundled import bundled
 from envsmith.util.urls import local_path
@@ -38,8 +35,13 @@ _LONGEST_RUN = 60_000
 _PIP_OPTIONS = "--no-deps --no-cache-dir --disable-pip-version-check"
 
 
-def as_dockerfile(lock: Lock, base: str) -> str:
-    packages = installable_by_pip(lock)
+def as_dockerfile(lock: Lock, base_override: str | None) -> str:
+    base, packages = _base_image(lock, base_override), as_installed(lock)
+    # pip would compile against another torch than the locked one, or none.
+    if package := next((package for package in packages if package.compilation), None):
+        message = f"{package.name} {package.version} has to be compiled against the locked torch"
+        fix = "Lock with --wheelhouse, build, and lock again; the export then names the wheel."
+        raise UnfinishedError.because("source-build-needed", message, fix, packages=[package.name])
     wheels = [package for package in packages if not package.source_build]
     if lock.kept_toolkit and lock.kept_toolkit.files:
         message = "the lock keeps a CUDA toolkit, which a Dockerfile cannot lay out with pip"
@@ -76,6 +78,16 @@ def as_dockerfile(lock: Lock, base: str) -> str:
     }
     template = (bundled("dockerfiles") / "export.Dockerfile").read_text("utf-8")
     return re.sub(r"\{\{(\w+)\}\}", lambda match: values[match[1]], template)
+
+
+def _base_image(lock: Lock, override: str | None) -> str:
+    pin = lock.base
+    name = override or pin.reference
+    if name.startswith(LAYOUT_PREFIX):
+        message = f"the base is the layout {name}, which a Dockerfile cannot start from"
+        raise UsageError.because("bad-input", message, "Name an image with --base.")
+    is_pinned = name == pin.reference and pin.location == "registry" and pin.digest
+    return f"{name}@{pin.digest}" if not Reference.parse(name).digest and is_pinned else name
 
 
 class _Steps:

@@ -1,4 +1,4 @@
-"""Write an export without overwriting the user's edits, and choose a Dockerfile's base."""
+"""Write an export without overwriting the user's edits."""
 
 from __future__ import annotations
 
@@ -7,22 +7,9 @@ from pathlib import Path
 
 from envsmith.build.export.requirements import EXPORT_HEADER
 from envsmith.errors import UsageError
-from envsmith.model.lock import Lock
-from envsmith.oci.layout import LAYOUT_PREFIX
-from envsmith.oci.references import Reference
 from envsmith.util.files import read_text, refuse_foreign, write_text
 
 _CHECKSUM = "# envsmith replaces this file only while it is unedited: "
-
-
-def base_for_dockerfile(lock: Lock, override: str | None) -> str:
-    pin = lock.base
-    name = override or pin.reference
-    if name.startswith(LAYOUT_PREFIX):
-        message = f"the base is the layout {name}, which a Dockerfile cannot start from"
-        raise UsageError.because("bad-input", message, "Name an image with --base.")
-    is_pinned = name == pin.reference and pin.location == "registry" and pin.digest
-    return f"{name}@{pin.digest}" if not Reference.parse(name).digest and is_pinned else name
 
 
 def with_checksum(text: str) -> str:

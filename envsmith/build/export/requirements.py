@@ -2,26 +2,12 @@
 
 from __future__ import annotations
 
-from envsmith.errors import UnfinishedError, UsageError
+from envsmith.errors import UsageError
 from envsmith.model.lock import Lock, LockedPackage
 from envsmith.model.request import driver_text
 from envsmith.model.wheel_identity import as_installed
 
 EXPORT_HEADER = "# Exported by envsmith."
-
-
-def installable_by_pip(lock: Lock) -> list[LockedPackage]:
-    """pip would compile against another torch than the locked one, or none."""
-    packages = as_installed(lock)
-    for package in packages:
-        if package.compilation:
-            raise UnfinishedError.because(
-                "source-build-needed",
-                f"{package.name} {package.version} has to be compiled against the locked torch",
-                "Lock with --wheelhouse, build, and lock again; the export then names the wheel.",
-                packages=[package.name],
-            )
-    return packages
 
 
 def as_requirements(lock: Lock) -> str:
