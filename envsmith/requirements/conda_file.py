@@ -39,4 +39,4 @@ def _add_section(key: str, section: Node, found: Found) -> None:
 
 
 def _origin(node: Node) -> Origin:
-    return Origin(node.path, node.raw.start_mark.line + 1, node.text())
+    return Origin(node.path, f"line {node.line}", node.text())

@@ -17,14 +17,17 @@ _LONGEST_QUOTE = 100
 
 @dataclass(frozen=True)
 class Origin:
+    """The file and the position of an entry, with its text."""
+
     path: Path
-    number: int
+    # "line 3", or in TOML a key path such as project.dependencies[2].
+    position: str
     # As written, so that a message never holds the value of a variable.
     text: str = ""
 
     @property
     def place(self) -> str:
-        return f"{self.path}, line {self.number}"
+        return f"{self.path}, {self.position}"
 
     @property
     def quoted(self) -> str:

@@ -130,7 +130,7 @@ def _logical_lines(path: Path) -> Iterator[Origin]:
         pending, first = pending + line.removesuffix("\\"), first or number
         if not line.endswith("\\"):
             if pending.strip():
-                yield Origin(path, first, pending.strip())
+                yield Origin(path, f"line {first}", pending.strip())
             pending, first = "", 0
 
 

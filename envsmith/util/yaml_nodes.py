@@ -25,10 +25,13 @@ class Node:
     # The key under which it stands, or its list does.
     key: str = ""
 
-    def error(self, message: str, fix: str = "Correct that line.") -> UsageError:
+    @property
+    def line(self) -> int:
         mark = self.raw.start_mark  # An empty file has none.
-        place = f"{self.path}, line {mark.line + 1 if mark else 1}"
-        return UsageError.because("bad-input", f"{place}: {message}", fix)
+        return mark.line + 1 if mark else 1
+
+    def error(self, message: str, fix: str = "Correct that line.") -> UsageError:
+        return UsageError.because("bad-input", f"{self.path}, line {self.line}: {message}", fix)
 
     @property
     def is_empty(self) -> bool:

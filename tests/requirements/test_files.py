@@ -38,6 +38,10 @@ def numbers(entries):
     return [int(entry.place.rpartition(" ")[2]) for entry in entries]
 
 
+def keys(entries):
+    return [entry.place.removeprefix(f"{TOML}, ") for entry in entries]
+
+
 def indexes(files):
     return [(index.kind, index.url) for index in files.indexes]
 
@@ -330,8 +334,16 @@ def test_a_project_with_uv_sources():
         "ext>=1",
     )
     assert indexes(files) == [("extra", "https://h.test/gpu"), ("main", "https://h.test/all")]
-    assert numbers(files.requirements) == [6, 18, 20, 8]
-    assert numbers([*files.constraints, *files.unusable, *files.indexes]) == [12, 19, 27, 30]
+    assert keys([*files.requirements, *files.constraints, *files.unusable, *files.indexes]) == [
+        "project.dependencies[0]",
+        "tool.uv.sources.trl",
+        "tool.uv.sources.ext",
+        "project.dependencies[3]",
+        "tool.uv.constraint-dependencies[0]",
+        "tool.uv.sources.mine",
+        "tool.uv.index[1].url",
+        "tool.uv.index[2].url",
+    ]
     assert str(files.pythons) == ">=3.10"
 
 
@@ -390,7 +402,7 @@ def test_a_poetry_project():
         name = "PyPI"
     """
     files = read(text, TOML)
-    assert numbers(files.requirements) == [5, 6]
+    assert keys(files.requirements) == [f"tool.poetry.dependencies.torch[{n}]" for n in (0, 1)]
     assert indexes(files) == [("extra", "https://h.test/gpu")]
     assert list(files.pythons.filter(["3.8", "3.9", "3.10", "3.11", "3.12"])) == ["3.9", "3.11"]
 
@@ -398,12 +410,16 @@ def test_a_poetry_project():
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        (TOML, "[project]\ndynamic = ['dependencies']", "line 2: the dependencies are dynamic"),
-        (TOML, "[project]\ndependencies = [\n'a b']", "line 3: 'a b' is not a requirement"),
-        (TOML, "[project]\ndependencies = [1]", "line 2: expected text"),
-        (TOML, "[project]\nrequires-python = '3.10'", "line 2: '3.10' is not a range"),
+        (TOML, "[project]\ndynamic = ['dependencies']", "dynamic: the dependencies are dynamic"),
+        (
+            TOML,
+            "[project]\ndependencies = [\n'a b']",
+            "dependencies[0]: 'a b' is not a requirement",
+        ),
+        (TOML, "[project]\ndependencies = [1]", "project.dependencies[0]: expected text"),
+        (TOML, "[project]\nrequires-python = '3.10'", "requires-python: '3.10' is not a range"),
         (TOML, "\n\n[project", "line 2"),
-        (TOML, "[tool.poetry.dependencies]\na = 'latest'", "line 2: the version of a"),
+        (TOML, "[tool.poetry.dependencies]\na = 'latest'", "dependencies.a: the version of a"),
         (TOML, "[tool.ruff]", "names no package"),
         (YML, "dependencies:\n- trl[peft]", "line 2: 'trl[peft]' is not a conda package"),
         (YML, "dependencies:\n- python=3.9\n- python=3.10\n- trl", "no Python can meet"),
