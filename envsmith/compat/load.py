@@ -1,10 +1,10 @@
 """Read the YAML files in matrices/ and a user's --matrix file, and cross-check them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Required, TypedDict, TypeVar
+from typing import Annotated, Literal, Required, TypedDict
 
 from packaging.version import Version
 
@@ -13,45 +13,15 @@ from envsmith.compat.gpus import GpuModel, GpuTable
 from envsmith.compat.matrix import Defaults, Matrix, TorchBuild
 from envsmith.compat.packages import PackageProfile, Sdist
 from envsmith.compat.prebuilt import Prebuilt
-from envsmith.compat.rules import (
-    CauseId,
-    Conflict,
-    DriverRule,
-    PackageName,
-    PackageRanges,
-    Undeclared,
-)
+from envsmith.compat.rules import CauseId, Conflict, DriverRule, Ranges, Undeclared
 from envsmith.compat.tested_stacks import TestedStack
 from envsmith.compat.toolkits import Toolkits
+from envsmith.model.settings import PackageName
 from envsmith.model.target import Release
 from envsmith.util.bundled import bundled
 from envsmith.util.files import read_text
 from envsmith.util.yaml_convert import Key, convert, convert_fields, keys_of
 from envsmith.util.yaml_nodes import Node, read_yaml
-
-T = TypeVar("T")
-
-
-class _CudaFile(TypedDict):
-    source: str
-    oldest_driver: dict[int, Version]
-    released_with: dict[Release, Version]
-
-
-class _GpusFile(TypedDict):
-    source: dict[str, str]
-    capabilities: dict[Release, Release | None]
-    gpus: dict[str, Node]
-
-
-class _TorchSources(TypedDict, total=False):
-    pypi: tuple[Node, ...]
-    pytorch: tuple[Node, ...]
-
-
-class _TorchFile(TypedDict):
-    source: dict[str, str]
-    builds: _TorchSources
 
 
 class _TorchRow(TypedDict):
@@ -64,36 +34,19 @@ class _TorchRow(TypedDict):
     lacks_triton_on: tuple[str, ...]
 
 
-class _PackagesFile(TypedDict):
-    source: str
-    packages: dict[PackageName, Node]
-
-
-class _SdistsFile(TypedDict):
-    source: str
-    sdists: dict[str, Sdist]
-
-
-class _TestedFile(TypedDict, total=False):
-    stacks: tuple[TestedStack, ...]
-
-
-class _RulesFile(TypedDict, total=False):
+class _UserFile(TypedDict, total=False):
     conflicts: tuple[Conflict, ...]
     undeclared: tuple[Undeclared, ...]
     driver_floors: tuple[DriverRule, ...]
-
-
-class _UserFile(_RulesFile, total=False):
     overrides: tuple[Node, ...]
     gpus: dict[str, Node]
-    builds: _TorchSources
+    builds: Node
     packages: dict[PackageName, Node]
     prebuilt: dict[PackageName, Prebuilt]
 
 
 class _Override(TypedDict, total=False):
-    when: Required[PackageRanges]
+    when: Required[Ranges]
     severity: Required[Literal["error", "warning", "note", "off"]]
     cause: CauseId
     reason: Node
@@ -104,33 +57,39 @@ class _Override(TypedDict, total=False):
 def load_matrix(folder: Path | None = None) -> Matrix:
     """Return the shipped matrix, or the one in a folder that is laid out like matrices/."""
 
-    def read(name: str, layout: type[T]) -> T:
-        path = (folder or bundled("matrices")) / f"{name}.yaml"
-        return convert(read_yaml(path, trusted=folder is None), layout)
+    def read(name: str) -> Node:
+        return read_yaml((folder or bundled("matrices")) / f"{name}.yaml", trusted=folder is None)
 
-    cuda, gpus = read("cuda", _CudaFile), read("gpus", _GpusFile)
-    torch, rules = read("torch", _TorchFile), read("rules", _RulesFile)
-    profiles = _with_profiles({}, read("packages", _PackagesFile)["packages"], gpus["capabilities"])
-    for name, sdist in read("sdists", _SdistsFile)["sdists"].items():
+    cuda = read("cuda").fields(["source", "oldest-driver", "released-with"])
+    gpus = read("gpus").fields(["source", "capabilities", "gpus"])
+    torch = read("torch").fields(["source", "builds"])
+    rules = read("rules").fields(["conflicts", "undeclared", "driver-floors"])
+    packages = read("packages").fields(["source", "packages"])["packages"]
+    sdists = read("sdists").fields(["source", "sdists"])["sdists"]
+    tested = read("proved").fields((), ["stacks"]).get("stacks")
+
+    capabilities = convert(gpus["capabilities"], dict[Release, Release | None])
+    profiles = _with_profiles({}, convert(packages, dict[PackageName, Node]), capabilities)
+    for name, sdist in convert(sdists, dict[str, Sdist]).items():
         profiles[name] = replace(profiles.get(name, PackageProfile(name)), sdist=sdist)
     return Matrix(
-        defaults=read("stack", Defaults),
-        gpus=_with_gpus(GpuTable((), gpus["capabilities"]), gpus["gpus"]),
+        defaults=convert(read("stack"), Defaults),
+        gpus=_with_gpus(GpuTable((), capabilities), gpus["gpus"].mapping()),
         builds=_with_builds((), torch["builds"]),
         profiles=profiles,
-        oldest_driver=cuda["oldest_driver"],
-        driver_released_with=cuda["released_with"],
-        conflicts=_with_gpu_rules(rules.get("conflicts", ()), profiles),
-        undeclared=rules.get("undeclared", ()),
-        driver_rules=rules.get("driver_floors", ()),
-        toolkits=read("toolkits", Toolkits),
-        binaries=read("binaries", BinaryFacts),
-        imports=read("imports", ImportFacts),
-        tested=read("proved", _TestedFile).get("stacks", ()),
+        oldest_driver=convert(cuda["oldest-driver"], dict[int, Version]),
+        driver_released_with=convert(cuda["released-with"], dict[Release, Version]),
+        conflicts=_with_gpu_rules(convert(rules["conflicts"], tuple[Conflict, ...]), profiles),
+        undeclared=convert(rules["undeclared"], tuple[Undeclared, ...]),
+        driver_rules=convert(rules["driver-floors"], tuple[DriverRule, ...]),
+        toolkits=convert(read("toolkits"), Toolkits),
+        binaries=convert(read("binaries"), BinaryFacts),
+        imports=convert(read("imports"), ImportFacts),
+        tested=convert(tested, tuple[TestedStack, ...]) if tested else (),
         credits={
-            "gpus": gpus["source"]["capabilities"],
-            "drivers": cuda["source"].removesuffix("."),
-            **torch["source"],
+            "gpus": gpus["source"].mapping()["capabilities"].text(),
+            "drivers": cuda["source"].text().removesuffix("."),
+            **convert(torch["source"], dict[str, str]),
         },
     )
 
@@ -153,7 +112,7 @@ def matrix_with(user_file: str | None) -> Matrix:
         matrix,
         user_rules=read_text(Path(user_file)),
         gpus=_with_gpus(matrix.gpus, own.get("gpus", {})),
-        builds=_with_builds(matrix.builds, own.get("builds", {})),
+        builds=_with_builds(matrix.builds, own["builds"]) if "builds" in own else matrix.builds,
         profiles=profiles,
         conflicts=(*own.get("conflicts", ()), *conflicts),
         undeclared=(*matrix.undeclared, *own.get("undeclared", ())),
@@ -173,7 +132,7 @@ def _overridden(conflicts: Sequence[Conflict], node: Node) -> Iterator[Conflict]
         and not any((ranges[name] & rule.when[name]).is_unsatisfiable() for name in ranges)
     ]
     if not matching:
-        fix = "Name exactly the packages of the rule; a refusal lists them."
+        fix = "Name exactly the rule's packages, as the error that it causes lists them."
         raise node.error(f"no rule is about these versions of {' with '.join(ranges)}", fix)
     for rule in conflicts:
         if rule not in matching:
@@ -190,20 +149,18 @@ def _with_gpus(table: GpuTable, entries: Mapping[str, Node]) -> GpuTable:
     return replace(table, models=tuple(models))
 
 
-def _require_known(capability: Release, known: Mapping[Release, Any], node: Node) -> None:
+def _require_known(capability: Release, known: Collection[Release], node: Node) -> None:
     if capability not in known:
         raise node.error(f"{capability} is not a compute capability that envsmith knows")
 
 
-def _with_builds(known: Sequence[TorchBuild], sources: _TorchSources) -> tuple[TorchBuild, ...]:
+def _with_builds(known: Sequence[TorchBuild], node: Node) -> tuple[TorchBuild, ...]:
     builds = {build.full_version: build for build in known}
-    for source, rows in (
-        ("pypi", sources.get("pypi", ())),
-        ("pytorch", sources.get("pytorch", ())),
-    ):
-        for row in rows:
-            for item in row.fields(["torch"], keys_of(_TorchRow))["torch"].items():
-                version = item.parse(Version)
+    sources = node.fields((), ["pypi", "pytorch"])
+    for source in sorted(sources):
+        for row in sources[source].items():
+            versions = row.fields(["torch"], keys_of(_TorchRow))["torch"]
+            for version in convert(versions, tuple[Version, ...]):
                 build = _build(source, version, row, builds.get(version))
                 builds[build.full_version] = build
     return tuple(builds.values())
@@ -222,9 +179,7 @@ def _build(source: str, version: Version, row: Node, main: TorchBuild | None) ->
 
 
 def _with_profiles(
-    known: Mapping[str, PackageProfile],
-    entries: Mapping[str, Node],
-    capabilities: Mapping[Release, Any],
+    known: Mapping[str, PackageProfile], entries: dict[str, Node], gpus: Collection[Release]
 ) -> dict[str, PackageProfile]:
     """Lay each entry's keys over what is known of its package, and check the result."""
     profiles = dict(known)
@@ -235,7 +190,7 @@ def _with_profiles(
             message = f"{name} cannot come both from torch's index and from `prebuilt` wheels"
             raise node.error(message, "Keep `follows-torch` or `prebuilt`.")
         for row in profile.oldest_gpu:
-            _require_known(row.capability, capabilities, node)
+            _require_known(row.capability, gpus, node)
         for other in profiles.values():
             modules = set(profile.modules).intersection(other.modules)
             shared = modules | (profile.smoke.keys() & other.smoke.keys())

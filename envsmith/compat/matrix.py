@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.compat.check_data import BinaryFacts, ImportFacts
@@ -15,11 +13,9 @@ from envsmith.compat.prebuilt import Prebuilt
 from envsmith.compat.rules import Conflict, DriverRule, Stack, Undeclared
 from envsmith.compat.tested_stacks import TestedStack
 from envsmith.compat.toolkits import Toolkits
-from envsmith.model.request import Request, cuda_tag, name_of, parse_requirement, public
+from envsmith.model.request import Request, cuda_tag, name_of, public
+from envsmith.model.settings import RequirementText
 from envsmith.model.target import Gpu, Release, Target
-from envsmith.util.yaml_convert import Parse
-
-_Requirement = Annotated[Requirement, Parse(parse_requirement)]
 
 
 @dataclass(frozen=True)
@@ -71,8 +67,8 @@ class Defaults:
     cuda_major: int
     glibc: Release
     gcc: int
-    optional_packages: tuple[_Requirement, ...]
-    lower_bounds: tuple[_Requirement, ...]
+    optional_packages: tuple[RequirementText, ...]
+    lower_bounds: tuple[RequirementText, ...]
     tools: tuple[str, ...]
 
 

@@ -9,7 +9,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envsmith.findings import Finding, Severity, catalogue, finding
-from envsmith.model.request import cuda_in_tag, parse_package_name
+from envsmith.model.request import cuda_in_tag
+from envsmith.model.settings import PackageName
 from envsmith.model.target import Gpu, Release, Target
 from envsmith.util.yaml_convert import Parse, Read, convert, one_of
 from envsmith.util.yaml_nodes import Node
@@ -32,8 +33,7 @@ def _read_ranges(node: Node) -> dict[str, SpecifierSet]:
 
 
 Range = Annotated[SpecifierSet, Parse(_parse_range)]
-PackageName = Annotated[str, Parse(parse_package_name)]
-PackageRanges = Annotated[Mapping[str, SpecifierSet], Read(_read_ranges)]
+Ranges = Annotated[Mapping[str, SpecifierSet], Read(_read_ranges)]
 CauseId = Annotated[str, Read(lambda node: one_of(node, catalogue()))]
 
 
@@ -114,7 +114,7 @@ class Rule:
 
     INHERITS_BY: ClassVar[str] = "like"
 
-    when: PackageRanges
+    when: Ranges
     on: StackFacts = StackFacts()
     reason: str
     source: str

@@ -15,6 +15,7 @@ from envsmith.requirements.lines import RequirementLine
 from envsmith.requirements.origin import Origin
 from envsmith.requirements.versions import alternatives, newest, python_range
 from envsmith.util.bundled import bundled
+from envsmith.util.yaml_convert import convert
 from envsmith.util.yaml_nodes import read_yaml
 
 _SPEC = re.compile(
@@ -29,24 +30,19 @@ _CUDA_BUILD = re.compile(r"cu(?:da)?[_-]?(\d\d)\.?(\d)")
 
 @dataclass(frozen=True)
 class CondaNames:
+    """How conda's package names map to PyPI's. matrices/conda.yaml explains each field."""
+
+    source: str
     renames: dict[str, str]
-    not_python: re.Pattern[str]
+    not_python: tuple[str, ...]
     python_after_all: tuple[str, ...]
     longer_versions: tuple[str, ...]
-    cuda_packages: tuple[str, ...]
+    cuda: tuple[str, ...]
 
 
 @cache
 def conda_names() -> CondaNames:
-    keys = ("source", "renames", "not-python", "python-after-all", "longer-versions", "cuda")
-    fields = read_yaml(bundled("matrices") / "conda.yaml", trusted=True).fields(keys)
-    return CondaNames(
-        {name: node.text() for name, node in fields["renames"].mapping().items()},
-        re.compile("|".join(fields["not-python"].texts())),
-        fields["python-after-all"].texts(),
-        fields["longer-versions"].texts(),
-        fields["cuda"].texts(),
-    )
+    return convert(read_yaml(bundled("matrices") / "conda.yaml", trusted=True), CondaNames)
 
 
 def add_conda_spec(origin: Origin, found: Found) -> None:
@@ -97,7 +93,7 @@ def _is_distribution(name: str, build: str) -> bool:
         return True
     is_exact_build = bool(build) and "*" not in build
     is_other_build = is_exact_build and not _PYTHON_BUILD.search(build)
-    return not is_other_build and not names.not_python.fullmatch(name)
+    return not is_other_build and not re.fullmatch("|".join(names.not_python), name)
 
 
 def _explicit(version: str, build: str, distribution: str, *, is_by_pip: bool) -> str:
@@ -110,6 +106,6 @@ def _explicit(version: str, build: str, distribution: str, *, is_by_pip: bool) -
 
 def _cuda(name: str, channel: str, version: str, build: str) -> Release | None:
     match = _CUDA_BUILD.search(build)
-    if name in conda_names().cuda_packages:
+    if name in conda_names().cuda:
         match = re.match(r"=*(\d\d?)\.(\d)[\d.*]*$", version) or _CUDA_BUILD.search(channel)
     return Release(int(match[1]), int(match[2])) if match else None

@@ -112,7 +112,7 @@ def _runtime_pins(lines: Sequence[RequirementLine]) -> Iterator[tuple[str, Relea
 
 def _cuda(signs: Sequence[tuple[str, Release]]) -> Release | None:
     """What the most telling kind of sign says. A kind that contradicts itself says nothing."""
-    for kind in ("torch", _RUNTIME, *conda_names().cuda_packages, None) if signs else ():
+    for kind in ("torch", _RUNTIME, *conda_names().cuda, None) if signs else ():
         releases = {release for name, release in signs if kind in (name, None)}
         if releases:
             return releases.pop() if len(releases) == 1 else None

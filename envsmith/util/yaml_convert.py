@@ -18,23 +18,11 @@ Every error is a UsageError with the file, the line and a next step.
 from __future__ import annotations
 
 import dataclasses
+import typing
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import (
-    Annotated,
-    Any,
-    ClassVar,
-    Literal,
-    NamedTuple,
-    Required,
-    TypeVar,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-    is_typeddict,
-)
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Required, TypeVar, Union
 
 from envsmith.util.yaml_nodes import Node
 
@@ -61,13 +49,12 @@ class Read(NamedTuple):
 
 
 NOT_IN_FILE = Key("")
-# A field that holds the key under which its entry stands, such as a GPU's name.
+# A field that holds the key of its whole entry, such as a GPU's name.
 ENTRY_NAME = Key("(entry name)")
 
 
 def convert(node: Node, hint: type[T]) -> T:
-    value: T = _reader(hint)(node)
-    return value
+    return typing.cast(T, _reader(typing.cast(Any, hint))(node))
 
 
 def keys_of(record: type) -> list[str]:
@@ -89,10 +76,9 @@ def one_of(node: Node, choices: Collection[str]) -> str:
 @cache
 def _fields(record: type) -> dict[str, tuple[str, _Reader]]:
     fields = {}
-    for name, declared in get_type_hints(record, include_extras=True).items():
-        hint = get_args(declared)[0] if get_origin(declared) is Required else declared
+    for name, hint in typing.get_type_hints(record, include_extras=True).items():
         key = _marker(hint, Key) or Key(name.replace("_", "-"))
-        if key != NOT_IN_FILE and get_origin(hint) is not ClassVar:
+        if key != NOT_IN_FILE and typing.get_origin(hint) is not ClassVar:
             fields[key.name] = (name, _reader(hint))
     return fields
 
@@ -102,11 +88,12 @@ def _marker(hint: Any, kind: type[T]) -> T | None:
     return next((marker for marker in markers if isinstance(marker, kind)), None)
 
 
+@cache
 def _reader(hint: Any) -> _Reader:
-    origin, arguments = get_origin(hint), get_args(hint)
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if custom := _marker(hint, Read):
         return custom.function
-    if origin is Annotated and not _marker(hint, Parse):
+    if origin is Required or (origin is Annotated and not _marker(hint, Parse)):
         return _reader(arguments[0])
     if origin in (Union, UnionType):
         [read] = (_reader(argument) for argument in arguments if argument is not NoneType)
@@ -122,21 +109,22 @@ def _reader(hint: Any) -> _Reader:
         return lambda node: one_of(node, ("true", "false")) == "true"
     if hint is Node:
         return lambda node: node
-    if origin is None and (dataclasses.is_dataclass(hint) or is_typeddict(hint)):
+    if origin is None and (dataclasses.is_dataclass(hint) or typing.is_typeddict(hint)):
         return _record_reader(hint)
     return partial(Node.parse, parser=_parser(hint))
 
 
+@cache
 def _parser(hint: Any) -> Callable[[str], Any]:
     custom = _marker(hint, Parse)
-    return custom.function if custom else getattr(hint, "parse", hint)
+    # The same few version numbers occur hundreds of times.
+    return custom.function if custom else cache(getattr(hint, "parse", hint))
 
 
 def _read_mapping(parse_key: Callable[[str], Any], read: _Reader, node: Node) -> dict[Any, Any]:
     return {value.about(key, parse_key): read(value) for key, value in node.mapping().items()}
 
 
-@cache
 def _record_reader(record: Any) -> _Reader:
     fields, required_names = _fields(record), _required_names(record)
     known = keys_of(record)
@@ -162,7 +150,7 @@ def _record_reader(record: Any) -> _Reader:
 
 
 def _required_names(record: Any) -> Collection[str]:
-    if is_typeddict(record):
+    if typing.is_typeddict(record):
         return frozenset(record.__required_keys__)
     unset = dataclasses.MISSING
     return [f.name for f in dataclasses.fields(record) if f.default is f.default_factory is unset]

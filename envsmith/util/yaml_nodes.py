@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import yaml
 
@@ -16,13 +15,12 @@ from envsmith.util.files import nested_too_deeply, read_edited
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     """A YAML value that knows its line. Scalars stay text, so 3.10 never becomes 3.1."""
 
     path: Path
     raw: yaml.Node
-    # The key under which it stands, or its list does.
+    # The key of this value, or of the list that it is in.
     key: str = ""
 
     @property
@@ -50,7 +48,7 @@ class Node:
         return self.about(self.text(), parser)
 
     def about(self, text: str, parser: Callable[[str], T]) -> T:
-        """Parse a text that stands on this node's line, such as its key."""
+        """Parse some text, such as this node's key, and report an error at this node's line."""
         try:
             return parser(text)
         except UsageError as error:
@@ -59,7 +57,7 @@ class Node:
             raise self.error(str(error)) from error
 
     def items(self) -> list[Node]:
-        """A list's items. A lone value counts as a list of one."""
+        """Return a list's items. A lone value counts as a list of one."""
         if not isinstance(self.raw, yaml.SequenceNode):
             return [] if self.is_empty else [self]
         return [Node(self.path, item, self.key) for item in self.raw.value]
@@ -81,7 +79,7 @@ class Node:
         return values
 
     def fields(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, Node]:
-        """A mapping with known keys, less those that have no value."""
+        """Return a mapping that may have only these keys, leaving out those with no value."""
         values = self.mapping()
         known = dict.fromkeys([*required, *optional])
         for key, value in values.items():
@@ -96,8 +94,9 @@ class Node:
 
 
 def read_yaml(path: Path, *, trusted: bool = False) -> Node:
+    """`trusted` is for envsmith's own files, in which `null` and `~` are ordinary text."""
     # libyaml is ten times as fast, but deep nesting overflows its stack.
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader) if trusted else yaml.SafeLoader
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader) if trusted else yaml.SafeLoader
     text = path.read_text(encoding="utf-8") if trusted else read_edited(path)
     try:
         root = yaml.compose(text, loader)
