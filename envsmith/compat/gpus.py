@@ -20,7 +20,7 @@ _VARIANT_WORDS = re.compile(
     r"|server|workstation|edition|(with )?max( ?q)?( design)?|hbm|sxm|pcie?|nvl|nvlink|sff|oem"
     r"|active|ac|lc|dc|pg|mig|me|v 2|\d{1,3}( (gi?b|[abcegq]))?) )*"
 )
-_OTHER_MAKER = re.compile(r"(?i)\b(amd|radeon|instinct|mi\d{2,3}|intel|gaudi|apple|tpu|trainium)")
+_OTHER_VENDOR = re.compile(r"(?i)\b(amd|radeon|instinct|mi\d{2,3}|intel|gaudi|apple|tpu|trainium)")
 _SUGGESTIONS = 5
 
 
@@ -45,12 +45,14 @@ class GpuModel:
 
 @dataclass(frozen=True)
 class GpuTable:
+    """The GPUs that envsmith knows, found by name, cloud instance or compute capability."""
+
     models: tuple[GpuModel, ...]
     # For each capability, the first CUDA that knows it, where that matters.
     capabilities: Mapping[Release, Release | None]
 
     def find_all(self, names: Iterable[str]) -> tuple[Gpu, ...]:
-        """The GPUs of one target."""
+        """Find the GPUs of one target, which must share a CPU architecture."""
         gpus = tuple(dict.fromkeys(map(self.find, names)))
         if len({gpu.machine for gpu in gpus}) > 1:
             hosts = ", ".join(f"{gpu.name} with {gpu.machine}" for gpu in gpus)
@@ -59,7 +61,7 @@ class GpuTable:
         return gpus
 
     def find(self, text: str) -> Gpu:
-        """A processor may follow, for a GPU in another host than its usual one."""
+        """A CPU architecture may follow the name, if it is not the usual one for that GPU."""
         match = re.fullmatch(r"(?i)(.+?)[ ,/-]+(aarch64|arm64|x86_64)\s*", text)
         if match is None:
             return self._find(text)
@@ -75,15 +77,15 @@ class GpuTable:
             raise UsageError.because("unknown-gpu", message, f"Use one of {known}.")
 
         by_key = {_key(name): model.gpu for model in self.models for name in model.names}
-        for reading in _readings(_words(text)):
-            if reading in by_key:
-                return by_key[reading]
+        for name in _possible_names(_words(text)):
+            if name in by_key:
+                return by_key[name]
         instance = text.strip().lower().removeprefix("ml.")
         for model in self.models:
             if any(fnmatchcase(instance, pattern.lower()) for pattern in model.instances):
                 return model.gpu
 
-        if _OTHER_MAKER.search(text):
+        if _OTHER_VENDOR.search(text):
             message = f"{text!r} is not an NVIDIA GPU, and envsmith makes only CUDA environments"
             fix = "Use its maker's own builds of torch, or name an NVIDIA GPU."
             raise UsageError.because("unknown-gpu", message, fix)
@@ -109,8 +111,8 @@ def _words(name: str) -> list[str]:
     return _WORD.findall(re.sub(r"^\s*gpu \d+:|\(.*\)", "", name.lower()))
 
 
-def _readings(words: Sequence[str]) -> list[str]:
-    """Each run of words that has only variant words around it, the longest first."""
+def _possible_names(words: Sequence[str]) -> list[str]:
+    """Return each run of words that has only variant words around it, the longest first."""
 
     def are_variants(part: Sequence[str]) -> bool:
         return bool(_VARIANT_WORDS.fullmatch("".join(f"{word} " for word in part)))

@@ -25,6 +25,7 @@ from envsmith.util.yaml_nodes import Node, read_yaml
 
 
 class _TorchRow(TypedDict):
+    torch: tuple[Version, ...]
     cuda: Release
     python: tuple[Release, ...]
     glibc: Release
@@ -159,23 +160,21 @@ def _with_builds(known: Sequence[TorchBuild], node: Node) -> tuple[TorchBuild, .
     sources = node.fields((), ["pypi", "pytorch"])
     for source in sorted(sources):
         for row in sources[source].items():
-            versions = row.fields(["torch"], keys_of(_TorchRow))["torch"]
-            for version in convert(versions, tuple[Version, ...]):
-                build = _build(source, version, row, builds.get(version))
+            fields = row.fields(["torch", "cuda"], keys_of(_TorchRow))
+            facts = convert_fields(fields, _TorchRow)
+            if "python" in facts:
+                if not (pythons := facts.pop("python")):
+                    raise fields["python"].error("`python` lists no version")
+                facts.update(oldest_python=min(pythons), newest_python=max(pythons))
+            for version in facts.pop("torch"):
+                # A row takes what it leaves out from the main index's build of the same release.
+                if main := builds.get(version):
+                    build = replace(main, source=source, version=version, **facts)
+                else:
+                    row.fields(["python", "glibc", "kernels"], keys_of(_TorchRow))
+                    build = TorchBuild(source, version, **facts)
                 builds[build.full_version] = build
     return tuple(builds.values())
-
-
-def _build(source: str, version: Version, row: Node, main: TorchBuild | None) -> TorchBuild:
-    """A row takes what it leaves out from the main index's build of the same release."""
-    required = ["torch", "cuda"] if main else ["torch", "cuda", "python", "glibc", "kernels"]
-    facts = convert_fields(row.fields(required, keys_of(_TorchRow)), _TorchRow)
-    if (pythons := facts.pop("python", None)) == ():
-        raise row.error("`python` lists no version")
-    if pythons:
-        facts.update(oldest_python=min(pythons), newest_python=max(pythons))
-    inherited = vars(main) if main else {"triton": None}
-    return TorchBuild(**{**inherited, **facts, "source": source, "version": version})
 
 
 def _with_profiles(

@@ -1,7 +1,7 @@
 """The compatibility matrix: torch's builds, GPUs, drivers, rules and package profiles."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from packaging.version import Version
@@ -28,8 +28,8 @@ class TorchBuild:
     oldest_python: Release
     newest_python: Release
     glibc: Release
-    triton: Version | None
-    kernels: Mapping[str, tuple[Release, ...]]
+    triton: Version | None = None
+    kernels: Mapping[str, tuple[Release, ...]] = field(default_factory=dict)
     has_cxx11_abi: bool = False
     # The CPU architectures on which the Triton that it requires has no wheel on the main index.
     lacks_triton_on: tuple[str, ...] = ()

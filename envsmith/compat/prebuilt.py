@@ -21,7 +21,7 @@ _LABEL = re.compile(
 
 @dataclass(frozen=True)
 class Label:
-    """What a wheel's local version claims: cu12torch2.6cxx11abiTRUE, or cu.12.8.torch.2.9."""
+    """What a wheel's local version says: cu12torch2.6cxx11abiTRUE, or cu.12.8.torch.2.9."""
 
     torch: Release
     cuda_major: int

@@ -1,4 +1,4 @@
-"""Stacks that were built and smoked."""
+"""Stacks that were built and passed the smoke test."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,12 +22,12 @@ class TestedStack:
     date: str
     # Kept as text, since a command needs the versions of one stack at most.
     pins: str
-    # The GPUs that its smoke simulated.
+    # The GPUs that its smoke test simulated.
     simulated: tuple[str, ...] = ()
 
     @property
     def rank(self) -> int:
-        """Above 0, which is no proof."""
+        """Rank a GPU test above a CPU test, and both above 0, which stands for untested."""
         return _LEVELS.index(self.level) + 1
 
     @cached_property

@@ -1,21 +1,67 @@
-"""The target where nobody names one."""
+"""The GPUs and the driver to assume where a request does not name them."""
 
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from envsmith.compat.drivers import LikelyDriver
-from envsmith.compat.matrix import Matrix
+from envsmith.compat.matrix import DriverNeed, Matrix
+from envsmith.compat.rules import Stack
 from envsmith.errors import UsageError
+from envsmith.findings import Finding, finding
 from envsmith.model.host import HostGpu, host_gpus, host_machine
-from envsmith.model.request import Request, parse_driver
-from envsmith.model.target import Gpu
+from envsmith.model.request import Request, driver_meets, driver_text, parse_driver
+from envsmith.model.target import Gpu, Release, Target
+
+
+@dataclass(frozen=True)
+class LikelyDriver:
+    """The driver that a target probably has, where --driver does not say."""
+
+    version: Version
+    # The target's GPUs that use this driver.
+    gpus: tuple[Gpu, ...]
+    # The CUDA that it came with. None if it is this machine's.
+    cuda: Release | None = None
+
+    @property
+    def is_here(self) -> bool:
+        return self.cuda is None
+
+    def unmet_need(
+        self, stack: Stack, matrix: Matrix, locked_minimum: Version | None = None
+    ) -> DriverNeed | None:
+        """Return the highest need that it fails. A lock's minimum also counts its files' PTX."""
+        needs = matrix.driver_needs(replace(stack, target=replace(stack.target, gpus=self.gpus)))
+        if locked_minimum and locked_minimum > matrix.min_driver(stack):
+            needs.append(
+                DriverNeed(locked_minimum, "it compiles a library's PTX", "wheel contents")
+            )
+        highest = max(needs, key=lambda need: need.driver)
+        return None if driver_meets(self.version, highest.driver) else highest
+
+    def warning(self, subject: str, need: DriverNeed) -> Finding:
+        version = driver_text(self.version)
+        if self.is_here:
+            has = f"this machine has {version}"
+            fix = f"To train here, upgrade the driver or lock with --driver {version}."
+        else:
+            has = f"a machine whose nvidia-smi says CUDA {self.cuda} may have {version}"
+            fix = f"Pass --driver with the target's version, such as --driver {self.version.major}."
+        return finding(
+            "driver-too-old",
+            f"{subject} needs driver {driver_text(need.driver)} ({need.reason}), and {has}",
+            severity="warning",
+            fix=fix,
+            packages=["torch"],
+            evidence=[f"source: {need.source}"],
+        )
 
 
 def request_for_this_machine(matrix: Matrix) -> Request:
-    """Its GPUs and driver; an empty request if it has none."""
+    """Return a request for this machine's GPUs and driver, which is empty if it has none."""
     gpus = host_gpus()
     names = (_name_of(gpu, matrix) for gpu in gpus)
     driver = parse_driver(gpus[0].driver) if gpus else None
@@ -23,7 +69,7 @@ def request_for_this_machine(matrix: Matrix) -> Request:
 
 
 def _name_of(gpu: HostGpu, matrix: Matrix) -> str:
-    """As --gpu takes it."""
+    """Return the GPU's name as --gpu takes it."""
     try:
         name, found = gpu.name, matrix.gpus.find(gpu.name)
     except UsageError:
@@ -34,14 +80,25 @@ def _name_of(gpu: HostGpu, matrix: Matrix) -> str:
 
 
 def likely_driver(request: Request, matrix: Matrix) -> LikelyDriver | None:
-    """This machine's if it has a GPU that was named, else the one that --cuda suggests."""
+    """Return this machine's driver if it has a named GPU, or else the one that --cuda suggests."""
     named = matrix.gpus.find_all(request.gpus)
+    if request.driver:
+        return None
     here: dict[Gpu, Version] = {}
-    for listed in [] if request.driver else host_gpus():
-        with suppress(UsageError):  # What envsmith does not know is not what was named.
+    for listed in host_gpus():
+        with suppress(UsageError):  # A GPU that envsmith does not know cannot be a named one.
             own = matrix.gpus.find(_name_of(listed, matrix))
             spellings = (own, matrix.gpus.find(f"{own.capability} {own.machine}"))
             here |= {gpu: parse_driver(listed.driver) for gpu in named if gpu in spellings}
     if here:
         return LikelyDriver(min(here.values()), tuple(here))
-    return LikelyDriver.of_cuda(request, matrix)
+
+    # People take --cuda from nvidia-smi, which prints the CUDA that the driver came with.
+    asked = request.cuda
+    earlier = [cuda for cuda in matrix.driver_released_with if asked and cuda <= asked]
+    if not earlier:
+        return None
+    # No machine has a driver that is too old for its GPU.
+    bare = Stack(Target(named, matrix.defaults.python, matrix.defaults.glibc), asked, {})
+    version = max(matrix.driver_released_with[max(earlier)], matrix.min_driver(bare))
+    return LikelyDriver(version, named, asked)

@@ -8,23 +8,24 @@ from envsmith.model.target import Release
 from envsmith.util.yaml_convert import Key, Read, convert
 from envsmith.util.yaml_nodes import Node
 
-# For each machine, the compiler flags that are replaced by others.
+# For each CPU architecture, the compiler flags that are replaced by others.
 FlagReplacements = Mapping[str, Mapping[str, str]]
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Of compiling on one core, for one architecture."""
+    """What it takes to compile a package on one core, for one GPU architecture."""
 
     files: int
     seconds: int
-    # The most that one file takes.
+    # The most memory that one file takes.
     megabytes: int
 
 
 @dataclass(frozen=True)
 class CondaFile:
-    # Below the channel's address.
+    """One package of a toolkit on conda-forge, by its path below the channel's URL."""
+
     path: str
     size: int
     sha256: str
@@ -40,6 +41,8 @@ _CondaFiles = Annotated[tuple[CondaFile, ...], Read(_read_files)]
 
 @dataclass(frozen=True)
 class ToolkitSource:
+    """A toolkit release, and where it comes from: pypi, conda-forge or system."""
+
     release: Release
     origin: str
 
@@ -64,11 +67,11 @@ class Toolkits:
         return known[max((first for first in known if first <= toolkit), default=min(known))]
 
     def choose(self, cuda: Release, machine: str, gcc: int, *, has_conda: bool) -> ToolkitSource:
-        """torch's own CUDA if there is such a toolkit and it takes this gcc; else a later minor."""
+        """Choose torch's CUDA if its toolkit exists and supports this gcc, else a later minor."""
         if cuda.major in self.pypi:
             return ToolkitSource(cuda, "pypi")
-        offered = self.conda.get(machine, {}) if has_conda else {}
-        later = sorted(r for r in offered if r.major == cuda.major and r >= cuda)
-        if suiting := [release for release in later if gcc <= self.newest_gcc(release)] or later:
-            return ToolkitSource(suiting[0], "conda-forge")
+        available = self.conda.get(machine, {}) if has_conda else {}
+        later = sorted(r for r in available if r.major == cuda.major and r >= cuda)
+        if suitable := [release for release in later if gcc <= self.newest_gcc(release)] or later:
+            return ToolkitSource(suitable[0], "conda-forge")
         return ToolkitSource(max(cuda, self.system.get(cuda.major, cuda)), "system")

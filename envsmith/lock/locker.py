@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from envsmith.analysis.package_set import Conditions
-from envsmith.compat.drivers import LikelyDriver
+from envsmith.compat.this_machine import LikelyDriver
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
 from envsmith.findings import Finding, by_importance

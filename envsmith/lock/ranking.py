@@ -9,9 +9,9 @@ from itertools import groupby
 
 from packaging.requirements import Requirement
 
-from envsmith.compat.drivers import LikelyDriver
 from envsmith.compat.matrix import Matrix
 from envsmith.compat.rules import Conflict
+from envsmith.compat.this_machine import LikelyDriver
 from envsmith.model.request import Request, name_of
 from envsmith.model.target import Target
 from envsmith.resolve.candidates import Candidate, cuda_rank

@@ -13,7 +13,9 @@ from envsmith.requirements.lines import FormatLine, IndexLine, RequirementLine, 
 
 
 @dataclass
-class Found:
+class Collector:
+    """The entries read so far. Its lists are those of UserFiles, unless a comment says more."""
+
     requirements: list[RequirementLine] = field(default_factory=list)
     constraints: list[RequirementLine] = field(default_factory=list)
     from_conda: list[RequirementLine] = field(default_factory=list)
@@ -43,7 +45,7 @@ class Found:
         else:
             (self.constraints if is_constraint else self.requirements).append(entry)
 
-    def settle_conda(self) -> None:
+    def merge_conda_packages(self) -> None:
         """conda runs pip last, so what pip installs replaces conda's package of that name."""
         by_pip = {name_of(line.requirement) for line in self.requirements}
         kept = {

@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from envsmith.errors import UsageError
-from envsmith.requirements.collector import Found
+from envsmith.requirements.collector import Collector
 from envsmith.requirements.conda_specs import add_conda_spec
-from envsmith.requirements.origin import Origin
+from envsmith.requirements.lines import Origin
 from envsmith.requirements.pip_file import add_pip_line
 from envsmith.util.yaml_nodes import Node, read_yaml
 
 
-def read_conda_file(path: Path, found: Found) -> None:
+def read_conda_file(path: Path, found: Collector) -> None:
     dependencies = read_yaml(path).mapping().get("dependencies")
     if dependencies is None:
         fix = "Give a conda environment file, a requirements.txt or a pyproject.toml."
@@ -27,7 +27,7 @@ def read_conda_file(path: Path, found: Found) -> None:
             _add_section(key, section, found)
 
 
-def _add_section(key: str, section: Node, found: Found) -> None:
+def _add_section(key: str, section: Node, found: Collector) -> None:
     if key == "pip":
         for item in section.items():
             if not item.is_empty:

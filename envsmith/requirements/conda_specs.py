@@ -10,9 +10,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envsmith.model.target import Release
-from envsmith.requirements.collector import Found
-from envsmith.requirements.lines import RequirementLine
-from envsmith.requirements.origin import Origin
+from envsmith.requirements.collector import Collector
+from envsmith.requirements.lines import Origin, RequirementLine
 from envsmith.requirements.versions import alternatives, newest, python_range
 from envsmith.util.bundled import bundled
 from envsmith.util.yaml_convert import convert
@@ -45,7 +44,7 @@ def conda_names() -> CondaNames:
     return convert(read_yaml(bundled("matrices") / "conda.yaml", trusted=True), CondaNames)
 
 
-def add_conda_spec(origin: Origin, found: Found) -> None:
+def add_conda_spec(origin: Origin, found: Collector) -> None:
     channel, written, version, build = _parts(origin)
     names = conda_names()
     name: str = canonicalize_name(written)
@@ -61,7 +60,7 @@ def add_conda_spec(origin: Origin, found: Found) -> None:
         found.skipped.append(written)
         return
     try:
-        sides = alternatives(_explicit(version, build, distribution, is_by_pip=is_by_pip))
+        sides = alternatives(_with_wildcard(version, build, distribution, is_by_pip=is_by_pip))
         if name == "python":
             found.pythons.append((python_range(sides), origin.place))
             return
@@ -77,7 +76,7 @@ def add_conda_spec(origin: Origin, found: Found) -> None:
 
 
 def _parts(origin: Origin) -> tuple[str, str, str, str]:
-    """The channel, the name, the version and the build."""
+    """Split a conda spec into its channel, name, version and build."""
     spec = _SPEC.fullmatch(re.sub(r"(?<=[=<>,|])\s+|\s+(?=[,|])", "", origin.text))
     keys = {key: a or b for key, a, b in _KEY.findall(spec["keys"] or "")} if spec else {}
     if spec is None or (spec["keys"] and not keys):
@@ -96,8 +95,8 @@ def _is_distribution(name: str, build: str) -> bool:
     return not is_other_build and not re.fullmatch("|".join(names.not_python), name)
 
 
-def _explicit(version: str, build: str, distribution: str, *, is_by_pip: bool) -> str:
-    """The version with the wildcard that conda implies: =1.2 is 1.2.* unless a build follows."""
+def _with_wildcard(version: str, build: str, distribution: str, *, is_by_pip: bool) -> str:
+    """Add the wildcard that conda implies: =1.2 is 1.2.* unless a build follows."""
     is_short = re.fullmatch(r"=\d+(\.\d+)?", version) and (not build or "*" in build)
     is_longer = distribution in conda_names().longer_versions and not is_by_pip
     is_cut = is_longer and re.fullmatch(r"=*\d+(\.\d+){0,2}", version)

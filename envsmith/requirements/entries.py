@@ -11,9 +11,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from envsmith.errors import UsageError
-from envsmith.requirements.lines import IndexKind, IndexLine, RequirementLine, Unusable
-from envsmith.requirements.origin import Origin
+from envsmith.requirements.lines import IndexKind, IndexLine, Origin, RequirementLine, Unusable
 from envsmith.secrets.placeholders import fill_in, unset_in
 from envsmith.util.urls import file_name, local_path
 
@@ -36,13 +34,13 @@ def parse_entry(
     try:
         named = None if _LOCATION.match(text) else _NAMED.fullmatch(text)
         if named:
-            return _located(Requirement(named[1]), named[2], origin)
+            return _from_location(Requirement(named[1]), named[2], origin)
         if is_editable or _LOCATION.match(text):
-            return _located(None, text, origin)
+            return _from_location(None, text, origin)
         return RequirementLine(Requirement(text), origin.place)
     except (ValueError, RuntimeError, OSError):
         # The cause would quote the line, credentials and all.
-        raise origin.error(f"{origin.quoted} is not a requirement", _advice(text)) from None
+        raise origin.error(f"{origin.quoted} is not a requirement", _fix_for(text)) from None
 
 
 def parse_index(kind: IndexKind, location: str, origin: Origin) -> IndexLine:
@@ -53,7 +51,7 @@ def parse_index(kind: IndexKind, location: str, origin: Origin) -> IndexLine:
             return IndexLine(kind, location, origin.place)
         if location.startswith("file:") or "://" not in location:
             path = _path(location, origin)
-            # pip passes over a folder of links that is not there.
+            # pip ignores a folder of links that is not there.
             if kind == "links" or path.exists():
                 return IndexLine(kind, path.as_uri(), origin.place)
     except (ValueError, RuntimeError, OSError):
@@ -68,13 +66,12 @@ def _filled_in(text: str, origin: Origin) -> str:
     return fill_in(text)
 
 
-def wheel_name(url: str, place: str) -> str:
+def _wheel_name(url: str, origin: Origin) -> str:
     try:
         return parse_wheel_filename(file_name(url))[0]
     except InvalidWheelFilename as error:
-        message = f"{place}: {file_name(url)} is not a wheel's name"
         fix = "Restore the name that it was published under; installers read its tags from that."
-        raise UsageError.because("bad-input", message, fix) from error
+        raise origin.error(f"{file_name(url)} is not a wheel's name", fix) from error
 
 
 def fragment_of(url: str) -> dict[str, str]:
@@ -83,12 +80,12 @@ def fragment_of(url: str) -> dict[str, str]:
 
 
 def with_markers(text: str, markers: Iterable[object]) -> str:
-    """The requirement, to hold only where each of the markers that are given does."""
+    """Append the markers that are not empty to a requirement, joined by `and`."""
     given = [f"({marker})" for marker in markers if marker]
     return f"{text} ; {' and '.join(given)}" if given else text
 
 
-def _advice(text: str) -> str:
+def _fix_for(text: str) -> str:
     if re.fullmatch(r"[\w.\[\]-]+\s*=\s*\d[^=]*", text):
         return "Write == between the name and the version."
     if re.fullmatch(r"Package\s+Version.*|[\w.-]+\s+\d\S*(\s+\S+){0,2}", text):
@@ -100,7 +97,9 @@ def _advice(text: str) -> str:
     return "Write a name and, if you like, versions: trl, or trl==0.9.6."
 
 
-def _located(named: Requirement | None, text: str, origin: Origin) -> RequirementLine | Unusable:
+def _from_location(
+    named: Requirement | None, text: str, origin: Origin
+) -> RequirementLine | Unusable:
     location, marker = text, None
     if start := _MARKER_START.search(text):
         location, marker = text[: start.start()].strip(), Marker(text[start.end() :])
@@ -118,7 +117,7 @@ def _located(named: Requirement | None, text: str, origin: Origin) -> Requiremen
         return url
     is_wheel = not url.startswith("git+") and file_name(url).endswith(".whl")
     if is_wheel:
-        name = wheel_name(url, origin.place)
+        name = _wheel_name(url, origin)
         if named and canonicalize_name(named.name) != name:
             raise origin.error(f"the wheel is of {name}, not of {named.name}")
     requirement = Requirement(f"{name or _guess_name(url)}[{extras[1] if extras else ''}]")
@@ -139,7 +138,9 @@ def _url(location: str, name: str | None, origin: Origin) -> str | Unusable:
     if parts.scheme not in ("http", "https") or not parts.path.endswith((".whl", *_ARCHIVES)):
         reason = f"{origin.quoted} is not the http(s) URL of a wheel, a .tar.gz or a .zip"
         return origin.unusable(name, reason, "If it is a git repository, put git+ before the URL.")
-    return parts._replace(fragment="").geturl() + _kept(location, origin, "sha256", "subdirectory")
+    return parts._replace(fragment="").geturl() + _fragment(
+        location, origin, "sha256", "subdirectory"
+    )
 
 
 def _split(url: str) -> SplitResult:
@@ -150,8 +151,8 @@ def _split(url: str) -> SplitResult:
     return parts
 
 
-def _kept(location: str, origin: Origin, *keys: str) -> str:
-    """The fragment, with only these keys."""
+def _fragment(location: str, origin: Origin, *keys: str) -> str:
+    """Return the URL's fragment with only these keys."""
     fragment = fragment_of(location)
     folder = unquote(fragment.get("subdirectory", ""))
     if folder.startswith(("/", "-")) or ".." in folder.split("/"):
@@ -175,7 +176,7 @@ def _git_url(location: str, origin: Origin) -> str:
     words = (parts.netloc, parts.hostname or "", path.lstrip("/"), revision)
     if any(unquote(word).startswith("-") for word in words):
         raise origin.error(f"the server, path or revision in {origin.quoted} begins with -")
-    fragment = _kept(location, origin, "subdirectory")
+    fragment = _fragment(location, origin, "subdirectory")
     return f"{parts.scheme}://{parts.netloc}{path.rstrip('/')}{at}{revision}{fragment}"
 
 
@@ -186,7 +187,7 @@ def _path(location: str, origin: Origin) -> Path:
 def _local_wheel(location: str, name: str | None, origin: Origin) -> str | Unusable:
     path = _path(location, origin)
     if path.suffix == ".whl" and path.is_file():
-        return path.as_uri() + _kept(location, origin, "sha256")
+        return path.as_uri() + _fragment(location, origin, "sha256")
     if path.suffix == ".whl" and not name:
         raise origin.error(f"there is no {path}", "Check the path.")
     if name and location.startswith("file:") and not path.exists():
@@ -203,7 +204,7 @@ def _guess_name(url: str) -> str:
     if url.startswith("git+"):
         name = path.partition("@")[0].rpartition("/")[2].removesuffix(".git")
     elif snapshot := re.search(r"([^/]+)/(-/)?archive/", path):
-        # A forge names the archive of a repository for the revision.
+        # GitHub and GitLab name a repository's archive after the revision.
         name = snapshot[1]
     else:
         name = re.sub(r"(-v?\d.*)?(\.tar\.gz|\.zip)$", "", file_name(url))

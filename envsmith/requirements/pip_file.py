@@ -11,11 +11,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envsmith.requirements.collector import Found
+from envsmith.requirements.collector import Collector
 from envsmith.requirements.conda_specs import add_conda_spec
 from envsmith.requirements.entries import parse_entry, parse_index
-from envsmith.requirements.lines import FormatLine, IndexKind, RequirementLine
-from envsmith.requirements.origin import Origin
+from envsmith.requirements.lines import FormatLine, IndexKind, Origin, RequirementLine
 from envsmith.secrets.placeholders import fill_in, unset_in
 from envsmith.util.files import read_edited
 
@@ -56,16 +55,16 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 
 
 def read_pip_file(
-    path: Path, found: Found, *, is_constraint: bool = False, above: tuple[Path, ...] = ()
+    path: Path, found: Collector, *, is_constraint: bool = False, parents: tuple[Path, ...] = ()
 ) -> None:
     if (path.resolve(), is_constraint) not in found.files:
         found.files.add((path.resolve(), is_constraint))
         for origin in _logical_lines(path):
-            add_pip_line(origin, found, is_constraint=is_constraint, above=above)
+            add_pip_line(origin, found, is_constraint=is_constraint, parents=parents)
 
 
 def add_pip_line(
-    origin: Origin, found: Found, *, is_constraint: bool = False, above: tuple[Path, ...] = ()
+    origin: Origin, found: Collector, *, is_constraint: bool = False, parents: tuple[Path, ...] = ()
 ) -> None:
     line = _expanded(origin, found)
     if _COMMAND.match(line):
@@ -75,17 +74,18 @@ def add_pip_line(
         add_conda_spec(origin, found)
         return
     editable = re.match(r"(-e|--editable)[=\s]*(?=[^=\s])", line)
-    text, *rest = re.split(r"(?:^|\s)(?=-)", line[editable.end() if editable else 0 :], maxsplit=1)
+    line = line[editable.end() :] if editable else line
+    text, *rest = re.split(r"(?:^|\s)(?=-)", line, maxsplit=1)
     entries = [parse_entry(text.strip(), origin, is_editable=bool(editable))] if text else []
     hashes: set[str] = set()
     for option, value in _options("".join(rest), origin):
         if option in _INDEXES:
             found.indexes.append(parse_index(_INDEXES[option], value, origin))
         elif option in ("--requirement", "--constraint"):
-            chain = (*above, origin.path.resolve())
+            chain = (*parents, origin.path.resolve())
             constrains = is_constraint or option == "--constraint"
             path = included(value, origin, chain)
-            read_pip_file(path, found, is_constraint=constrains, above=chain)
+            read_pip_file(path, found, is_constraint=constrains, parents=chain)
         elif option == "--no-index":
             found.no_index = True
         elif option in ("--no-binary", "--only-binary"):
@@ -101,15 +101,13 @@ def add_pip_line(
     if hashes and not entries:
         raise origin.error("--hash follows no package", "End the line before it with a backslash.")
     for entry in entries:
-        hashed = (
-            replace(entry, hashes=frozenset(hashes))
-            if isinstance(entry, RequirementLine)
-            else entry
-        )
-        found.add(hashed, is_constraint=is_constraint)
+        if isinstance(entry, RequirementLine):
+            found.add(replace(entry, hashes=frozenset(hashes)), is_constraint=is_constraint)
+        else:
+            found.add(entry, is_constraint=is_constraint)
 
 
-def included(location: str, origin: Origin, above: tuple[Path, ...] = ()) -> Path:
+def included(location: str, origin: Origin, parents: tuple[Path, ...] = ()) -> Path:
     location = re.sub(r"^file:(//)?", "", location)
     if "://" in location:
         message = f"{origin.quoted} includes a URL, which is not fetched"
@@ -117,7 +115,7 @@ def included(location: str, origin: Origin, above: tuple[Path, ...] = ()) -> Pat
     path = origin.path.parent / os.path.expanduser(location.replace("\\", "/"))
     if not os.path.isfile(path):
         raise origin.error(f"there is no {path}", "Check the path.")
-    if path.resolve() in above:
+    if path.resolve() in parents:
         raise origin.error(f"{path} includes itself", "Remove that -r or -c.")
     return path
 
@@ -134,8 +132,8 @@ def _logical_lines(path: Path) -> Iterator[Origin]:
             pending, first = "", 0
 
 
-def _expanded(origin: Origin, found: Found) -> str:
-    """The line with the values of its variables, or nothing if one has none."""
+def _expanded(origin: Origin, found: Collector) -> str:
+    """Return the line with its variables filled in, or an empty one if a variable is not set."""
     line = _COMMENT.sub("", origin.text).strip()
     unset = unset_in(line)
     if not unset:
@@ -147,7 +145,7 @@ def _expanded(origin: Origin, found: Found) -> str:
 
 
 def _options(text: str, origin: Origin) -> Iterator[tuple[str | None, str]]:
-    """Each option's long name and value. A word that belongs to no option has no name."""
+    """Yield each option's long name and value. A word that belongs to no option has no name."""
     try:
         words = iter(shlex.split(text.replace("\\", "\\\\")))
     except ValueError:

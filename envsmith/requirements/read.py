@@ -1,11 +1,12 @@
-"""Read the files given with -r, each by its format, into one answer."""
+"""Read the files given with -r, each by its format, and merge them."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, combinations
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote
 
 from packaging.specifiers import SpecifierSet
@@ -14,25 +15,24 @@ from packaging.utils import parse_wheel_filename
 from envsmith.errors import UsageError
 from envsmith.model.request import name_of, pinned_version
 from envsmith.model.target import Release
-from envsmith.requirements.collector import Found
+from envsmith.requirements.collector import Collector
 from envsmith.requirements.conda_file import read_conda_file
 from envsmith.requirements.conda_specs import conda_names
-from envsmith.requirements.entries import fragment_of, wheel_name
+from envsmith.requirements.entries import fragment_of
 from envsmith.requirements.lines import RequirementLine, UserFiles
 from envsmith.requirements.pip_file import read_pip_file
 from envsmith.requirements.pyproject import read_pyproject
 from envsmith.secrets.redaction import redact
 from envsmith.util.urls import file_name
 
-__all__ = ["read_user_files", "require_no_clash", "wheel_name"]
-
+T = TypeVar("T")
 _RUNTIME = "nvidia-cuda-runtime"
 
 
 def read_user_files(paths: Sequence[Path]) -> UserFiles:
     files = [_read(path) for path in dict.fromkeys(paths)]
-    requirements = tuple(dict.fromkeys(chain(*(file.requirements for file in files))))
-    unusable = tuple(dict.fromkeys(chain(*(file.unusable for file in files))))
+    requirements = _unique(file.requirements for file in files)
+    unusable = _unique(file.unusable for file in files)
     if not requirements:
         raise UsageError.because(
             "bad-input",
@@ -41,17 +41,21 @@ def read_user_files(paths: Sequence[Path]) -> UserFiles:
             evidence=[f"{entry.place}: {entry.reason}" for entry in unusable],
         )
     return UserFiles(
-        requirements,
-        tuple(dict.fromkeys(chain(*(file.constraints for file in files)))),
-        tuple(dict.fromkeys(chain(*(file.indexes for file in files)))),
-        unusable,
-        tuple(dict.fromkeys(chain(*(file.skipped for file in files)))),
-        _pythons([pythons for file in files for pythons in file.pythons]),
-        _cuda([*chain(*(file.cudas for file in files)), *_runtime_pins(requirements)]),
-        any(file.no_index for file in files),
-        tuple(chain(*(file.formats for file in files))),
-        tuple(chain(*(file.unfollowed for file in files))),
+        requirements=requirements,
+        constraints=_unique(file.constraints for file in files),
+        indexes=_unique(file.indexes for file in files),
+        unusable=unusable,
+        skipped=_unique(file.skipped for file in files),
+        pythons=_pythons([pythons for file in files for pythons in file.pythons]),
+        cuda=_cuda([*_unique(file.cudas for file in files), *_runtime_pins(requirements)]),
+        no_index=any(file.no_index for file in files),
+        formats=tuple(line for file in files for line in file.formats),
+        unfollowed=tuple(line for file in files for line in file.unfollowed),
     )
+
+
+def _unique(lists: Iterable[list[T]]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(chain.from_iterable(lists)))
 
 
 def require_no_clash(lines: Sequence[RequirementLine]) -> None:
@@ -64,16 +68,17 @@ def require_no_clash(lines: Sequence[RequirementLine]) -> None:
     for (name, _), group in packages.items():
         if not _clash(group):
             continue
-        smallest = next(filter(_clash, chain(*(combinations(group, n) for n in (1, 2)))), group)
-        asks = " and ".join(f"{_wish(line)} ({line.place})" for line in smallest)
+        subsets = chain(combinations(group, 1), combinations(group, 2))
+        smallest = next(filter(_clash, subsets), group)
+        asks = " and ".join(f"{_version_or_url(line)} ({line.place})" for line in smallest)
         message = f"no {name} can meet {asks}"
         raise UsageError.because(
             "bad-input", message, "Change or remove one of those lines.", packages=[name]
         )
 
 
-def _read(path: Path) -> Found:
-    found = Found()
+def _read(path: Path) -> Collector:
+    found = Collector()
     suffix = path.suffix.lower()
     if suffix in (".py", ".cfg", ".ipynb", ".sh") or path.name in ("uv.lock", "poetry.lock"):
         fix = "Give a requirements.txt, a pyproject.toml or a conda environment.yml."
@@ -84,8 +89,8 @@ def _read(path: Path) -> Found:
         read_conda_file(path, found)
     else:
         read_pip_file(path, found)
-    found.settle_conda()
-    if found == Found(files=found.files):
+    found.merge_conda_packages()
+    if found == Collector(files=found.files):
         fix = "Write one a line, such as torch==2.6.0."
         if suffix == ".toml":
             fix = "List them in `dependencies` under [project]; extras and groups are not read."
@@ -110,10 +115,12 @@ def _runtime_pins(lines: Sequence[RequirementLine]) -> Iterator[tuple[str, Relea
                 yield _RUNTIME, Release(version.major, version.minor)
 
 
-def _cuda(signs: Sequence[tuple[str, Release]]) -> Release | None:
-    """What the most telling kind of sign says. A kind that contradicts itself says nothing."""
-    for kind in ("torch", _RUNTIME, *conda_names().cuda, None) if signs else ():
-        releases = {release for name, release in signs if kind in (name, None)}
+def _cuda(hints: Sequence[tuple[str, Release]]) -> Release | None:
+    """Return the CUDA version that the most reliable hints give, unless they disagree."""
+    if not hints:
+        return None
+    for kind in ("torch", _RUNTIME, *conda_names().cuda, None):
+        releases = {release for name, release in hints if kind in (name, None)}
         if releases:
             return releases.pop() if len(releases) == 1 else None
     return None
@@ -130,10 +137,10 @@ def _clash(lines: Sequence[RequirementLine]) -> bool:
 
 
 def _identity(url: str) -> tuple[str, str | None]:
-    """What is left of a URL without the ways of spelling it."""
+    """Normalise a URL, so that two spellings of it compare equal."""
     address = unquote(redact(url).partition("#")[0])
     return address.replace(".git@", "@").removesuffix(".git"), fragment_of(url).get("subdirectory")
 
 
-def _wish(line: RequirementLine) -> str:
+def _version_or_url(line: RequirementLine) -> str:
     return (line.requirement.url or "").partition("?")[0] or str(line.requirement.specifier)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envsmith.requirements.origin import Origin
+from envsmith.requirements.lines import Origin
 from envsmith.util.files import nested_too_deeply, read_edited
 
 

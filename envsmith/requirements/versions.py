@@ -12,7 +12,7 @@ _CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=|[<>=]|)(.+)")
 
 
 def alternatives(text: str) -> list[SpecifierSet]:
-    """One set for each side of | or ||. A version with no operator is exact."""
+    """Return one set for each side of | or ||. A version with no operator is exact."""
     text = re.sub(r"(?<=[\^~<>=])\s+", "", text)
     return [
         SpecifierSet(",".join(map(_clause, side.replace(",", " ").split())))
@@ -58,7 +58,8 @@ def _clause(text: str) -> str:
     bare = re.sub(r"(\.?\*|\.x)+$", "", written)
     version = Version(bare)
     if operator in ("", "=", "==", "!="):
-        return f"{'!=' if operator == '!=' else '=='}{version}{'.*' if bare != written else ''}"
+        wildcard = ".*" if bare != written else ""
+        return f"!={version}{wildcard}" if operator == "!=" else f"=={version}{wildcard}"
     if operator not in ("^", "~"):
         return f"{operator}{version.public}"
     release = version.release
@@ -66,5 +67,5 @@ def _clause(text: str) -> str:
         fixed = next((index for index, part in enumerate(release[:3]) if part), len(release) - 1)
     else:
         fixed = min(1, len(release) - 1)
-    ceiling = ".".join(map(str, (*release[:fixed], release[fixed] + 1)))
-    return f">={version.public},<{ceiling}"
+    upper_bound = ".".join(map(str, (*release[:fixed], release[fixed] + 1)))
+    return f">={version.public},<{upper_bound}"
