@@ -56,7 +56,7 @@ class GpuTable:
         gpus = tuple(dict.fromkeys(map(self.find, names)))
         if len({gpu.machine for gpu in gpus}) > 1:
             hosts = ", ".join(f"{gpu.name} with {gpu.machine}" for gpu in gpus)
-            message = f"these GPUs come with different processors: {hosts}"
+            message = f"these GPUs come with different CPU architectures: {hosts}"
             raise UsageError.because("bad-input", message, "Make a lock for each, with -o.")
         return gpus
 
