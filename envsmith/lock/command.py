@@ -12,7 +12,7 @@ from envsmith.compat.load import matrix_with
 from envsmith.compat.matrix import Matrix
 from envsmith.compat.rules import Stack
 from envsmith.compat.tested_stacks import TestedStack
-from envsmith.compat.this_machine import LikelyDriver, likely_driver, request_for_this_machine
+from envsmith.compat.this_machine import likely_driver, request_for_this_machine
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
 from envsmith.findings import Finding, finding
