@@ -1,4 +1,4 @@
-"""The matrix file."""
+"""Read the CI matrix file, envsmith-matrix.yaml."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from envsmith.errors import UsageError
 from envsmith.model import request as values
 from envsmith.model.request import Request
 from envsmith.model.settings import REQUEST_KEYS, request_in
-from envsmith.model.target import Gpu, Release
+from envsmith.model.target import Gpu
 from envsmith.smoke.backends import BACKENDS
 from envsmith.util.yaml_nodes import Node, read_yaml
 
@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Combination:
+    """One stack on one GPU, with one CUDA version and one Python version."""
+
     stack: str
     gpu: Gpu
     request: Request
@@ -37,17 +39,14 @@ class Combination:
     @property
     def name(self) -> str:
         cuda, python = self.request.cuda, self.request.python
-        parts = (
-            self.stack,
-            slug(self.gpu),
-            cuda and values.cuda_tag(cuda),
-            python and f"py{python}",
-        )
-        return "-".join(filter(None, parts)).replace(".", "")
+        versions = (cuda and values.cuda_tag(cuda), python and f"py{python}")
+        return "-".join(filter(None, (self.stack, slug(self.gpu), *versions))).replace(".", "")
 
 
 @dataclass(frozen=True)
 class MatrixFile:
+    """What a CI matrix file asks for, with its axes multiplied out."""
+
     combinations: tuple[Combination, ...]
     repository: str | None
     tag: str
@@ -70,22 +69,18 @@ def read_matrix_file(path: Path) -> MatrixFile:
     for axis, plural in _AXES.items():
         if axis in fields and plural in fields:
             raise fields[plural].error(f"`{axis}` and `{plural}` are the same key", "Keep one.")
-        fields |= {axis: fields[plural]} if plural in fields else {}
-    if "gpu" not in fields or not fields["gpu"].items():
+        if plural in fields:
+            fields[axis] = fields[plural]
+    if not _items(fields, "gpu"):
         raise root.error("`gpus` is missing", "List the GPUs, as in `gpus: [a100, h100]`.")
     shared = request_in({key: node for key, node in fields.items() if key in _SHARED})
     find = matrix_with(shared.matrix).gpus.find
-    excluded = (
-        [_exclusion(node, find) for node in fields["exclude"].items()]
-        if "exclude" in fields
-        else []
-    )
+    excluded = [_exclusion(node, find) for node in _items(fields, "exclude")]
     combinations = {
         combination.name: combination
         for combination in _combinations(fields, shared, find)
         if not any(excludes(combination) for excludes in excluded)
     }
-
     if not combinations:
         fix = "Name a GPU, and exclude fewer combinations."
         raise UsageError.because("bad-input", f"{path} leaves nothing to build", fix)
@@ -104,10 +99,13 @@ def read_matrix_file(path: Path) -> MatrixFile:
     )
 
 
+def _items(fields: Mapping[str, Node], key: str) -> list[Node]:
+    return fields[key].items() if key in fields else []
+
+
 def _axis(fields: Mapping[str, Node], key: str, parser: Callable[[str], T]) -> list[T | None]:
-    return (
-        [node.parse(parser) for node in fields[key].items()] or [None] if key in fields else [None]
-    )
+    """An axis that is not given has the one value None, which leaves the choice to `lock`."""
+    return [node.parse(parser) for node in _items(fields, key)] or [None]
 
 
 def _combinations(
@@ -115,10 +113,8 @@ def _combinations(
 ) -> Iterator[Combination]:
     stacks = _stacks(fields.get("stacks"))
     gpus = [node.parse(find) for node in fields["gpu"].items()]
-    cudas, pythons = (
-        _axis(fields, "cuda", values.parse_cuda),
-        _axis(fields, "python", values.parse_python),
-    )
+    cudas = _axis(fields, "cuda", values.parse_cuda)
+    pythons = _axis(fields, "python", values.parse_python)
     if len(stacks) * len(gpus) * len(cudas) * len(pythons) > _MOST_COMBINATIONS:
         message = f"the matrix has more than {_MOST_COMBINATIONS} combinations"
         raise fields["gpu"].error(message, "Split it into several files.")
@@ -129,21 +125,18 @@ def _combinations(
 
 
 def _stacks(node: Node | None) -> dict[str, Request]:
-    """A mapping by name, or a list whose items are names or have one."""
+    """`stacks` is a mapping by name, or a list whose items are names or have a `name`."""
     if node is None:
         return {"default": Request()}
     keys = (*_SHARED, "cuda", "python")
+    named = []
     if node.is_mapping:
-        named = [
-            (item.about(name, _name), item.fields((), keys))
-            for name, item in node.mapping().items()
-        ]
+        for name, item in node.mapping().items():
+            named.append((item.about(name, _name), item.fields((), keys)))
     else:
-        rows = [
-            item.fields(["name"], keys) if item.is_mapping else {"name": item}
-            for item in node.items()
-        ]
-        named = [(row.pop("name").parse(_name), row) for row in rows]
+        for item in node.items():
+            fields = item.fields(["name"], keys) if item.is_mapping else {"name": item}
+            named.append((fields.pop("name").parse(_name), fields))
     if not named or len(dict(named)) < len(named):
         raise node.error("each stack needs a name of its own")
     return {name: request_in(fields) for name, fields in named}
@@ -151,24 +144,19 @@ def _stacks(node: Node | None) -> dict[str, Request]:
 
 def _exclusion(node: Node, find: Callable[[str], Gpu]) -> Callable[[Combination], bool]:
     fields = node.fields((), ("stack", *_AXES))
-    parsers: dict[str, Callable[[str], Gpu | Release | str]]
-    parsers = {
-        "stack": _name,
-        "gpu": find,
-        "cuda": values.parse_cuda,
-        "python": values.parse_python,
-    }
-    wanted = {key: _axis(fields, key, parsers[key]) for key in fields}
+    parsers: dict[str, Callable[[str], object]] = {"stack": _name, "gpu": find}
+    parsers |= {"cuda": values.parse_cuda, "python": values.parse_python}
+    named = {key: _axis(fields, key, parsers[key]) for key in fields}
 
     def excludes(c: Combination) -> bool:
         own = {"stack": c.stack, "gpu": c.gpu, "cuda": c.request.cuda, "python": c.request.python}
-        return bool(wanted) and all(own[key] in choices for key, choices in wanted.items())
+        return bool(named) and all(own[key] in choices for key, choices in named.items())
 
     return excludes
 
 
 def _name(text: str) -> str:
-    """It becomes part of tags, paths and the names of jobs."""
+    """A stack's name becomes part of tags, paths and the names of jobs."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", text.lower()):
         raise ValueError(f"{text!r} is not a name of up to 40 letters, digits, - and _")
     return text.lower()
@@ -176,7 +164,6 @@ def _name(text: str) -> str:
 
 def _template(text: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,59}", _FIELDS.sub("x", text), re.ASCII):
-        raise ValueError(
-            f"{text!r} is not a tag with {{stack}}, {{gpu}}, {{cuda}}, {{torch}} or {{python}}"
-        )
+        known = "{stack}, {gpu}, {cuda}, {torch} or {python}"
+        raise ValueError(f"{text!r} is not a tag with {known}")
     return text

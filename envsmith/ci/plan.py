@@ -12,12 +12,14 @@ from typing import Any, Literal
 from envsmith.errors import MALFORMED, UsageError
 from envsmith.findings import Finding
 from envsmith.smoke.backends import BACKENDS, BackendInfo
-from envsmith.smoke.report import has_json_keys
+from envsmith.smoke.report import json_with_keys
 from envsmith.util.files import read_text, refuse_foreign, write_json
 
 FORMAT_VERSION = 1
 _PLAN = "plan.json"
 _RESULT_NAME = re.compile(r"[\w-]+\.(build|smoke-\w+|publish)\.json")
+_is_plan = json_with_keys("format", "repository", "bytecode", "cells", "omitted")
+_is_result = json_with_keys("schema", "findings", "seconds")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class SmokeJob:
 
 @dataclass(frozen=True)
 class Cell:
+    """One image of the matrix, which is built, tested and published."""
+
     name: str
     stack: str
     gpus: list[str]
@@ -81,7 +85,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Omitted:
+class OmittedCell:
     """A combination, or a whole cell, that is not to be built."""
 
     name: str
@@ -93,7 +97,7 @@ class Omitted:
 
 @dataclass(frozen=True)
 class StageResult:
-    """Of one stage of one cell."""
+    """What one stage of one cell left in the plan's folder."""
 
     findings: tuple[Finding, ...]
     keys: dict[str, Any]
@@ -106,11 +110,13 @@ class StageResult:
 
 @dataclass(frozen=True)
 class MatrixPlan:
+    """The cells to build and those left out, with the folder that holds their files."""
+
     folder: Path
     repository: str | None
     bytecode: bool
     cells: tuple[Cell, ...]
-    omitted: tuple[Omitted, ...]
+    omitted: tuple[OmittedCell, ...]
 
     @property
     def is_all_impossible(self) -> bool:
@@ -129,7 +135,7 @@ class MatrixPlan:
         }
 
     def save(self, *, force: bool) -> None:
-        """An earlier plan's results go. The folder may hold the user's files too, which stay."""
+        """Remove an earlier plan's results too. The user's own files in the folder stay."""
         needed = [self.result_path(cell, stage) for cell in self.cells for stage in cell.stages]
         for path in needed:
             refuse_foreign(path, _is_result, force=force)
@@ -138,6 +144,10 @@ class MatrixPlan:
         fields = asdict(self) | {"cells": [cell.to_json() for cell in self.cells]}
         del fields["folder"]
         write_json(self.folder / _PLAN, {**fields, "format": FORMAT_VERSION})
+
+    @staticmethod
+    def refuse_foreign(folder: Path, *, force: bool) -> None:
+        refuse_foreign(folder / _PLAN, _is_plan, force=force)
 
     @classmethod
     def load(cls, folder: Path) -> MatrixPlan:
@@ -154,7 +164,7 @@ class MatrixPlan:
             names = (name for c in cells for name in (c.name, *(s.arch for s in c.smokes)))
             if not all(re.fullmatch(r"[\w-]+", name) for name in names):
                 raise ValueError("a cell has no usable name")
-            omitted = tuple(Omitted(**row) for row in saved["omitted"])
+            omitted = tuple(OmittedCell(**row) for row in saved["omitted"])
             return cls(folder, saved["repository"], saved["bytecode"], tuple(cells), omitted)
         except MALFORMED as error:
             raise UsageError.because("bad-input", f"{path} is damaged: {error}", fix) from error
@@ -178,25 +188,13 @@ class MatrixPlan:
             raise UsageError.because("would-overwrite", message, "Move it away.")
         path.unlink(missing_ok=True)
 
-    def outcome(self, cell: Cell, stage: str) -> StageResult | None:
+    def result(self, cell: Cell, stage: str) -> StageResult | None:
         try:
             keys = json.loads(self.result_path(cell, stage).read_bytes())
-            findings = tuple(map(Finding.from_dict, keys["findings"]))
+            findings = tuple(map(Finding.from_dict, keys.pop("findings")))
             return StageResult(findings, keys, float(keys["seconds"]))
         except (FileNotFoundError, *MALFORMED):
             return None
-
-
-def refuse_foreign_plan(folder: Path, *, force: bool) -> None:
-    refuse_foreign(folder / _PLAN, _is_plan, force=force)
-
-
-def _is_plan(text: str) -> bool:
-    return has_json_keys(text, "format", "repository", "bytecode", "cells", "omitted")
-
-
-def _is_result(text: str) -> bool:
-    return has_json_keys(text, "schema", "findings", "seconds")
 
 
 def _holds_a_result(path: Path) -> bool:

@@ -1,9 +1,9 @@
-"""Build, smoke and publish one cell. Each stage leaves its outcome in the plan's folder."""
+"""Build, test and publish one cell. Each stage leaves its result in the plan's folder."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -27,11 +27,13 @@ from envsmith.util.files import write_json
 from envsmith.util.parallel import Jobs
 from envsmith.util.progress import Labelled
 
-Result = tuple[Iterable[Finding], dict[str, Any]]
+Result = tuple[Sequence[Finding], dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Stages:
+class CellStages:
+    """Runs the stages of a plan's cells. A stage returns its error, so that others can go on."""
+
     plan: MatrixPlan
     context: Context
     time_limit: float = 300
@@ -71,7 +73,7 @@ class Stages:
             opened.append(environment)
             chosen = SmokeOptions(self.time_limit, require_gpu=not self.allow_cpu)
             result = smoke(environment, chosen, context, self.jobs)
-            return result.report.findings, result.keys
+            return result.report.findings, result.to_json()
 
         def test(group: list[SmokeJob]) -> EnvsmithError | None:
             return self._recorded(cell, [job.stage for job in group], partial(work, group[0]))
@@ -93,17 +95,15 @@ class Stages:
             for job in cell.smokes:
                 self._require_passed(cell, job.stage)
             reports = [self.plan.result_path(cell, job.stage) for job in cell.smokes]
-            lock_path = self.plan.lock_path(cell)
-            options = PublishOptions(
-                reference, cell.tags, lock_path, reports, self.allow_cpu, self.sign
-            )
+            lock = self.plan.lock_path(cell)
+            options = PublishOptions(reference, cell.tags, lock, reports, self.allow_cpu, self.sign)
             published = publish(options, self._context(cell))
             return published.findings, published.to_json()
 
         return self._recorded(cell, ["publish"], work)
 
     def run_all(self, backend: SmokeBackend, at_once: int | None) -> None:
-        """Builds take turns, since each uses every core. A cell is smoked once it is built."""
+        """Builds take turns, since each uses every core. A cell is tested once it is built."""
 
         def finish(cell: Cell) -> None:
             self.jobs.check()
@@ -141,23 +141,20 @@ class Stages:
         return f"{self._repository}@{built.keys['digest']}"
 
     def _require_passed(self, cell: Cell, stage: str) -> StageResult:
-        result = self.plan.outcome(cell, stage)
+        result = self.plan.result(cell, stage)
         if result is None or result.error:
             message = f"the {stage} of {cell.name} failed or has not run"
             raise BrokenError.because("cell-unfinished", message)
         return result
 
     def _context(self, cell: Cell) -> Context:
-        return replace(
-            self.context,
-            settings=Settings(),
-            progress=Labelled(self.context.progress, cell.name),
-        )
+        progress = Labelled(self.context.progress, cell.name)
+        return replace(self.context, settings=Settings(), progress=progress)
 
     def _recorded(
         self, cell: Cell, stages: Sequence[str], work: Callable[[], Result]
     ) -> EnvsmithError | None:
-        """The stage's error is returned, so that one cell's cannot stop the others."""
+        """Do the work, and write its findings and keys as the result of each of the stages."""
         for stage in stages:
             self.plan.forget(cell, stage)
         started = time.monotonic()
@@ -165,16 +162,12 @@ class Stages:
         failure: EnvsmithError | None
         try:
             findings, keys = work()
-            findings = list(findings)
             errors = [found for found in findings if found.severity == "error"]
             failure = BrokenError(*errors) if errors else None
         except (EnvsmithError, OSError) as error:
             failure = root_of(error)
             findings = failure.findings
-        seconds = round(time.monotonic() - started, 1)
+        keys["seconds"] = round(time.monotonic() - started, 1)
         for stage in stages:
-            write_json(
-                self.plan.result_path(cell, stage),
-                json_document(findings, {**keys, "seconds": seconds}),
-            )
+            write_json(self.plan.result_path(cell, stage), json_document(findings, keys))
         return failure

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from envsmith.ci.plan import Cell, MatrixPlan, Omitted
+from envsmith.ci.plan import Cell, MatrixPlan
 from envsmith.findings import Finding, catalogue, finding
 
 _LONGEST_CELL = 300
+_ALL_IMPOSSIBLE = "No cell is possible, so nothing is built. Change the matrix file."
 _JUNIT_START = re.compile(
     r"<\?xml [^>]*>\s*<testsuites>\s*"
     r'<testsuite tests="\d+" failures="\d+" errors="0" skipped="\d+" name="envsmith"'
@@ -19,6 +20,8 @@ _JUNIT_START = re.compile(
 
 @dataclass(frozen=True)
 class CellRow:
+    """How one cell ended, as one row of the summary."""
+
     name: str
     # published, verified, impossible or failed.
     status: str
@@ -29,30 +32,28 @@ class CellRow:
     seconds: float = 0
     error: Finding | None = None
 
-    def to_json(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if key != "error"}
+
+def summary_json(rows: Sequence[CellRow]) -> dict[str, object]:
+    return {"cells": [{k: v for k, v in vars(row).items() if k != "error"} for row in rows]}
 
 
 def rows_of(plan: MatrixPlan) -> list[CellRow]:
     rows = [_row(plan, cell) for cell in plan.cells]
     for omitted in plan.omitted:
-        error = _error_of(omitted) if omitted.status == "failed" or plan.is_all_impossible else None
+        error = None
+        if omitted.status == "failed" or plan.is_all_impossible:
+            cause = omitted.cause if omitted.cause in catalogue() else "cell-unfinished"
+            fix = _ALL_IMPOSSIBLE if plan.is_all_impossible else None
+            error = finding(cause, f"{omitted.name}: {omitted.reason}", fix=fix)
         tags = tuple(f"{plan.repository}:{tag}" for tag in omitted.tags)
         rows.append(CellRow(omitted.name, omitted.status, omitted.reason, tags, error=error))
     return rows
 
 
-def _error_of(omitted: Omitted) -> Finding:
-    cause = omitted.cause if omitted.cause in catalogue() else "cell-unfinished"
-    is_failed = omitted.status == "failed"
-    fix = None if is_failed else "No cell is possible, so nothing is built. Change the matrix file."
-    return finding(cause, f"{omitted.name}: {omitted.reason}", fix=fix)
-
-
 def _row(plan: MatrixPlan, cell: Cell) -> CellRow:
     seconds = 0.0
     for stage in cell.stages:
-        outcome = plan.outcome(cell, stage)
+        outcome = plan.result(cell, stage)
         error = outcome.error if outcome else finding("cell-unfinished", "it left no result")
         seconds += outcome.seconds if outcome else 0
         if error:
@@ -68,9 +69,8 @@ def as_markdown(rows: Sequence[CellRow]) -> str:
     lines = ["| Cell | Result | Tags | Detail |", "|---|---|---|---|"]
     for row in rows:
         tags = "<br>".join(map(_literal, row.tags))
-        lines.append(
-            f"| {_literal(row.name)} | {_literal(row.status)} | {tags} | {_literal(row.detail)} |"
-        )
+        name, status, detail = map(_literal, (row.name, row.status, row.detail))
+        lines.append(f"| {name} | {status} | {tags} | {detail} |")
     return "\n".join(lines) + "\n"
 
 
@@ -89,30 +89,18 @@ def is_envsmith_junit(text: str) -> bool:
 
 
 def as_junit(rows: Sequence[CellRow]) -> str:
-    counts = {
-        "tests": len(rows),
-        "failures": sum(row.error is not None for row in rows),
-        "errors": 0,
-        "skipped": sum(row.error is None and row.status != "published" for row in rows),
-    }
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        root, "testsuite", {k: str(v) for k, v in counts.items()}, name="envsmith"
-    )
+    failures = [row for row in rows if row.error]
+    skipped = [row for row in rows if not row.error and row.status != "published"]
+    counts = {"tests": len(rows), "failures": len(failures), "errors": 0, "skipped": len(skipped)}
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", {k: str(v) for k, v in counts.items()}, name="envsmith")
     for row in rows:
-        case = ElementTree.SubElement(
-            suite,
-            "testcase",
-            classname="envsmith",
-            name=_plain(row.name),
-            time=f"{row.seconds:.1f}",
-        )
+        name, seconds = _plain(row.name), f"{row.seconds:.1f}"
+        case = SubElement(suite, "testcase", classname="envsmith", name=name, time=seconds)
         if row.error:
-            failure = ElementTree.SubElement(
-                case, "failure", type=row.error.cause, message=_plain(row.detail)
-            )
+            failure = SubElement(case, "failure", type=row.error.cause, message=_plain(row.detail))
             failure.text = "\n".join(map(_plain, (*row.error.evidence, row.error.fix)))
         elif row.status != "published":
-            ElementTree.SubElement(case, "skipped", message=_plain(f"{row.status}: {row.detail}"))
-    ElementTree.indent(root)
-    return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
+            SubElement(case, "skipped", message=_plain(f"{row.status}: {row.detail}"))
+    indent(root)
+    return tostring(root, "unicode", xml_declaration=True) + "\n"

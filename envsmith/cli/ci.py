@@ -11,14 +11,13 @@ import click
 from envsmith.cli import options
 from envsmith.cli.output import Output
 from envsmith.cli.smoke import smoke_backend
-from envsmith.errors import BrokenError, UnfinishedError
+from envsmith.errors import BrokenError, EnvsmithError, UnfinishedError
 from envsmith.smoke.backends import BACKENDS
 
 if TYPE_CHECKING:
     from envsmith.ci.plan import MatrixPlan
-    from envsmith.ci.stages import Stages
+    from envsmith.ci.stages import CellStages
     from envsmith.context import Context
-    from envsmith.errors import EnvsmithError
     from envsmith.findings import Finding
 
 _GITHUB_JOBS = 256
@@ -78,8 +77,7 @@ def plan(output: Output, /, github_output: Path | None, **flags: Any) -> None:
         (c.name, "to build", f"torch {c.torch}, CUDA {c.cuda}, for {', '.join(c.gpus)}")
         for c in made.cells
     ]
-    if rows := rows + [(omitted.name, omitted.status, omitted.reason) for omitted in made.omitted]:
-        output.table(rows)
+    output.table(rows + [(left.name, left.status, left.reason) for left in made.omitted])
     output.say(f"{len(made.cells)} cells to build; the plan is in {made.folder}")
     if github_output:
         if len(made.cells) > _GITHUB_JOBS:
@@ -101,28 +99,25 @@ def _plan(context: Context, flags: dict[str, Any]) -> tuple[MatrixPlan, list[Fin
     return planner.plan(), planner.findings
 
 
-def _stages(
-    flags: dict[str, Any], made: MatrixPlan | None = None, context: Context | None = None
-) -> Stages:
+def _stages(flags: dict[str, Any]) -> CellStages:
     from envsmith.ci.plan import MatrixPlan
-    from envsmith.ci.stages import Stages
+    from envsmith.ci.stages import CellStages
 
     given = {name: flags[name] for name in ("time_limit", "allow_cpu", "sign") if name in flags}
-    made = made or MatrixPlan.load(flags["folder"])
-    return Stages(made, context or options.context(flags["sources"]), **given)
+    return CellStages(MatrixPlan.load(flags["folder"]), options.context(flags["sources"]), **given)
 
 
 def _conclude(
-    output: Output, stages: Stages, name: str, stage: str, error: EnvsmithError | None
+    output: Output, stages: CellStages, name: str, stage: str, error: EnvsmithError | None
 ) -> None:
-    outcome = stages.plan.outcome(stages.plan.cell(name), stage)
-    if error or outcome is None:
-        raise error or UnfinishedError.because(
-            "disk-error", f"the result of the {stage} was not kept"
-        )
-    output.record(outcome.findings, {k: v for k, v in outcome.keys.items() if k != "findings"})
-    output.show(outcome.findings)
-    output.say(f"{name}: {stage} done for {outcome.keys['image']}")
+    if error:
+        raise error
+    result = stages.plan.result(stages.plan.cell(name), stage)
+    if result is None:
+        raise UnfinishedError.because("disk-error", f"the result of the {stage} was not kept")
+    output.record(result.findings, result.keys)
+    output.show(result.findings)
+    output.say(f"{name}: {stage} done for {result.keys['image']}")
 
 
 @click.command("build")
@@ -186,6 +181,7 @@ def report(output: Output, /, **flags: Any) -> None:
 @_common
 def run(output: Output, /, jobs: int | None, **flags: Any) -> None:
     """Plan, build, smoke, publish and report, from this machine."""
+    from envsmith.ci.stages import CellStages
     from envsmith.publish.cosign import Cosign
 
     # A bad flag is refused before hours of work.
@@ -197,7 +193,8 @@ def run(output: Output, /, jobs: int | None, **flags: Any) -> None:
     made, _ = _plan(context, flags)
     if made.repository is None:
         raise click.UsageError("set `repository` in the matrix file, or pass --repository")
-    _stages(flags, made, context).run_all(backend, jobs)
+    stages = CellStages(made, context, flags["time_limit"], flags["allow_cpu"], flags["sign"])
+    stages.run_all(backend, jobs)
     _report(output, made, flags)
 
 
@@ -215,7 +212,7 @@ def _report(output: Output, made: MatrixPlan, flags: dict[str, Any]) -> None:
 
     rows = summary.rows_of(made)
     errors = [row.error for row in rows if row.error]
-    output.record(errors, {"cells": [row.to_json() for row in rows]})
+    output.record(errors, summary.summary_json(rows))
     output.show(errors)
     if rows:
         output.table([(row.name, row.status, "; ".join((*row.tags, row.detail))) for row in rows])

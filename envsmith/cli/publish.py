@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -24,9 +23,7 @@ from envsmith.cli.output import Output
 @options.source_option
 @options.json_option
 @click.pass_obj
-def command(
-    output: Output, /, name: str, lock_path: Path, sources: tuple[str, ...], **flags: Any
-) -> None:
+def command(output: Output, /, name: str, sources: tuple[str, ...], **flags: Any) -> None:
     """Attach the smoke reports to an image, and tag it if they prove it."""
     from envsmith.oci.references import Reference
     from envsmith.publish.command import PublishOptions, publish
@@ -34,13 +31,9 @@ def command(
     reference = Reference.parse(name)
     if name == f"{reference.name}@{reference.digest}":
         raise click.UsageError("name the tag to move, as REPOSITORY:TAG@DIGEST")
-    published = publish(
-        PublishOptions(reference, [reference.tag], lock_path, **flags), options.context(sources)
-    )
-    keys = published.to_json()
-    output.record(published.findings, keys)
-    output.show(published.findings)
-    signed = "signed" if published.is_signed else "not signed"
-    output.say(
-        f"Published {keys['tags'][0]} at level {published.level}, {signed}: {keys['digest']}"
-    )
+    result = publish(PublishOptions(reference, [reference.tag], **flags), options.context(sources))
+    keys = result.to_json()
+    output.record(result.findings, keys)
+    output.show(result.findings)
+    signed = "signed" if result.is_signed else "not signed"
+    output.say(f"Published {keys['tags'][0]} at level {result.level}, {signed}: {keys['digest']}")

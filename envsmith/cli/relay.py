@@ -1,4 +1,4 @@
-"""Run a command as if it were this process, but see what it prints."""
+"""Run a command, here or in a container, as if it were this process, but see what it prints."""
 
 from __future__ import annotations
 
@@ -7,14 +7,19 @@ import errno
 import os
 import resource
 import select
+import shutil
 import signal
 import subprocess
 import termios
+import threading
 import tty
-from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NoReturn
 
 from envsmith.util.programs import ending_with_parent
+
+if TYPE_CHECKING:
+    from envsmith.oci.containers import Container
 
 _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGINT", "SIGQUIT")
 _POLL_SECONDS = 0.1
@@ -24,7 +29,7 @@ _PIECES_AFTER_EXIT = 64
 
 
 class NotStartedError(OSError):
-    pass
+    """The user's command could not be started."""
 
 
 def become(arguments: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
@@ -38,7 +43,7 @@ def become(arguments: Sequence[str], environment: Mapping[str, str]) -> NoReturn
 def run(
     arguments: Sequence[str], environment: Mapping[str, str], watch: Callable[[bytes], None]
 ) -> int:
-    """Its status; less than 0 for a signal."""
+    """Return the command's exit status, which is negative if a signal ended it."""
     # One channel keeps the order of the two streams, where they end in the same place.
     targets = [1] if os.path.sameopenfile(1, 2) else [1, 2]
     channels = {target: _channel_like(target) for target in targets}
@@ -78,7 +83,7 @@ def die_of(number: int) -> int:
 
 
 def _channel_like(target: int) -> tuple[int, int]:
-    """Our end and the command's. It gets a terminal if we have one, and so keeps its colours."""
+    """Return our end and the command's, which is a terminal if ours is, so that colours stay."""
     if not os.isatty(target):
         return os.pipe()
     ours, theirs = os.openpty()
@@ -126,7 +131,7 @@ def _copy(sources: dict[int, int], watch: Callable[[bytes], None], seconds: floa
     for source in select.select(list(sources), [], [], seconds)[0] if sources else ():
         try:
             data = os.read(source, _PIECE)
-            write_all(sources[source], data)
+            _write_all(sources[source], data)
         except OSError as error:  # The command then learns that its output goes nowhere.
             if error.errno not in (errno.EIO, errno.EPIPE):  # As a terminal and a pipe end.
                 with contextlib.suppress(OSError):
@@ -139,7 +144,45 @@ def _copy(sources: dict[int, int], watch: Callable[[bytes], None], seconds: floa
             os.close(source)
 
 
-def write_all(target: int, data: bytes) -> None:
+def _write_all(target: int, data: bytes) -> None:
     while data:
         select.select([], [target], [])
         data = data[os.write(target, data) :]
+
+
+def attach(container: Container, watch: Callable[[bytes], None] | None = None) -> int:
+    """Connect our streams, terminal and signals to a container, and return its exit status."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: container.signal(received))
+    threading.Thread(target=_relay_stdin, args=(container,), daemon=True).start()
+    with _raw_terminal(container) if container.tty else contextlib.nullcontext():
+        for is_stderr, data in container.output():
+            try:
+                _write_all(2 if is_stderr else 1, data)
+            except BrokenPipeError:  # Outside a container, this would end the command.
+                return 128 + signal.SIGPIPE
+            if watch:
+                watch(data)
+    return container.wait()
+
+
+def _relay_stdin(container: Container) -> None:
+    with contextlib.suppress(OSError):  # The command may end before its input does.
+        while data := os.read(0, _PIECE):
+            container.send(data)
+        container.send(b"")
+
+
+@contextlib.contextmanager
+def _raw_terminal(container: Container) -> Iterator[None]:
+    def resize(*_: object) -> None:
+        container.resize(*shutil.get_terminal_size())
+
+    resize()
+    signal.signal(signal.SIGWINCH, resize)
+    saved = termios.tcgetattr(0)
+    tty.setraw(0)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(0, termios.TCSADRAIN, saved)

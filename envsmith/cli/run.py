@@ -18,6 +18,7 @@ from envsmith.cli.output import Output
 if TYPE_CHECKING:
     from envsmith.build.records import Built
     from envsmith.explain.scanner import Scanner
+    from envsmith.model.lock import Lock
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -34,11 +35,12 @@ def command(
     from envsmith.cli import relay
     from envsmith.explain.scanner import Scanner
     from envsmith.model.lockfile import read_lock
-    from envsmith.run.container import staleness
+    from envsmith.run.container import current_lock
     from envsmith.smoke.environment import pulled, require_venv
 
     built = build_of(read_lock(lock_path), lock_path) if lock_path else latest_build()
-    output.show(staleness(built), err=True)
+    lock, warnings = current_lock(built)
+    output.show(warnings, err=True)
     # A shell or a prompt needs the terminal itself, and its errors are no job's.
     is_prompt = len(arguments) == 1 and "/" not in arguments[0] and os.isatty(0)
     is_closed = sys.stdout is None or sys.stderr is None
@@ -55,16 +57,17 @@ def command(
     else:
         built = pulled(built, options.context())
         status = _in_container(output, built, arguments, scanner)
+    signal_number = -status if status < 0 else status - 128
     asked_to_stop = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
-    if scanner and status and (-status if status < 0 else status - 128) not in asked_to_stop:
-        _explain(output, scanner, status, built)
+    if scanner and status and signal_number not in asked_to_stop:
+        _explain(output, scanner, status, lock)
     return relay.die_of(-status) if status < 0 else status
 
 
 def _in_container(
     output: Output, built: Built, arguments: tuple[str, ...], scanner: Scanner | None
 ) -> int:
-    from envsmith.cli.terminal import attach
+    from envsmith.cli.relay import attach
     from envsmith.model.error_causes import refused_gpus
     from envsmith.model.host import host_gpus
     from envsmith.run.container import job_container
@@ -77,14 +80,13 @@ def _in_container(
         return attach(container, scanner.feed if scanner else None)
 
 
-def _explain(output: Output, scanner: Scanner, status: int, built: Built) -> None:
+def _explain(output: Output, scanner: Scanner, status: int, lock: Lock | None) -> None:
     from envsmith.cli.explain import show
     from envsmith.explain.command import explanation
-    from envsmith.run.container import lock_of
 
     # A process that is killed says nothing, so its status is evidence too.
     scanner.feed(f"\nthe command ended with exit code {status}\n".encode())
-    result = explanation(scanner, lock_of(built))
+    result = explanation(scanner, lock)
     if result.findings:
         output.say("\nenvsmith read the output of the failed command:", err=True)
         show(output, result, err=True)

@@ -79,7 +79,7 @@ def show_smoke(output: Output, result: SmokeResult) -> None:
     from envsmith.smoke.verdict import passed_line
 
     report = result.report
-    output.record(report.findings, result.keys)
+    output.record(report.findings, result.to_json())
     for gpu, checks in groupby(result.checks, key=lambda check: check.simulated):
         if gpu:
             output.say(f"On a simulated {gpu.name}:")

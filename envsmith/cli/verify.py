@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,7 +11,7 @@ from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
     from envsmith.publish.proof import Run
-    from envsmith.publish.verify import Verdict
+    from envsmith.publish.verify import VerifyResult
 
 _SIGNATURES = {
     "none": "none on the evidence",
@@ -34,14 +34,7 @@ _SIGNATURES = {
 @options.source_option
 @options.json_option
 @click.pass_obj
-def command(
-    output: Output,
-    name: str,
-    gpus: tuple[str, ...],
-    driver: str | None,
-    key: str | None,
-    sources: tuple[str, ...],
-) -> None:
+def command(output: Output, /, name: str, key: str | None, **flags: Any) -> None:
     """Say what a published image was proved for, without pulling it."""
     from envsmith.compat.load import matrix_with
     from envsmith.model.request import parse_driver
@@ -50,19 +43,17 @@ def command(
     from envsmith.publish.cosign import Cosign
     from envsmith.publish.verify import verify
 
-    context = options.context(sources)
-    asked = list(map(matrix_with(context.settings.request.matrix).gpus.find, gpus))
-    version = parse_driver(driver) if driver else None
+    context = options.context(flags["sources"])
+    asked = list(map(matrix_with(context.settings.request.matrix).gpus.find, flags["gpus"]))
+    driver = parse_driver(flags["driver"]) if flags["driver"] else None
     cosign = Cosign.with_key(key) if key is not None else None
-    verdict = verify(
-        RemoteImage.read(Reference.parse(name), context.sources), asked, version, cosign
-    )
-    output.record(verdict.findings, verdict.to_json())
-    _show(output, verdict)
+    result = verify(RemoteImage.read(Reference.parse(name), context.sources), asked, driver, cosign)
+    output.record(result.findings, result.to_json())
+    _show(output, result)
 
 
 def _place_of(run: Run) -> str | None:
-    """None for a plain run on a CPU."""
+    """Say where the test ran, or return None for a plain run on a CPU."""
     report = run.report
     source = " according to a log" if report.from_log else ""
     if run.capability:
@@ -72,32 +63,32 @@ def _place_of(run: Run) -> str | None:
     return f"a CPU{simulated}{source}" if simulated or source else None
 
 
-def _show(output: Output, verdict: Verdict) -> None:
+def _show(output: Output, result: VerifyResult) -> None:
     from envsmith.model.request import driver_text
     from envsmith.publish.proof import added_since
 
-    output.say(verdict.image.name)
-    if (lock := verdict.lock) and verdict.runs:
-        places = dict.fromkeys(filter(None, map(_place_of, verdict.runs)))
+    output.say(result.image.name)
+    if (lock := result.lock) and result.runs:
+        places = dict.fromkeys(filter(None, map(_place_of, result.runs)))
         skipped = dict.fromkeys(
-            c.name for run in verdict.runs for c in run.report.checks if c.status == "skipped"
+            c.name for run in result.runs for c in run.report.checks if c.status == "skipped"
         )
+        stack = f"torch {lock.versions.get('torch')}, CUDA {lock.cuda}, Python {lock.target.python}"
         rows = [
-            (
-                "stack",
-                f"torch {lock.versions.get('torch')}, CUDA {lock.cuda}, Python "
-                f"{lock.target.python}",
-            ),
+            ("stack", stack),
             ("locked for", ", ".join(map(str, lock.target.gpus))),
             ("passed on", ", ".join(places) or "a CPU only"),
-            ("not run", ", ".join([*skipped, *added_since(verdict.runs, lock)]) or "nothing"),
+            ("not run", ", ".join([*skipped, *added_since(result.runs, lock)]) or "nothing"),
             ("driver", f"{driver_text(lock.min_driver)} or newer"),
-            ("signature", _SIGNATURES[verdict.signature]),
+            ("signature", _SIGNATURES[result.signature]),
         ]
         output.table(rows)
-    output.show(verdict.findings)
-    if failure := failure_line(verdict.findings):
+    output.show(result.findings)
+    if failure := failure_line(result.findings):
         output.say(failure)
+    elif result.is_gpu_tested:
+        output.say("Proved on the GPU.")
     else:
-        doubt = "Its evidence says gpu, unsigned." if verdict.level == "gpu" else "Level cpu only."
-        output.say("Proved on the GPU." if verdict.is_proved else doubt)
+        output.say(
+            "Its evidence says gpu, unsigned." if result.level == "gpu" else "Level cpu only."
+        )

@@ -1,1 +1,1 @@
-"""What counts as proof, and how it is attached to an image, signed and read back."""
+"""Attach smoke test reports to an image, sign them, and read them back."""

@@ -1,4 +1,4 @@
-"""`envsmith publish`: judge the reports, attach them, sign, and only then move the tags."""
+"""`envsmith publish`: check the reports, attach them, sign, and only then move the tags."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ from envsmith.publish.evidence import attach_evidence, read_evidence
 
 @dataclass(frozen=True)
 class PublishOptions:
+    """What to publish, with which reports, and under which tags."""
+
     # Its digest, if it has one, says which image.
     reference: Reference
     tags: Sequence[str]
@@ -34,7 +36,9 @@ class PublishOptions:
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishResult:
+    """The image that was published, and the tags that now point to it."""
+
     image: RemoteImage
     tags: tuple[str, ...]
     level: str
@@ -54,31 +58,27 @@ class Published:
 
 
 def tag_at(level: str, tag: str) -> str:
-    return tag if level == "gpu" or tag == "cpu" or tag.endswith("-cpu") else f"{tag[:124]}-cpu"
+    says_cpu = tag == "cpu" or tag.endswith("-cpu")
+    return tag if level == "gpu" or says_cpu else f"{tag[:124]}-cpu"
 
 
-def require_whole(lock: Lock, origin: object) -> None:
+def require_not_degraded(lock: Lock, origin: object) -> None:
     if lock.degraded:
         absent = ", ".join(lock.unreachable) or "the base's registry"
-        raise BrokenError.because(
-            "lock-degraded", f"{origin} was made while {absent} did not answer"
-        )
+        message = f"{origin} was made while {absent} did not answer"
+        raise BrokenError.because("lock-degraded", message)
 
 
-def publish(options: PublishOptions, context: Context) -> Published:
+def publish(options: PublishOptions, context: Context) -> PublishResult:
     options.reference.require_allowed(context.sources)
     lock = read_lock(options.lock_path)
     runs = [proof.read_run(path) for path in options.reports]
     cosign = Cosign.with_key(options.sign) if options.sign else None
-    require_whole(lock, options.lock_path)
-    if not runs:
-        raise BrokenError.because(
-            "report-missing", "no smoke report was given, so nothing is proved"
-        )
+    require_not_degraded(lock, options.lock_path)
     level, notes = _level(runs, lock, options.allow_cpu)
 
     pusher = Pusher(options.reference, context.cache)
-    image = _image(options, lock, runs, pusher, context)
+    image = _find_image(options, lock, runs, pusher, context)
     if image.labels.get(LOCK_LABEL) != lock.digest:
         message = f"{image.name} was not built from {options.lock_path}"
         raise BrokenError.because("report-mismatch", message, "Name its lock with --lock.")
@@ -99,16 +99,17 @@ def publish(options: PublishOptions, context: Context) -> Published:
         if pusher.repository.find_manifest(tag) != image.manifest:
             pusher.repository.put_manifest(tag, image.manifest, image.media_type)
     findings = (*notes, *proof.other_base(image, lock), *proof.untrained(lock))
-    return Published(image, tags, level, cosign is not None, findings)
+    return PublishResult(image, tags, level, cosign is not None, findings)
 
 
 def _level(runs: Sequence[proof.Run], lock: Lock, allow_cpu: bool) -> tuple[str, list[Finding]]:
-    if foreign := [run for run in runs if run.lock_digest != lock.digest]:
-        raise BrokenError.because(
-            "report-mismatch", f"{foreign[0].origin} is about another lock's image"
-        )
-    if faults := [found for run in runs for found in proof.failures(run, lock)]:
-        raise BrokenError(*faults)
+    if not runs:
+        message = "no smoke report was given, so nothing is proved"
+        raise BrokenError.because("report-missing", message)
+    if origins := [run.origin for run in runs if run.lock_digest != lock.digest]:
+        raise BrokenError.because("report-mismatch", f"{origins[0]} is about another lock's image")
+    if errors := [found for run in runs for found in proof.failures(run, lock)]:
+        raise BrokenError(*errors)
     if not proof.unproved(runs, lock.target.gpus):
         return "gpu", []
     message = proof.lack_of_proof(runs, lock.target.gpus)
@@ -122,30 +123,23 @@ def _level(runs: Sequence[proof.Run], lock: Lock, allow_cpu: bool) -> tuple[str,
 def _require_about(
     runs: Sequence[proof.Run], digest: str, image_id: str | None, lock: Lock
 ) -> None:
-    if faults := list(filter(None, (proof.mismatch(run, digest, image_id, lock) for run in runs))):
-        raise BrokenError(*faults)
+    if errors := list(filter(None, (proof.mismatch(run, digest, image_id, lock) for run in runs))):
+        raise BrokenError(*errors)
 
 
-def _image(
-    options: PublishOptions,
-    lock: Lock,
-    runs: Sequence[proof.Run],
-    pusher: Pusher,
-    context: Context,
+def _find_image(
+    options: PublishOptions, lock: Lock, runs: Sequence[proof.Run], pusher: Pusher, context: Context
 ) -> RemoteImage:
-    """The one that the reference names; else the last built here; else the one in the reports."""
+    """Take the one that the reference names; else the last built here; else the reports' one."""
     reference, recipe = options.reference, image_of(lock)
     digest = reference.digest or (recipe.built.digest if recipe else runs[0].digest)
-    if recipe and digest and digest == recipe.built.digest:
+    if digest is None:
+        fix = "Name it as REPOSITORY:TAG@DIGEST, with the digest from `envsmith build --push`."
+        raise UsageError.because("not-built", "nothing says which image is to be published", fix)
+    if recipe and digest == recipe.built.digest:
         watched = [run for run in runs if not run.image_stamp]
         _require_about(watched, digest, recipe.built.image_id, lock)
-    if digest is None:
-        fix = (
-            "Name it as REPOSITORY:TAG@DIGEST, with the digest that `envsmith build --push` "
-            "printed."
-        )
-        raise UsageError.because("not-built", "nothing says which image is to be published", fix)
-    Reference.parse(f"{reference.name}@{digest}")
+    Reference.parse(f"{reference.name}@{digest}")  # A report's digest may be malformed.
     pusher.require_access()
     image = RemoteImage.find(reference, pusher.repository, digest)
     if image is None and recipe and digest == recipe.built.digest:
@@ -162,10 +156,7 @@ def _push_again(recipe: Recipe, options: PublishOptions, context: Context) -> No
     from envsmith.build.command import BuildOptions, build  # Slow to import.
     from envsmith.build.image.command import ImageOptions
 
-    image = ImageOptions(
-        push=options.reference.name, annotations=recipe.annotations, bytecode=recipe.bytecode
-    )
-    build(
-        BuildOptions(options.lock_path, image, "image", recipe.base, becomes_latest=False),
-        context,
-    )
+    name = options.reference.name
+    image = ImageOptions(push=name, annotations=recipe.annotations, bytecode=recipe.bytecode)
+    again = BuildOptions(options.lock_path, image, "image", recipe.base, becomes_latest=False)
+    build(again, context)

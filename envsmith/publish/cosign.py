@@ -24,6 +24,8 @@ _NOT_BY_THIS_KEY = re.compile(r"no (matching|signatures found|valid bundles)|inv
 
 @dataclass(frozen=True)
 class Cosign:
+    """The cosign program, and the key with which it signs or verifies."""
+
     program: str
     # A file, env://NAME or a KMS address, as cosign takes them; or `keyless`.
     key: str
@@ -63,8 +65,8 @@ class Cosign:
         return done.returncode == 0
 
 
-def bears_a_signature(image: RemoteImage, digest: str) -> bool:
-    """Whoever's it is: as cosign 3 and GitHub attach one, or under cosign 2's tag."""
+def has_any_signature(image: RemoteImage, digest: str) -> bool:
+    """Look for anyone's signature, as cosign 3 and GitHub attach one, or under cosign 2's tag."""
     attached = referrers(image.repository, digest)
     if any(_BUNDLE.match(r.artifact_type) and r.subject == digest for r in attached):
         return True

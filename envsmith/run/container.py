@@ -46,30 +46,24 @@ while True:
 """
 
 
-def lock_of(built: Built) -> Lock | None:
-    """As it is now, if it can still be read."""
+def current_lock(built: Built) -> tuple[Lock | None, list[Finding]]:
+    """Read the lock as it is now, with a warning if it is no longer the one that was built."""
     try:
-        return read_lock(Path(built.lock_path))
-    except UsageError:
-        return None
-
-
-def staleness(built: Built) -> list[Finding]:
-    try:
-        if read_lock(Path(built.lock_path)).digest == built.lock_digest:
-            return []
+        lock = read_lock(Path(built.lock_path))
     except UsageError as error:
         found = error.findings[0]
         message = f"this environment may be out of date: {found.message}"
-        return [replace(found, message=message, severity="warning")]
+        return None, [replace(found, message=message, severity="warning")]
+    if lock.digest == built.lock_digest:
+        return lock, []
     message = f"{built.lock_path} has changed since this environment was built"
-    return [finding("not-built", message, severity="warning")]
+    return lock, [finding("not-built", message, severity="warning")]
 
 
 def job_container(
     built: Built, command: Sequence[str], *, tty: bool
 ) -> AbstractContextManager[Container]:
-    """The command as the calling user, in the current folder, on the host's network."""
+    """Start the command as the calling user, in the current folder, on the host's network."""
     engine, image = require_image(built)
     folder = Path.cwd()
     home = state_folder().absolute() / "home"
@@ -86,14 +80,10 @@ def job_container(
     if "HF_HOME" in variables and Path(variables["HF_HOME"]).is_dir():
         shared.append(Path(variables["HF_HOME"]).absolute())
     options = {
-        # A rootless engine's root is the calling user already.
+        # Under rootless Docker, root is the calling user already.
         "user": "0:0" if engine.traits.is_rootless else f"{os.getuid()}:{os.getgid()}",
         "working_dir": str(folder),
-        "environment": {
-            **variables,
-            "HOME": str(home),
-            "USER": os.environ.get("USER", "user"),
-        },
+        "environment": {**variables, "HOME": str(home), "USER": os.environ.get("USER", "user")},
         "stdin_open": True,
         "tty": tty,
     }
@@ -103,6 +93,5 @@ def job_container(
         # NCCL and data loaders outgrow Docker's 64 MB of shared memory.
         "ipc_mode": "host",
     }
-    return running_container(
-        engine, image, ["python3", "-c", _INIT, *command], options, host_options
-    )
+    under_init = ["python3", "-c", _INIT, *command]
+    return running_container(engine, image, under_init, options, host_options)

@@ -1,1 +1,1 @@
-"""Run the probe inside an environment and judge what it saw."""
+"""The smoke test: run the probe inside an environment, and report what it found."""

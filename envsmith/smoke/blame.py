@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -18,7 +20,9 @@ _MILDER: dict[str, Severity] = {"warning": "warning", "note": "note"}
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstalledPackages:
+    """What the probe saw installed, from which the packages to blame are named."""
+
     versions: Mapping[str, str]
     requires: Mapping[str, list[str]]
     torch_has_cxx11_abi: bool | None
@@ -26,32 +30,28 @@ class Installed:
     def named(self, package: str) -> str:
         return f"{package} {self.versions.get(package, '')}".strip()
 
-    def torch_wanted_by(self, package: str) -> SpecifierSet | None:
-        """The package's requirement on torch, if the installed torch does not meet it."""
+    def unmet_torch_requirement(self, package: str) -> SpecifierSet | None:
         for text in self.requires.get(package, []):
-            try:
-                requirement = Requirement(text)
-            except InvalidRequirement:
-                continue
-            is_on_torch = name_of(requirement) == "torch" and "torch" in self.versions
-            versions = requirement.specifier
-            if is_on_torch and not requirement.marker:
-                return None if versions.contains(self.versions["torch"], True) else versions
+            with suppress(InvalidRequirement):
+                need = Requirement(text)
+                if name_of(need) == "torch" and "torch" in self.versions and not need.marker:
+                    is_met = need.specifier.contains(self.versions["torch"], prereleases=True)
+                    return None if is_met else need.specifier
         return None
 
 
-def findings_for(problem: Problem, installed: Installed) -> Iterator[Finding]:
+def findings_for(problem: Problem, installed: InstalledPackages) -> Iterator[Finding]:
     severity = _MILDER.get(problem.severity, "error")
     cause = problem.cause or _recognise(problem)
     message, packages, evidence = problem.message, list(problem.packages), list(problem.evidence)
     owner = packages[0] if packages else None
-    if cause == "not-simulated":  # Whatever the error says, it is no package's.
+    if cause == "not-simulated":  # Whatever the error says, no package is to blame.
         yield finding(cause, message, severity=severity, evidence=evidence)
         return
 
     if symbol := undefined_symbol_in(problem.message):
         evidence = [symbol, *evidence]
-        cause, supplier = _symbol_fault(symbol, cause, installed)
+        cause, supplier = _blame_symbol(symbol, cause, installed)
         user = f"{problem.file} of {installed.named(owner)}" if owner else problem.file
         message = f"{user} needs {demangle(symbol)}, which "
         message += f"{installed.named(supplier)} does not export" if supplier else "nothing exports"
@@ -60,44 +60,26 @@ def findings_for(problem: Problem, installed: Installed) -> Iterator[Finding]:
         evidence = [library, *evidence]
         user = problem.file or (installed.named(owner) if owner else "the environment")
         message = f"{user} needs {library}, which the loader cannot find"
+    found = partial(finding, severity=severity, file=problem.file, evidence=evidence)
 
-    # Whatever the loader tripped on first, a library built for another torch is the root.
-    wanted = (
-        installed.torch_wanted_by(owner) if owner and problem.file and not problem.cause else None
-    )
-    if owner and wanted is not None:
-        root = (
-            f"{installed.named(owner)} was built for torch{wanted}, not {installed.named('torch')}"
-        )
-        yield finding(
-            "torch-abi-mismatch",
-            f"{root}: {message}",
-            severity=severity,
-            fix=f"Run `envsmith lock --with {owner}` for a release that suits, then build.",
-            packages=[owner, "torch"],
-            file=problem.file,
-            evidence=evidence,
-        )
+    # Whatever the loader stopped at first, a library built for another torch is the root cause.
+    is_load_error = problem.file and not problem.cause
+    if owner and is_load_error and (needed := installed.unmet_torch_requirement(owner)):
+        built, torch = installed.named(owner), installed.named("torch")
+        root = f"{built} was built for torch{needed}, not {torch}: {message}"
+        relock = f"Run `envsmith lock --with {owner}` for a release that suits, then build."
+        yield found("torch-abi-mismatch", root, fix=relock, packages=[owner, "torch"])
         if cause != "cuda-library-missing":
             return
     fix = None
     if cause == "package-api-mismatch" and len(packages) == 2:
-        user, other = packages
         fix = (
-            f"Replace {installed.named(user)} or {installed.named(other)} with a release from "
+            f"Replace {' or '.join(map(installed.named, packages))} with a release from "
             "the other's time: `envsmith lock --with 'NAME<VERSION'` holds one back."
         )
     elif cause == "build-tool-missing" and owner and ("CUDA_HOME" in message or "nvcc" in message):
         fix = f"{installed.named(owner)} needs nvcc. Lock with --toolkit, or set CUDA_HOME."
-    yield finding(
-        cause,
-        message,
-        severity=severity,
-        fix=fix,
-        packages=packages,
-        file=problem.file,
-        evidence=evidence,
-    )
+    yield found(cause, message, fix=fix, packages=packages)
 
 
 def _recognise(problem: Problem) -> str:
@@ -111,8 +93,8 @@ def _recognise(problem: Problem) -> str:
     return from_log or from_message or "unknown"
 
 
-def _symbol_fault(symbol: str, cause: str, installed: Installed) -> tuple[str, str | None]:
-    """The cause of an undefined symbol, and the package that should have supplied it."""
+def _blame_symbol(symbol: str, cause: str, installed: InstalledPackages) -> tuple[str, str | None]:
+    """Return the cause of an undefined symbol, and the package that should have exported it."""
     if cause == "torch-abi-mismatch":
         abi = string_abi(symbol)
         is_known = abi is not None and installed.torch_has_cxx11_abi is not None

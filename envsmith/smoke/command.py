@@ -14,9 +14,9 @@ from envsmith.model.lockfile import DEFAULT_LOCK, read_lock
 from envsmith.smoke.environment import SmokeEnvironment
 from envsmith.smoke.exported import ProbeLog, read_log
 from envsmith.smoke.planning import plan_for
-from envsmith.smoke.report import SmokeReport, is_envsmith_report
+from envsmith.smoke.report import SmokeReport, json_with_keys
 from envsmith.smoke.session import watch
-from envsmith.smoke.verdict import Observed, judge
+from envsmith.smoke.verdict import FinishedCheck, judge
 from envsmith.util.files import refuse_foreign, write_json
 from envsmith.util.parallel import Jobs
 
@@ -32,16 +32,22 @@ class SmokeOptions:
 
     def refuse_foreign_report(self) -> None:
         if self.report:
-            refuse_foreign(self.report, is_envsmith_report, force=self.force)
+            is_report = json_with_keys("schema", "findings", "level")
+            refuse_foreign(self.report, is_report, force=self.force)
 
 
 @dataclass(frozen=True)
 class SmokeResult:
-    """A smoke test's report, the checks that it was made from, and the command's JSON."""
+    """A smoke test's report, the checks that it was made from, and what was tested."""
 
     report: SmokeReport
-    checks: list[Observed]
-    keys: dict[str, Any]
+    checks: list[FinishedCheck]
+    identity: dict[str, Any]
+    lock: Lock | None
+
+    def to_json(self) -> dict[str, Any]:
+        lock_digest = self.lock.digest if self.lock else None
+        return {**self.report.to_json(), **self.identity, "lock_digest": lock_digest}
 
 
 def smoke(
@@ -55,14 +61,14 @@ def smoke(
         checks = watch(probe, options.time_limit, context, jobs or Jobs())
     report = judge(checks, lock, probe.gpu_refusal, require_gpu=options.require_gpu)
     report = replace(report, checks_release=plan.checks_release)
-    return _saved(report, checks, environment.identity, lock, options)
+    return _saved(SmokeResult(report, checks, environment.identity, lock), options.report)
 
 
 def smoke_from_log(path: Path, lock_path: Path | None, options: SmokeOptions) -> SmokeResult:
     """Make the report from what an exported probe printed, and run nothing."""
     log = read_log(path)
     lock = _lock_of(log, path, lock_path)
-    report = judge(log.observed, lock, None, require_gpu=options.require_gpu)
+    report = judge(log.checks, lock, None, require_gpu=options.require_gpu)
     findings, stamp = report.findings, log.image_stamp
     if log.changes:
         message = f"the container differs from its image, so no image is proved: {log.changes[0]}"
@@ -72,7 +78,7 @@ def smoke_from_log(path: Path, lock_path: Path | None, options: SmokeOptions) ->
         )
         findings, stamp = tuple(by_importance([changed, *findings])), None
     report = replace(report, findings=findings, from_log=True, checks_release=log.checks_release)
-    return _saved(report, log.observed, {"image_stamp": stamp}, lock, options)
+    return _saved(SmokeResult(report, log.checks, {"image_stamp": stamp}, lock), options.report)
 
 
 def _lock_of(log: ProbeLog, origin: Path, named: Path | None) -> Lock | None:
@@ -87,16 +93,9 @@ def _lock_of(log: ProbeLog, origin: Path, named: Path | None) -> Lock | None:
     raise UsageError.because("report-mismatch", f"the probe that wrote {origin} was {why}", fix)
 
 
-def _saved(
-    report: SmokeReport,
-    checks: list[Observed],
-    identity: dict[str, Any],
-    lock: Lock | None,
-    options: SmokeOptions,
-) -> SmokeResult:
-    if error := full_disk_behind(report.findings):
+def _saved(result: SmokeResult, path: Path | None) -> SmokeResult:
+    if error := full_disk_behind(result.report.findings):
         raise error
-    keys = {**report.to_json(), **identity, "lock_digest": lock and lock.digest}
-    if options.report:
-        write_json(options.report, json_document(report.findings, keys))
-    return SmokeResult(report, checks, keys)
+    if path:
+        write_json(path, json_document(result.report.findings, result.to_json()))
+    return result

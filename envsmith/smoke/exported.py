@@ -15,7 +15,7 @@ from envsmith.smoke.probe import log_lines
 from envsmith.smoke.probe.plan import Plan
 from envsmith.smoke.probe.standalone import LOG_FORMAT
 from envsmith.smoke.report import checks_release_in
-from envsmith.smoke.verdict import Observed
+from envsmith.smoke.verdict import FinishedCheck
 from envsmith.util.files import read_text
 
 _FILE = '''\
@@ -80,10 +80,12 @@ def as_probe(plan: Plan, lock: Lock | None) -> str:
 
 @dataclass(frozen=True)
 class ProbeLog:
-    observed: list[Observed]
-    # Of the lock that the probe was exported for.
+    """The results that are encoded in what an exported probe printed."""
+
+    checks: list[FinishedCheck]
+    # The lock that the probe was exported for.
     lock_digest: str | None
-    # Of the image that it ran in, and some of the ways in which the container differed from it.
+    # The image that it ran in, and some of the ways in which the container differed from it.
     image_stamp: str | None
     changes: tuple[str, ...]
     checks_release: int
@@ -97,7 +99,7 @@ def read_log(path: Path) -> ProbeLog:
             message = f"{path} comes from the probe of a later envsmith"
             raise UsageError.because("bad-input", message, "Upgrade envsmith.")
         return ProbeLog(
-            list(map(Observed.from_event, results["events"])),
+            list(map(FinishedCheck.from_event, results["events"])),
             results["lock_digest"],
             results["image_stamp"],
             tuple(results["changes"]),

@@ -1,9 +1,9 @@
-"""The result of a smoke run."""
+"""The report of a smoke test, and its JSON."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -13,6 +13,8 @@ from envsmith.model.target import Release
 
 @dataclass(frozen=True)
 class CheckResult:
+    """One check in a report: whether it passed, failed or was skipped, and why."""
+
     name: str
     status: str
     reason: str
@@ -23,15 +25,24 @@ class CheckResult:
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
 
+    @classmethod
+    def from_json(cls, keys: Mapping[str, Any]) -> CheckResult:
+        name, status, reason = (str(keys[key]) for key in ("name", "status", "reason"))
+        return cls(name, status, reason, float(keys["seconds"]), keys.get("simulated"))
+
 
 @dataclass(frozen=True)
 class SimulatedGpu:
+    """A GPU that the probe simulated on the CPU."""
+
     name: str
     capability: str
 
 
 @dataclass(frozen=True)
 class SeenGpu:
+    """A real GPU that the driver listed."""
+
     name: str
     capability: str
     driver: str | None
@@ -39,16 +50,18 @@ class SeenGpu:
 
 @dataclass(frozen=True)
 class SmokeReport:
+    """What a smoke test found. Its level is `gpu` only if the checks passed on a real GPU."""
+
     level: Literal["gpu", "cpu"]
     gpus: tuple[SeenGpu, ...]
     checks: tuple[CheckResult, ...]
     findings: tuple[Finding, ...]
     simulated: tuple[SimulatedGpu, ...] = ()
-    # What stood in for the hardware there, a sentence each.
+    # A sentence for each thing that the simulation replaced.
     replaced: tuple[str, ...] = ()
     # Whether it was read from an exported probe's log, and not watched by envsmith.
     from_log: bool = False
-    # Of the probe's list of checks. Those that came later are not asked of it.
+    # The release of the probe's list of checks. Later checks are not required of this report.
     checks_release: int = 1
 
     def to_json(self) -> dict[str, Any]:
@@ -65,33 +78,19 @@ class SmokeReport:
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> SmokeReport:
         """Raises LookupError, TypeError or ValueError if it is not one."""
-        checks = (
-            CheckResult(
-                str(c["name"]),
-                str(c["status"]),
-                str(c["reason"]),
-                float(c["seconds"]),
-                c.get("simulated"),
-            )
-            for c in document["checks"]
-        )
-        gpus = (
-            SeenGpu(str(g["name"]), str(Release.parse(g["capability"])), g.get("driver"))
-            for g in document["gpus"]
-        )
-        level: Literal["gpu", "cpu"] = "gpu" if document["level"] == "gpu" else "cpu"
+        gpus, simulated = document["gpus"], document.get("simulated", ())
         return cls(
-            level,
-            tuple(gpus),
-            tuple(checks),
-            tuple(map(Finding.from_dict, document["findings"])),
-            tuple(
-                SimulatedGpu(str(g["name"]), str(g["capability"]))
-                for g in document.get("simulated", ())
+            level="gpu" if document["level"] == "gpu" else "cpu",
+            gpus=tuple(
+                SeenGpu(str(gpu["name"]), str(Release.parse(gpu["capability"])), gpu.get("driver"))
+                for gpu in gpus
             ),
-            tuple(map(str, document.get("replaced", ()))),
-            bool(document.get("from_log")),
-            checks_release_in(document),
+            checks=tuple(map(CheckResult.from_json, document["checks"])),
+            findings=tuple(map(Finding.from_dict, document["findings"])),
+            simulated=tuple(SimulatedGpu(str(g["name"]), str(g["capability"])) for g in simulated),
+            replaced=tuple(map(str, document.get("replaced", ()))),
+            from_log=bool(document.get("from_log")),
+            checks_release=checks_release_in(document),
         )
 
 
@@ -103,13 +102,14 @@ def checks_release_in(document: Mapping[str, Any]) -> int:
     return release
 
 
-def is_envsmith_report(text: str) -> bool:
-    return has_json_keys(text, "schema", "findings", "level")
+def json_with_keys(*keys: str) -> Callable[[str], bool]:
+    """Make the test by which envsmith knows a JSON file of its own, which it may overwrite."""
 
+    def has_them(text: str) -> bool:
+        try:
+            document = json.loads(text)
+        except (ValueError, RecursionError):
+            return False
+        return isinstance(document, dict) and document.keys() >= set(keys)
 
-def has_json_keys(text: str, *keys: str) -> bool:
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return isinstance(document, dict) and document.keys() >= set(keys)
+    return has_them

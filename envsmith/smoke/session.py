@@ -16,7 +16,7 @@ from envsmith.model.error_causes import cause_in
 from envsmith.smoke.launch import RunningProbe
 from envsmith.smoke.probe.plan import LINE_PREFIX
 from envsmith.smoke.probe.summary import name_on
-from envsmith.smoke.verdict import Observed
+from envsmith.smoke.verdict import FinishedCheck
 from envsmith.util.parallel import Jobs
 from envsmith.util.progress import duration
 
@@ -26,9 +26,11 @@ _LOG_LINES = 30
 _POLL_SECONDS = 0.25
 
 
-def watch(probe: RunningProbe, time_limit: float, context: Context, jobs: Jobs) -> list[Observed]:
+def watch(
+    probe: RunningProbe, time_limit: float, context: Context, jobs: Jobs
+) -> list[FinishedCheck]:
     """Read the probe's output to its end. It is an error if that stops before the last check."""
-    observed: list[Observed] = []
+    checks: list[FinishedCheck] = []
     log: deque[str] = deque(maxlen=_LOG_LINES)
     has_started = False
     for line in filter(None, _lines_in_time(probe, time_limit + _GRACE_SECONDS, jobs)):
@@ -42,14 +44,14 @@ def watch(probe: RunningProbe, time_limit: float, context: Context, jobs: Jobs) 
             simulated_gpu = event["simulated"][0] if "simulated" in event else None
             context.progress.step(f"Checking {name_on(event['starting'], simulated_gpu)}")
         elif "check" in event:
-            observed.append(Observed.from_event(event))
+            checks.append(FinishedCheck.from_event(event))
         else:
-            return observed
+            return checks
     cause = cause_in("\n".join(log))
     fix = next(filter(None, map(probe.fix_for_failed_start, log)), None)
     if fix and not has_started and not cause:
         raise UnfinishedError.because("tool-failed", "the job could not start", fix, evidence=log)
-    when = f"after the {observed[-1].name} check" if observed else "before its first check ended"
+    when = f"after the {checks[-1].name} check" if checks else "before its first check ended"
     message = f"the environment's Python stopped {when}"
     raise BrokenError.because(cause or "unknown", message, evidence=log)
 

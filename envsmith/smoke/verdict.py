@@ -1,4 +1,4 @@
-"""From the probe's outcomes to a report that claims no more than they show."""
+"""Turn the probe's checks into a report that claims no more than they show."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from envsmith.findings import Finding, by_importance, finding
 from envsmith.model.error_causes import refused_gpus
 from envsmith.model.lock import Lock, LockedPackage
-from envsmith.smoke.blame import Installed, findings_for
+from envsmith.smoke.blame import InstalledPackages, findings_for
 from envsmith.smoke.probe.outcome import Outcome
 from envsmith.smoke.probe.summary import gap_in_gpu_proof, name_on, passed_on_cpu
 from envsmith.smoke.report import CheckResult, SeenGpu, SimulatedGpu, SmokeReport
@@ -20,14 +20,16 @@ _MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
-class Observed:
+class FinishedCheck:
+    """One check as the probe reported it, before its problems are given causes."""
+
     name: str
     seconds: float
     outcome: Outcome
     simulated: SimulatedGpu | None = None
 
     @classmethod
-    def from_event(cls, event: Mapping[str, Any]) -> Observed:
+    def from_event(cls, event: Mapping[str, Any]) -> FinishedCheck:
         gpu = None
         if "simulated" in event:
             name, capability = event["simulated"]
@@ -37,9 +39,8 @@ class Observed:
     @property
     def result(self) -> CheckResult:
         gpu, outcome = self.simulated.name if self.simulated else None, self.outcome
-        return CheckResult(
-            name_on(self.name, gpu), outcome.status, outcome.reason, self.seconds, gpu
-        )
+        name = name_on(self.name, gpu)
+        return CheckResult(name, outcome.status, outcome.reason, self.seconds, gpu)
 
 
 def _dotted(capability: int) -> str:
@@ -47,64 +48,56 @@ def _dotted(capability: int) -> str:
 
 
 def judge(
-    observed: list[Observed], lock: Lock | None, gpu_refusal: str | None, *, require_gpu: bool
+    checks: list[FinishedCheck], lock: Lock | None, gpu_refusal: str | None, *, require_gpu: bool
 ) -> SmokeReport:
-    outcomes = {check.name: check.outcome for check in observed if not check.simulated}
+    outcomes = {check.name: check.outcome for check in checks if not check.simulated}
 
     def facts(name: str) -> Mapping[str, Any]:
         return outcomes[name].facts if name in outcomes else {}
 
-    installed = Installed(
-        facts("packages").get("versions", {}),
-        facts("packages").get("requires", {}),
-        facts("torch").get("cxx11_abi"),
-    )
-    findings = _without_echoes(observed, installed)
+    packages, driver = facts("packages"), facts("driver")
+    versions, requires = packages.get("versions", {}), packages.get("requires", {})
+    installed = InstalledPackages(versions, requires, facts("torch").get("cxx11_abi"))
+    findings = _distinct_findings(checks, installed)
     if gpu_refusal:
         findings = [_with_refusal(found, gpu_refusal) for found in findings]
-    if lock and installed.versions:
-        findings += _drift(lock, installed, facts("packages").get("not_its_own", ()))
+    if lock and versions:
+        findings += _drift(lock, versions, packages.get("not_its_own", ()))
 
-    driver = facts("driver")
-    gpus = tuple(
-        SeenGpu(name, _dotted(capability), driver["driver"])
-        for name, capability in zip(
-            driver.get("names", ()), driver.get("capabilities", ()), strict=True
-        )
-    )
+    listed = zip(driver.get("names", ()), driver.get("capabilities", ()), strict=True)
+    gpus = tuple(SeenGpu(name, _dotted(number), driver["driver"]) for name, number in listed)
     has_failed = any(found.severity == "error" for found in findings)
     gap = gap_in_gpu_proof(outcomes)
     if gap and require_gpu:
         findings.append(finding("gpu-not-visible", f"a GPU is required, but {gap}"))
     elif gap and not has_failed:
-        findings.append(
-            finding("gpu-unverified", f"the GPU is unverified: {gap}", severity="warning")
-        )
-    simulated = (c.simulated for c in observed if c.simulated and c.outcome.status != "skipped")
-    replaced = (sentence for c in observed for sentence in c.outcome.facts.get("replaced", ()))
+        message = f"the GPU is unverified: {gap}"
+        findings.append(finding("gpu-unverified", message, severity="warning"))
+    simulated = (c.simulated for c in checks if c.simulated and c.outcome.status != "skipped")
+    replaced = (sentence for c in checks for sentence in c.outcome.facts.get("replaced", ()))
     return SmokeReport(
         "cpu" if gap or has_failed else "gpu",
         gpus,
-        tuple(check.result for check in observed),
+        tuple(check.result for check in checks),
         tuple(by_importance(findings)),
         tuple(dict.fromkeys(simulated)),
         tuple(dict.fromkeys(replaced)),
     )
 
 
-def passed_line(report: SmokeReport, observed: list[Observed]) -> str:
+def passed_line(report: SmokeReport, checks: list[FinishedCheck]) -> str:
     """Say where a smoke test with no error passed, and what it leaves untested."""
-    gap = gap_in_gpu_proof({check.name: check.outcome for check in observed if not check.simulated})
+    gap = gap_in_gpu_proof({check.name: check.outcome for check in checks if not check.simulated})
     if gap is None:
         return f"Passed on {', '.join(dict.fromkeys(gpu.name for gpu in report.gpus))}."
-    missed = (c.name for c in observed if c.simulated and c.outcome.status == "skipped")
+    missed = (c.name for c in checks if c.simulated and c.outcome.status == "skipped")
     return passed_on_cpu(gap, (gpu.name for gpu in report.simulated), missed)
 
 
-def _without_echoes(observed: list[Observed], installed: Installed) -> list[Finding]:
-    """One fault fails many checks; keep its first and most direct report."""
+def _distinct_findings(checks: list[FinishedCheck], installed: InstalledPackages) -> list[Finding]:
+    """One problem fails many checks, so only its first and most direct finding is kept."""
     kept: dict[object, Finding] = {}
-    for check in observed:
+    for check in checks:
         where = f"on a simulated {check.simulated.name}, " if check.simulated else ""
         for problem in check.outcome.problems:
             for found in findings_for(problem, installed):
@@ -120,21 +113,21 @@ def _with_refusal(found: Finding, refusal: str) -> Finding:
     return replace(explained, evidence=(*found.evidence, *explained.evidence))
 
 
-def _drift(lock: Lock, installed: Installed, not_its_own: Sequence[str]) -> Iterator[Finding]:
-    absent = [name for name in lock.versions if name not in installed.versions]
+def _drift(lock: Lock, installed: dict[str, str], not_its_own: Sequence[str]) -> Iterator[Finding]:
+    absent = [name for name in lock.versions if name not in installed]
     if absent:
         message = f"locked but not installed: {', '.join(absent)}"
         yield finding("environment-drift", message, packages=absent)
     changed = {
-        p.name: f"{p.name} is {installed.versions[p.name]}, locked at {p.version}"
+        p.name: f"{p.name} is {installed[p.name]}, locked at {p.version}"
         for p in lock.packages
-        if p.name in installed.versions and _differs(p, installed.versions[p.name])
+        if p.name in installed and _differs(p, installed[p.name])
     }
     if changed:
         message = f"the environment differs from its lock: {'; '.join(changed.values())}"
         yield finding("environment-drift", message, severity="warning", packages=changed)
-    if added := sorted(installed.versions.keys() - {*lock.versions, *not_its_own}):
-        named = ", ".join(f"{name} {installed.versions[name]}" for name in added[:_MOST_NAMED])
+    if added := sorted(installed.keys() - {*lock.versions, *not_its_own}):
+        named = ", ".join(f"{name} {installed[name]}" for name in added[:_MOST_NAMED])
         more = f", and {len(added) - _MOST_NAMED} more" if len(added) > _MOST_NAMED else ""
         message = f"installed but not locked: {named}{more}"
         yield finding("environment-drift", message, severity="warning", packages=added)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envsmith.model.lockfile import format_lock, parse_lock, read_lock
-from envsmith.publish import attestation, proof
+from envsmith.publish import evidence, proof
 from tests.support.commands import in_process
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -47,7 +47,7 @@ def test_a_renamed_wheel_stays_where_format_1_put_it():
 
 def test_a_report_and_its_attestation_still_prove_their_image():
     lock, reported = read_lock(LOCK), proof.read_run(STORED / "report.format-1.json")
-    attested = attestation.run_in((STORED / "attestation.format-1.json").read_bytes(), "attested")
+    attested = evidence.run_in((STORED / "attestation.format-1.json").read_bytes(), "attested")
     assert attested.report == reported.report
     for run in (reported, attested):
         assert proof.mismatch(run, reported.digest, reported.image_id, lock) is None

@@ -11,13 +11,13 @@ import pytest
 from envsmith.compat.load import load_matrix
 from envsmith.model.lockfile import read_lock
 from envsmith.model.target import Release
-from envsmith.smoke.blame import Installed, findings_for
+from envsmith.smoke.blame import InstalledPackages, findings_for
 from envsmith.smoke.launch import probe_bundle
 from envsmith.smoke.planning import plan_for
 from envsmith.smoke.probe import hardware
 from envsmith.smoke.probe.outcome import Outcome, Problem
 from envsmith.smoke.probe.plan import Plan
-from envsmith.smoke.verdict import Observed, judge
+from envsmith.smoke.verdict import FinishedCheck, judge
 from tests.support.commands import PYTHON, envsmith, unavailable, uv
 from tests.support.probe import run_check
 from tests.support.wheels import make_wheel
@@ -290,7 +290,7 @@ def test_a_package_that_imports_only_beside_a_gpu_is_left_to_the_simulation(smok
 
 def test_a_missing_nvcc_is_laid_at_the_package_that_wants_it():
     problem = Problem("MissingCUDAException: CUDA_HOME does not exist", None, ["deepspeed"])
-    [found] = findings_for(problem, Installed({"deepspeed": "0.18.9"}, {}, None))
+    [found] = findings_for(problem, InstalledPackages({"deepspeed": "0.18.9"}, {}, None))
     assert found.fix.startswith("deepspeed 0.18.9 needs nvcc. Lock with --toolkit")
 
 
@@ -332,9 +332,11 @@ def test_a_python_that_cannot_start_is_a_broken_environment():
 def verdict(*, kernel_driver=True, cublas="passed", problems=(), require_gpu=False):
     facts = {"names": ["X"], "capabilities": [80], "driver": "550", "kernel_driver": kernel_driver}
     observed = [
-        Observed("driver", 0, Outcome("passed", "", [], facts)),
-        Observed("cublas", 0, Outcome(cublas, "")),
-        Observed("finetune", 0, Outcome("failed" if problems else "passed", "", list(problems))),
+        FinishedCheck("driver", 0, Outcome("passed", "", [], facts)),
+        FinishedCheck("cublas", 0, Outcome(cublas, "")),
+        FinishedCheck(
+            "finetune", 0, Outcome("failed" if problems else "passed", "", list(problems))
+        ),
     ]
     report = judge(observed, None, None, require_gpu=require_gpu)
     return report.level, [(found.severity, found.cause) for found in report.findings]
