@@ -28,7 +28,7 @@ from envsmith.model.request import Request, name_of
 from envsmith.requirements.lines import RequirementLine
 from envsmith.resolve.catalog import OPTIONAL_SOURCES
 from envsmith.secrets.redaction import shown
-from envsmith.sources.selection import Sources, barred, usable_url
+from envsmith.sources.selection import Sources, url_not_allowed, usable_url
 from envsmith.util.files import read_text, refuse_foreign, write_text
 from envsmith.util.urls import is_url
 
@@ -142,7 +142,7 @@ def _with_named_servers(request: Request, context: Context) -> Context:
     urls += [request.wheelhouse] if request.wheelhouse and is_url(request.wheelhouse) else []
     for url in urls:
         if not context.sources.allows(url):
-            raise UsageError(barred(url))
+            raise UsageError(url_not_allowed(url))
     sources = context.sources.with_logins_of(request.urls)
     if request.listing:
         from envsmith.resolve.from_files import with_main_index  # Slow to import.

@@ -16,7 +16,7 @@ from envsmith.model.target import Target
 from envsmith.requirements.lines import FormatLine, Unusable
 from envsmith.requirements.read import read_user_files, require_no_clash
 from envsmith.resolve.from_files import UserListing, read_listing
-from envsmith.sources.selection import barred
+from envsmith.sources.selection import url_not_allowed
 
 
 def read_for_lock(
@@ -40,7 +40,7 @@ def read_for_lock(
     ]
     for line in lines:
         if line.requirement.url and not context.sources.allows(line.requirement.url):
-            faults.append(barred(line.requirement.url, f"{line.place}: "))
+            faults.append(url_not_allowed(line.requirement.url, f"{line.place}: "))
     if faults:
         raise UsageError(*faults)
     require_no_clash(lines)

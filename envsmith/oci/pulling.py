@@ -85,7 +85,7 @@ class _Puller:
                 name = f"{self.reference.name}'s blob {digest[:19]}"
                 download = Download(name, path, path.name, descriptor.get("size"), self._advance)
                 get = partial(self.repository.get_blob, digest)
-                self.repository.persist(f"pull {name}", lambda: download.from_server(get))
+                self.repository.with_retries(f"pull {name}", lambda: download.from_server(get))
             self._verified.add(digest)
             return path
 

@@ -43,7 +43,7 @@ class Pusher:
         )
         self._address, self._cache = reference.address, cache
         self._uploads = threading.Semaphore(_PARALLEL_UPLOADS)
-        self._retried = partial(self.repository.persist, f"push to {self.repository.name}")
+        self._retried = partial(self.repository.with_retries, f"push to {self.repository.name}")
 
     def require_access(self) -> None:
         """Find out about a wrong name or login before any work is done."""

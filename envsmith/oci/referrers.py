@@ -96,7 +96,7 @@ def referrers(repository: Repository, subject: str) -> Iterator[Referrer]:
 def _listed(repository: Repository, subject: str) -> list[Descriptor]:
     """A registry that has gained the API may still have the tag from before."""
     doing = f"list what is attached to {repository.name}@{subject}"
-    entries = repository.persist(doing, lambda: _from_the_api(repository, subject))
+    entries = repository.with_retries(doing, lambda: _from_the_api(repository, subject))
     entries += _tagged(repository, _fallback_tag(subject))
     return list({str(entry.get("digest")): entry for entry in entries}.values())[-_MOST_REFERRERS:]
 

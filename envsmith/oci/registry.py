@@ -11,7 +11,6 @@ from typing import TypeVar
 from urllib.parse import urljoin, urlsplit
 
 import requests
-from requests.adapters import HTTPAdapter
 from requests.exceptions import ChunkedEncodingError
 
 from envsmith.errors import UnfinishedError
@@ -21,14 +20,13 @@ from envsmith.oci.layers import digest_of
 from envsmith.oci.login import Authorization, Login
 from envsmith.oci.references import Reference, is_loopback
 from envsmith.secrets.redaction import redact
-from envsmith.sources.http import retried, trusted_certificates
+from envsmith.sources.http import new_session, retried
 from envsmith.sources.selection import Sources
 
 _TIMEOUTS = (4, 30)
 # The first also bounds each write. After the last one, a registry may hash the whole layer.
 _UPLOAD_TIMEOUTS = (120, 900)
 _LONGEST_PAUSE = 30
-_CONNECTIONS = 16
 _LOGINS_FOR_A_REQUEST = 2
 _LARGEST_DOCUMENT = 16 << 20
 _ACCEPT = {"Accept": ", ".join((*INDEX_TYPES, *MANIFEST_TYPES))}
@@ -54,14 +52,11 @@ class Repository:
     def __init__(self, address: str, name: str, cause: str, *, actions: str = "pull") -> None:
         self.name, self._cause = name, cause
         self.address = redact(address)
-        self._session = requests.Session()
-        self._session.verify = trusted_certificates()
+        self._session = new_session()
         # Harbor asks for a CSRF token of any request that has its session's cookie.
         self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
         # Like Docker, never ask a proxy for this machine's own registry.
         self._session.trust_env = not is_loopback(urlsplit(self.address).netloc)
-        for scheme in ("http://", "https://"):
-            self._session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
         self._login = Login(address, f"repository:{name}:{actions}", self._session)
         self._has_answered = False
 
@@ -96,7 +91,6 @@ class Repository:
                 data=body,
                 auth=authorization,
                 stream=stream,
-                verify=self._session.verify,
                 timeout=_TIMEOUTS if body is None else _UPLOAD_TIMEOUTS,
             )
             self._has_answered = True
@@ -115,9 +109,8 @@ class Repository:
         if self._has_answered or not self.address.startswith("http:") or self._session.trust_env:
             return
         try:
-            answer = self._session.get(
-                f"{self.address}/v2/", timeout=_TIMEOUTS, allow_redirects=False
-            )
+            url = f"{self.address}/v2/"
+            answer = self._session.get(url, timeout=_TIMEOUTS, allow_redirects=False)
             wants_tls = answer.status_code == requests.codes.bad_request
         except requests.ConnectionError as error:
             wants_tls = "Connection aborted" in str(error)
@@ -150,7 +143,7 @@ class Repository:
 
     def _read(self, tag_or_digest: str, attempt: Callable[[], T]) -> T:
         separator = "@" if ":" in tag_or_digest else ":"
-        return self.persist(f"read {self.name}{separator}{tag_or_digest}", attempt)
+        return self.with_retries(f"read {self.name}{separator}{tag_or_digest}", attempt)
 
     def _small(self, location: str, headers: Mapping[str, str]) -> bytes:
         return small_body(self.request("GET", location, headers=headers, stream=True))
@@ -158,19 +151,16 @@ class Repository:
     def put_manifest(self, tag_or_digest: str, manifest: bytes, media_type: str) -> None:
         location, headers = f"manifests/{tag_or_digest}", {"Content-Type": media_type}
         put = partial(self.request, "PUT", location, headers=headers, body=manifest)
-        self.persist(f"push a manifest to {self.name}", put)
+        self.with_retries(f"push a manifest to {self.name}", put)
 
-    def persist(self, doing: str, attempt: Callable[[], T]) -> T:
+    def with_retries(self, doing: str, attempt: Callable[[], T]) -> T:
         """A registry that is busy is tried again. One that never answered is reported at once."""
-        return retried(attempt, self._wait_after, partial(self._failure, doing))
 
-    def _wait_after(self, error: requests.RequestException, _: int) -> float | None:
-        if error.response is None:
-            return 0 if self._has_answered and isinstance(error, _BROKEN_CONNECTION) else None
-        status, later = error.response.status_code, error.response.headers.get("Retry-After", "")
-        asked = int(later) if later.isdecimal() else 0
-        may_pass = (status in (408, 429) or status >= 500) and asked <= _LONGEST_PAUSE
-        return asked if may_pass else None
+        def may_reconnect(error: requests.RequestException, _: int) -> bool:
+            return self._has_answered and isinstance(error, _BROKEN_CONNECTION)
+
+        failure = partial(self._failure, doing)
+        return retried(attempt, failure, longest_pause=_LONGEST_PAUSE, may_reconnect=may_reconnect)
 
     def _failure(self, doing: str, error: requests.RequestException) -> UnfinishedError:
         message, response = f"cannot {doing} at {self.address}", error.response

@@ -87,7 +87,7 @@ class Fetcher(ExitStack):
                 download.from_file(source)
             else:
                 get = partial(client.get, artifact.url)
-                client.persist(artifact, lambda: download.from_server(get))
+                client.with_retries(artifact, lambda: download.from_server(get))
             return path
 
     def _advance(self, count: int) -> None:
@@ -108,7 +108,7 @@ def hashed(
 
     Where the source gives no hash the file is downloaded, and stays in the cache for the build.
     """
-    identity = client.persist(link, lambda: _identity(link, client))
+    identity = client.with_retries(link, lambda: _identity(link, client))
     if identity is None:
         return None
     size = identity[0] or link.size
@@ -119,7 +119,7 @@ def hashed(
         if not (size and sha256):
             progress = progress or Progress()
             with progress.transfer(f"Fetching {link.filename} to hash it", size) as advance:
-                path = client.persist(link, lambda: _store(link, client, cache, advance))
+                path = client.with_retries(link, lambda: _store(link, client, cache, advance))
             sha256, size = path.parent.name, path.stat().st_size
             write_text(record, sha256)
         return link.as_artifact(sha256, size)

@@ -21,6 +21,7 @@ from envsmith.secrets.redaction import redact
 from envsmith.sources.selection import Sources, usable_url
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache
+from envsmith.util.programs import capture
 from envsmith.util.urls import GitUrl, local_path
 
 _SECONDS = 900
@@ -31,7 +32,7 @@ _ABOUT_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT
 
 
 def pin_commit(name: str, url: GitUrl, sources: Sources, cache: Cache) -> Artifact:
-    """The commit that the URL's branch or tag names now. Its archive is left in the cache."""
+    """Pin the commit that the URL's branch or tag names now, and cache its archive."""
     with cache.scratch() as scratch:
         commit = _fetch(url, scratch, sources)
         artifact = Artifact.of_commit(name, commit)
@@ -60,7 +61,7 @@ def _fetch(url: GitUrl, folder: Path, sources: Sources) -> GitUrl:
     # A lock has no credentials; the user's own file may.
     named = (GitUrl.parse(n).repository for n in sources.named_urls if _is_usable(n))
     address = next((n for n in named if redact(n) == redact(url.repository)), url.repository)
-    address = sources.rehomed("github", address)
+    address = sources.on_mirror("github", address)
     _git(folder, "init", "--bare", "--template=")
     if _git(folder, "fetch", "--depth=1", "--", address, revision).returncode == 0:
         revision = "FETCH_HEAD"
@@ -78,7 +79,7 @@ def _fetch(url: GitUrl, folder: Path, sources: Sources) -> GitUrl:
 
 
 def _is_usable(url: str) -> bool:
-    """Without the variable that holds its login, git's own credentials may serve."""
+    """If the variable that holds its login is unset, git's own credentials may work."""
     return url.startswith("git+") and not unset_in(url)
 
 
@@ -99,7 +100,7 @@ def _archive(commit: GitUrl, folder: Path, path: Path, sources: Sources) -> None
 def _trees(
     commit: GitUrl, folder: Path, prefix: str, sources: Sources, depth: int
 ) -> Iterator[Path]:
-    """An archive of the commit, and one of each submodule, where kernels keep cutlass."""
+    """Yield an archive of the commit, and one of each submodule, where kernels keep cutlass."""
     # An installer takes the whole checkout, whatever the project leaves out of its archives.
     (folder / "info").mkdir(exist_ok=True)
     (folder / "info/attributes").write_text("* -export-ignore\n")
@@ -111,21 +112,18 @@ def _trees(
     yield folder / "tree.tar.gz"
     listing = _git(folder, "ls-tree", "-rz", tree).stdout if depth else ""
     addresses = _submodule_addresses(commit, folder)
-    for number, (id_, name) in enumerate(
-        re.findall(r"(?:^|\0)160000 commit (\w+)\t([^\0]+)", listing)
-    ):
+    submodules = re.findall(r"(?:^|\0)160000 commit (\w+)\t([^\0]+)", listing)
+    for number, (id_, name) in enumerate(submodules):
         if address := addresses.get(posixpath.join(top, name)):
             _require_reachable(address, commit, sources)
             inner = folder / f"submodule-{number}"
             inner.mkdir()
-            pinned = _fetch(
-                replace(commit, repository=address, revision=id_, subdirectory=None), inner, sources
-            )
+            pinned = _fetch(GitUrl(address, id_, None), inner, sources)
             yield from _trees(pinned, inner, f"{prefix}{name}/", sources, depth - 1)
 
 
 def _submodule_addresses(commit: GitUrl, folder: Path) -> dict[str, str]:
-    """By path. A relative address starts from the repository's own."""
+    """Map each submodule's path to its address, which may be relative to the repository's."""
     text = _git(folder, "config", "-z", "--list", f"--blob={commit.revision}:.gitmodules").stdout
     values = dict(entry.partition("\n")[::2] for entry in text.split("\0"))
     addresses = {}
@@ -141,7 +139,8 @@ def _submodule_addresses(commit: GitUrl, folder: Path) -> dict[str, str]:
 def _require_reachable(address: str, parent: GitUrl, sources: Sources) -> None:
     """A repository may name any address, and must not lead to this machine's files."""
     is_local = "://" not in address or local_path(address)
-    if not (local_path(parent.repository) if is_local else sources.allows(address)):
+    is_allowed = local_path(parent.repository) if is_local else sources.allows(address)
+    if not is_allowed:
         message = (
             f"{redact(parent.repository)} has a submodule at {redact(address)}, which is barred"
         )
@@ -151,17 +150,7 @@ def _require_reachable(address: str, parent: GitUrl, sources: Sources) -> None:
 def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
     inherited = {name: v for name, v in os.environ.items() if name not in _ABOUT_A_REPOSITORY}
     try:
-        return subprocess.run(
-            ["git", *arguments],
-            cwd=folder,
-            env=inherited | _QUIET,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_SECONDS,
-            check=False,
-        )
+        return capture(["git", *arguments], seconds=_SECONDS, cwd=folder, env=inherited | _QUIET)
     except FileNotFoundError as error:
         message = "a requirement names a git repository, and git is not installed"
         raise UnfinishedError.because("build-tool-missing", message, "Install git.") from error

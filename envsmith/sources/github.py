@@ -106,5 +106,5 @@ def _links(assets: list[list[Any]], sources: Sources) -> Iterator[Link]:
     for filename, url, digest, size in assets:
         if filename.endswith(".whl") and (release := release_in(filename)):
             sha256 = valid_sha256((digest or "").removeprefix("sha256:"))
-            address = redact(sources.rehomed("github", url))
+            address = redact(sources.on_mirror("github", url))
             yield Link(*release, filename, address, "github", sha256, size)

@@ -1,12 +1,15 @@
-"""Requests to a source: credentials, certificates, retries and their errors."""
+"""HTTP for package sources and registries: sessions, credentials, retries and their errors."""
 
 from __future__ import annotations
 
+import logging
+import math
 import re
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import requests
@@ -29,34 +32,46 @@ _LONGEST_PAUSE = 10
 _CONNECTIONS = 32
 GONE = (404, 410)
 T = TypeVar("T")
+_log = logging.getLogger(__name__)
 
 
 class RefusedError(UnreachableError):
-    """The source answered, and with an error."""
+    """The source answered with an HTTP error."""
 
     def __init__(self, first: Finding, source: str, status: int) -> None:
         super().__init__(first, source)
-        # A spent limit is 429, whatever the server called it.
+        # It is 429 for any rate limit, whatever status the server gave.
         self.status = status
 
 
-def trusted_certificates() -> str | bool:
-    """True stands for requests' own."""
-    return certificate_bundle() or True
+class _Adapter(HTTPAdapter):
+    def send(self, request: Any, *arguments: Any, **options: Any) -> requests.Response:
+        options["verify"] = certificate_bundle() or options["verify"]
+        status: object = "no answer"
+        try:
+            response = super().send(request, *arguments, **options)
+            status = response.status_code
+            return response
+        finally:
+            # The query is left out, since it may be a signature.
+            _log.debug("%s %s: %s", request.method, redact(request.url).partition("?")[0], status)
 
 
-def _session() -> requests.Session:
+def new_session() -> requests.Session:
+    """Make a session that trusts the user's certificates, and logs each request."""
     session = requests.Session()
     for scheme in ("http://", "https://"):
-        session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
+        session.mount(scheme, _Adapter(pool_maxsize=_CONNECTIONS))
     return session
 
 
 @dataclass(frozen=True)
 class FileClient:
+    """The HTTP client for package sources. It sends logins, retries, and tries mirrors."""
+
     sources: Sources
-    session: requests.Session = field(default_factory=_session)
-    # For files that their locked address does not serve: where a mirror has them.
+    session: requests.Session = field(default_factory=new_session)
+    # Where a mirror has the files that are no longer at their locked addresses.
     _moved: dict[str, str] = field(default_factory=dict)
     _failed_hosts: set[str | None] = field(default_factory=set)
 
@@ -66,7 +81,7 @@ class FileClient:
         headers: Mapping[str, str] | None = None,
         timeouts: tuple[float, float] = _TIMEOUTS,
     ) -> requests.Response:
-        """A response whose body has yet to be read."""
+        """Return a response whose body has yet to be read."""
         sources = self.sources
         url = usable_url(self._moved.get(url, url), f"the address of {file_name(url)}")
         own = filter(None, (*sources.named_urls, *sources.mirrors.values(), sources.chosen_index))
@@ -78,11 +93,10 @@ class FileClient:
             headers={"Accept-Encoding": "identity", **(headers or {})},
             stream=True,
             timeout=timeouts,
-            verify=trusted_certificates(),
         )
         if not response.ok:
-            # Only its text tells GitHub's secondary limit from a refusal.
-            is_refused = response.status_code == 403 and not _is_limited(response)
+            # Only its text tells GitHub's secondary rate limit from a refusal.
+            is_refused = response.status_code == 403 and not _is_rate_limited(response)
             if is_refused and b"rate limit" in next(response.iter_content(2048), b""):
                 response.headers["Retry-After"] = "60"
             response.close()
@@ -92,7 +106,7 @@ class FileClient:
     def listing(
         self, url: str, source: str, headers: Mapping[str, str], absent: Collection[int] = (404,)
     ) -> requests.Response | None:
-        """A page, read whole; None if the status is one that says that there is none.
+        """Read a whole page, or return None if its status is one of `absent`.
 
         A server that is silent is asked only once more, so that it is soon reported.
         """
@@ -103,28 +117,28 @@ class FileClient:
             return response
 
         try:
-            return _repeated(attempt, f"list {redact(url)}", url, source, has_patience=False)
+            return _retried_at_source(attempt, f"list {redact(url)}", url, source, reconnections=1)
         except RefusedError as error:
             if error.status not in absent:
                 raise
             return None
 
-    def persist(self, file: File, attempt: Callable[[], T]) -> T:
-        """Repeat an attempt on the file for as long as its failures may pass."""
+    def with_retries(self, file: File, attempt: Callable[[], T]) -> T:
+        """Retry an attempt on the file, and then try it on a mirror."""
         require_allowed(file, self.sources)
         if host_of(file.url) in self._failed_hosts:
             self._move(file)
         try:
-            return self._persist(file, attempt)
+            return self._with_retries(file, attempt)
         except UnfinishedError as error:
             if error.findings[0].cause != "source-unreachable" or not self._move(file):
                 raise
         self._failed_hosts.add(host_of(file.url))
-        return self._persist(file, attempt)
+        return self._with_retries(file, attempt)
 
     def _move(self, file: File) -> bool:
         """Whether a locked file has a new address to try. Its hash says if it is the same file."""
-        from envsmith.sources.pages import on_a_mirror  # It needs this module.
+        from envsmith.sources.pages import on_a_mirror  # It imports this module.
 
         if not isinstance(file, Artifact) or file.url in self._moved:
             return False
@@ -132,9 +146,9 @@ class FileClient:
             self._moved[file.url] = url
         return bool(url)
 
-    def _persist(self, file: File, attempt: Callable[[], T]) -> T:
+    def _with_retries(self, file: File, attempt: Callable[[], T]) -> T:
         try:
-            return _repeated(attempt, f"download {file.filename}", file.url, file.source)
+            return _retried_at_source(attempt, f"download {file.filename}", file.url, file.source)
         except RefusedError as error:
             own = (url for url in self.sources.named_urls if is_same_server(url, file.url))
             if error.status in (401, 403) and (unset := unset_in(" ".join(own))):
@@ -142,7 +156,7 @@ class FileClient:
                 raise UnfinishedError(replace(error.findings[0], fix=fix)) from error
             if error.status not in GONE:
                 raise
-            # The source is well, so waiting for it would not help.
+            # The source is up, so waiting for it would not help.
             release = release_in(file.filename)
             flag = f"--upgrade-package {release[0]}" if release else "--upgrade"
             fix = f"The file has gone; run `envsmith lock {flag}`."
@@ -150,7 +164,7 @@ class FileClient:
 
 
 def require_allowed(file: File, sources: Sources) -> None:
-    if not sources.serves(file.source, file.url):
+    if not sources.allows_file(file.source, file.url):
         source = "its server" if file.source == "url" else file.source
         message = f"{file.filename} is not cached, and {source} is not an allowed source"
         fix = f"Add {source} to --source or ENVSMITH_SOURCES."
@@ -159,77 +173,76 @@ def require_allowed(file: File, sources: Sources) -> None:
 
 def retried(
     attempt: Callable[[], T],
-    wait_after: Callable[[requests.RequestException, int], float | None],
     failure: Callable[[requests.RequestException], UnfinishedError],
+    *,
+    longest_pause: float,
+    may_reconnect: Callable[[requests.RequestException, int], bool],
 ) -> T:
-    """`wait_after` takes an error and the number of those before it, and gives None to give up."""
+    """Retry after a timeout, a rate limit or a server error, unless the wait would be too long.
+
+    Where no answer came, `may_reconnect` decides, from the error and the number of earlier ones.
+    """
     failures = 0
     while True:
         try:
             return attempt()
         except requests.RequestException as error:
-            seconds = wait_after(error, failures)
-            if seconds is None or failures == len(_PAUSES_BETWEEN_TRIES):
+            if (response := error.response) is None:
+                pause, may_retry = 0.0, may_reconnect(error, failures)
+            else:
+                pause, status = _pause_asked_by(response), response.status_code
+                is_temporary = status == 408 or status >= 500 or _is_rate_limited(response)
+                may_retry = is_temporary and pause <= longest_pause
+            if not may_retry or failures == len(_PAUSES_BETWEEN_TRIES):
                 raise failure(error) from error
-            time.sleep(max(_PAUSES_BETWEEN_TRIES[failures], seconds))
+            time.sleep(max(_PAUSES_BETWEEN_TRIES[failures], pause))
             failures += 1
 
 
-def _repeated(
-    attempt: Callable[[], T], doing: str, url: str, source: str, *, has_patience: bool = True
+def _retried_at_source(
+    attempt: Callable[[], T], doing: str, url: str, source: str, reconnections: float = math.inf
 ) -> T:
-    def wait_after(error: requests.RequestException, earlier: int) -> float | None:
-        if error.response is not None:
-            return _pause_asked_by(error.response) if _may_pass(error.response) else None
-        is_worth_it = has_patience or not earlier
-        return 0 if is_worth_it and not isinstance(error, requests.exceptions.SSLError) else None
+    def may_reconnect(error: requests.RequestException, earlier: int) -> bool:
+        return earlier < reconnections and not isinstance(error, requests.exceptions.SSLError)
 
-    def failure(error: requests.RequestException) -> UnfinishedError:
-        if error.response is None:
-            return _unreachable(error, doing, url, source)
-        return _refused(error.response, doing, source)
-
-    return retried(attempt, wait_after, failure)
+    failure = partial(_failure, doing, url, source)
+    return retried(attempt, failure, longest_pause=_LONGEST_PAUSE, may_reconnect=may_reconnect)
 
 
-def _is_limited(response: requests.Response) -> bool:
-    """GitHub says so with a 403 too."""
+def _is_rate_limited(response: requests.Response) -> bool:
+    """GitHub also reports a rate limit with 403."""
     headers = response.headers
-    is_spent = headers.get("X-RateLimit-Remaining") == "0" or "Retry-After" in headers
-    return response.status_code == 429 or (response.status_code == 403 and is_spent)
+    says_so = headers.get("X-RateLimit-Remaining") == "0" or "Retry-After" in headers
+    return response.status_code == 429 or (response.status_code == 403 and says_so)
 
 
-def _pause_asked_by(response: requests.Response | None) -> float:
-    headers: Mapping[str, str] = response.headers if response is not None else {}
+def _pause_asked_by(response: requests.Response) -> float:
+    headers = response.headers
     if headers.get("Retry-After", "").isdecimal():
         return int(headers["Retry-After"])
     reset = headers.get("X-RateLimit-Reset", "")
-    is_spent = headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal()
-    return int(reset) - time.time() if is_spent else 0
+    has_reset = headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal()
+    return int(reset) - time.time() if has_reset else 0
 
 
-def _may_pass(response: requests.Response) -> bool:
-    is_passing = _is_limited(response) or response.status_code >= 500
-    return is_passing and _pause_asked_by(response) <= _LONGEST_PAUSE
-
-
-def _unreachable(
-    error: requests.RequestException, doing: str, url: str, source: str
+def _failure(
+    doing: str, url: str, source: str, error: requests.RequestException
 ) -> UnreachableError:
+    if error.response is not None:
+        return _refused(error.response, doing, source)
     # It may have been redirected, to an address whose query is a signature.
     host = urlsplit(str(error.request.url) if error.request else url).hostname
     evidence = [re.sub(r" with url: \S+|\?\S+", "", str(error))]
     message = f"cannot {doing}: the connection to {host} failed"
     fix = UNTRUSTED_FIX if isinstance(error, requests.exceptions.SSLError) else None
-    return UnreachableError(
-        finding("source-unreachable", message, fix=fix, evidence=evidence), source
-    )
+    found = finding("source-unreachable", message, fix=fix, evidence=evidence)
+    return UnreachableError(found, source)
 
 
 def _refused(response: requests.Response, doing: str, source: str) -> RefusedError:
     host = urlsplit(response.url).hostname
     message = f"cannot {doing}: {host} answered {response.status_code}"
-    status = 429 if _is_limited(response) else response.status_code
+    status = 429 if _is_rate_limited(response) else response.status_code
     fix = {
         401: "Put the server's credentials in its URL or in ~/.netrc.",
         403: f"Have the firewall allow {host}, or name a mirror with --source NAME=MIRROR. "

@@ -17,7 +17,7 @@ from envsmith.model.lock import Artifact
 from envsmith.model.request import cuda_in_tag
 from envsmith.model.target import Release
 from envsmith.secrets.redaction import redact
-from envsmith.sources.http import FileClient, RefusedError, trusted_certificates
+from envsmith.sources.http import FileClient, RefusedError, new_session
 from envsmith.sources.links import Link, release_in, valid_sha256
 from envsmith.util.urls import file_name, local_path
 from envsmith.util.uv import is_switched_on
@@ -54,7 +54,7 @@ def cuda_links(client: FileClient, source: str, cuda: Release, name: str) -> lis
     for index in indexes:
         try:
             if links := project_links(client, index, name, source, absent=[404]):
-                return [replace(x, url=sources.mirrored(source, x.url, index)) for x in links]
+                return [replace(x, url=sources.link_on_mirror(source, x.url, index)) for x in links]
         except RefusedError as error:
             if error.status != 403:
                 raise
@@ -152,8 +152,8 @@ def require_an_answer(index_url: str) -> None:
         url = f"{index_url.rstrip('/')}/{project}/"
         seconds = max(usual, int(allowed) if allowed.isdecimal() else 0)
         try:
-            timeouts = (_SECONDS_TO_CONNECT, seconds)
-            requests.request(method, url, timeout=timeouts, verify=trusted_certificates())
+            with new_session() as session:
+                session.request(method, url, timeout=(_SECONDS_TO_CONNECT, seconds))
         except requests.RequestException as error:
             # requests takes a stall in the middle of a page for a broken connection.
             if not (isinstance(error, requests.Timeout) or "Read timed out" in str(error)):

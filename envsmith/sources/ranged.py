@@ -102,7 +102,7 @@ class RemoteFile:
         self._whole: FileBytes | None = None
         self._downloading = threading.Lock()
         # Some servers refuse a range counted from the end, so the size must be known first.
-        self.size = artifact.size or remote.client.persist(artifact, self._ask_size)
+        self.size = artifact.size or remote.client.with_retries(artifact, self._ask_size)
         self._block(0)
 
     def expect(self, length: int) -> None:
@@ -185,7 +185,7 @@ class RemoteFile:
             while start < end:
                 if self._remote.cancelled.is_set():
                     raise CancelledError
-                piece = self._remote.client.persist(self._artifact, next_piece)
+                piece = self._remote.client.with_retries(self._artifact, next_piece)
                 self._remote.count(self._artifact, len(piece))
                 start += len(piece)
                 yield piece

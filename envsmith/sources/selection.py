@@ -31,9 +31,11 @@ _ADDRESSES = {
 
 @dataclass(frozen=True)
 class Sources:
+    """The package sources that a command may contact, with their mirrors and logins."""
+
     # Each allowed source, with its mirror if it has one.
     mirrors: Mapping[str, str | None]
-    # URLs that the user wrote, whose credentials serve their own servers.
+    # URLs that the user wrote, whose credentials are sent to their own servers.
     named_urls: tuple[str, ...] = ()
     # False if the user has left no source out, and named no mirror.
     is_limited: bool = True
@@ -49,29 +51,29 @@ class Sources:
         return replace(self, named_urls=(*self.named_urls, *map(fill_in, urls)))
 
     def allows(self, url: str) -> bool:
-        """For a URL that the user wrote. Once the sources are limited, only their servers are."""
+        """Check a URL that the user wrote. Once sources are limited, only their servers pass."""
         host = host_of(url)
         if host in (None, "localhost", "127.0.0.1", "::1") or not self.is_limited:
             return True
         mirrors = (urlsplit(m).hostname for m in (*self.mirrors.values(), self.index_url) if m)
         return host in mirrors or _source_at(host) in self.mirrors
 
-    def serves(self, source: str, url: str) -> bool:
+    def allows_file(self, source: str, url: str) -> bool:
         return self.allows(url) if source == "url" else source in self
 
     def address(self, name: str) -> str:
-        """Of pytorch, astral, github or conda-forge."""
+        """Return the address of pytorch, astral, github or conda-forge, or of its mirror."""
         if name == "conda-forge" and not self.mirrors.get(name):
             return default_conda_forge()
         return (self.mirrors.get(name) or _ADDRESSES[name]).rstrip("/")
 
-    def rehomed(self, name: str, url: str) -> str:
-        """The mirror's address for a file that is on the source's own server."""
+    def on_mirror(self, name: str, url: str) -> str:
+        """Move a URL from the source's own server to its mirror."""
         own = _ADDRESSES[name]
         return self.address(name) + url.removeprefix(own) if url.startswith(f"{own}/") else url
 
-    def mirrored(self, name: str, url: str, index: str) -> str:
-        """The same for a link on a page of `index`, which a mirror may have passed on unchanged."""
+    def link_on_mirror(self, name: str, url: str, index: str) -> str:
+        """Move a link on a page of `index` to the mirror, which may have left it unchanged."""
         link, mirror = urlsplit(url), urlsplit(redact(index))
         if _source_at(link.hostname) != name or _source_at(mirror.hostname) == name:
             return url
@@ -80,14 +82,14 @@ class Sources:
         return urljoin(mirror.geturl(), path)
 
     def cuda_indexes(self, name: str, cuda: Release) -> list[str]:
-        """The index of pytorch or astral for one CUDA. A mirror may be of the whole server."""
+        """List where pytorch or astral may have a CUDA's index. Mirrors differ in layout."""
         address, folder = self.address(name), _ADDRESSES[name].rpartition("/")[2]
         roots = [address] if address.endswith(f"/{folder}") else [address, f"{address}/{folder}"]
         return [f"{root}/{cuda_tag(cuda)}" for root in roots]
 
     @cached_property
     def chosen_index(self) -> str | None:
-        """None leaves the main index to the client."""
+        """The main index that the user chose, or None for the default."""
         index = self.mirrors.get("pypi") or configured_index()
         return index and usable_url(index, "the main index")
 
@@ -98,26 +100,24 @@ class Sources:
 
 
 def _source_at(host: str | None) -> str | None:
-    return next(
-        (name for name, domain in _DOMAINS.items() if f".{host}".endswith(f".{domain}")), None
-    )
+    names = (name for name, domain in _DOMAINS.items() if f".{host}".endswith(f".{domain}"))
+    return next(names, None)
 
 
-def barred(url: str, place: str = "") -> Finding:
-    """For a URL that `allows` turned down."""
+def url_not_allowed(url: str, place: str = "") -> Finding:
+    """Explain why `allows` turned a URL down."""
     host = host_of(url)
     source = _source_at(host)
-    fix = f"Add {source} to" if source else "Unset"
-    message = f"{place}{host} is not an allowed source"
-    return finding(
-        "bad-input", message, fix=f"{fix} --source or ENVSMITH_SOURCES, or drop that URL."
-    )
+    action = f"Add {source} to" if source else "Unset"
+    fix = f"{action} --source or ENVSMITH_SOURCES, or drop that URL."
+    return finding("bad-input", f"{place}{host} is not an allowed source", fix=fix)
 
 
 def select_sources(flags: Sequence[str] = (), settings: Sequence[str] = ()) -> Sources:
-    """From `--source`, else ENVSMITH_SOURCES, else envsmith.yaml, else every source."""
-    variable = os.environ.get("ENVSMITH_SOURCES", "").strip()
-    lists = flags or ([variable] if variable else settings) or SOURCE_NAMES
+    """Take them from `--source`, else ENVSMITH_SOURCES, else envsmith.yaml, else allow all."""
+    if variable := os.environ.get("ENVSMITH_SOURCES", "").strip():
+        settings = [variable]
+    lists = flags or settings or SOURCE_NAMES
     mirrors: dict[str, str | None] = {}
     for entry in filter(str.strip, ",".join(lists).split(",")):
         name, _, mirror = (part.strip() for part in entry.partition("="))
@@ -133,12 +133,12 @@ def select_sources(flags: Sequence[str] = (), settings: Sequence[str] = ()) -> S
 
 
 def _first_word(entry: str) -> str:
-    """It may be a URL, or what followed a comma in a password."""
+    """Hide a password: the entry may be a URL, or what followed a comma in a password."""
     return redact(entry) if "://" in entry else entry.rpartition("@")[2]
 
 
 def usable_url(url: str, what: str = "a URL") -> str:
-    """With its variables filled in. No message quotes it, since its password may be what is odd."""
+    """Fill in a URL's variables. No message quotes it, since the error may be in its password."""
     if unset := unset_in(url):
         message = f"the variable {unset[0]} is not set, and {what} needs it"
         raise UsageError.because("bad-input", message, f"Set {unset[0]}.")

@@ -417,7 +417,9 @@ def test_a_mirror_that_passes_pages_on_unchanged_serves_the_files(world, monkeyp
 )
 def test_only_a_mirror_replaces_the_file_host_of_the_pytorch_index(index, folder):
     link = "https://download-r2.pytorch.org/whl/cu118/a%2Bb.whl"
-    assert selection.Sources({}).mirrored("pytorch", link, index) == f"{folder}/cu118/a%2Bb.whl"
+    assert (
+        selection.Sources({}).link_on_mirror("pytorch", link, index) == f"{folder}/cu118/a%2Bb.whl"
+    )
 
 
 def test_a_wheel_that_its_source_has_deleted_is_replaced_as_the_error_says(world, monkeypatch):
