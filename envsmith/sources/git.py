@@ -141,9 +141,7 @@ def _require_reachable(address: str, parent: GitUrl, sources: Sources) -> None:
     is_local = "://" not in address or local_path(address)
     is_allowed = local_path(parent.repository) if is_local else sources.allows(address)
     if not is_allowed:
-        message = (
-            f"{redact(parent.repository)} has a submodule at {redact(address)}, which is barred"
-        )
+        message = f"the submodule {redact(address)} of {redact(parent.repository)} is not allowed"
         raise UnfinishedError.because("source-unreachable", message, "Allow its source.")
 
 

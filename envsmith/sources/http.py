@@ -159,7 +159,7 @@ class FileClient:
             # The source is up, so waiting for it would not help.
             release = release_in(file.filename)
             flag = f"--upgrade-package {release[0]}" if release else "--upgrade"
-            fix = f"The file has gone; run `envsmith lock {flag}`."
+            fix = f"The file is gone; run `envsmith lock {flag}`."
             raise UnfinishedError(replace(error.findings[0], fix=fix)) from error
 
 
@@ -251,6 +251,6 @@ def _refused(response: requests.Response, doing: str, source: str) -> RefusedErr
     if status == 429:
         minutes = max(1, round(_pause_asked_by(response) / 60))
         token = " set a valid GITHUB_TOKEN," if source == "github" else ""
-        message += ", as its limit on requests is spent"
+        message += ", because its rate limit is reached"
         fix = f"Wait {minutes} min,{token} or leave {source} out with --source."
     return RefusedError(finding("source-unreachable", message, fix=fix), source, status)
