@@ -186,6 +186,7 @@ def test_a_torch_file_cannot_run_code():
     "name",
     [
         "stream.arrow",
+        "compressed.feather",
         "groups.parquet",
         "arrays.npz",
         "array.npy",

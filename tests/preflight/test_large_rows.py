@@ -13,10 +13,17 @@ import pytest
 from tests.support.jobs import jsonl, model, preflight
 
 MEASURED = """
-import sys
+import os, sys
 from envsmith.cli.main import invoke
 invoke(sys.argv[1:])
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr)
+def peak(process):
+    return int(open(f"/proc/{process}/status").read().split("VmHWM:")[1].split()[0])
+def is_child(process):
+    try:
+        return f"PPid:\\t{os.getpid()}\\n" in open(f"/proc/{process}/status").read()
+    except OSError:
+        return False
+print(sum(map(peak, ["self", *filter(is_child, os.listdir("/proc"))])), file=sys.stderr)
 """
 
 
@@ -27,12 +34,16 @@ def peak_megabytes(name):
     return int(done.stderr.split()[-1]) / 1000
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.parquet"])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.parquet", "a.arrow"])
 def test_memory_does_not_grow_with_the_text(name):
     def peak_with(count):
         rows = [{"text": "word " * 40_000, "input_ids": [1, 40000]}] * count
         if name == "a.parquet":
             pa.parquet.write_table(pa.Table.from_pylist(rows), name)
+        elif name == "a.arrow":
+            table = pa.Table.from_pylist(rows)  # It is written as one batch.
+            with pa.ipc.new_file(name, table.schema) as writer:
+                writer.write_table(table)
         elif name == "a.json":
             Path(name).write_text(json.dumps(rows))
         else:

@@ -22,9 +22,9 @@ from envsmith.preflight.data.batch import (
 )
 from envsmith.preflight.data.columns import (
     BARE_COLUMN,
+    is_ids_or_labels,
     is_labels,
     is_no_ids,
-    is_wanted,
     lacking_ids,
     passed_over,
 )
@@ -41,11 +41,11 @@ def numpy_batches(path: Path, advance: Advance) -> Iterator[Batch]:
         return
     with zipfile.ZipFile(path) as archive:
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-        if "arr_0" in members and not any(map(is_wanted, members)):
+        if "arr_0" in members and not any(map(is_ids_or_labels, members)):
             members[BARE_COLUMN] = members.pop("arr_0")
         examples = {name: _example(archive, member) for name, member in members.items()}
         yield Batch([], 0, unchecked=tuple(passed_over(examples)), without_ids=lacking_ids(members))
-        for name in filter(is_wanted, members):
+        for name in filter(is_ids_or_labels, members):
             with archive.open(members[name]) as member:
                 yield from _batches(member, name, advance)
 
@@ -63,7 +63,7 @@ def _column_of(stem: str) -> str:
     if is_no_ids(stem):
         raise UnreadableError("its name says that it holds no ids")
     is_target = re.search(r"(?i)label|target", stem)
-    return stem if is_wanted(stem) else "labels" if is_target else "input_ids"
+    return stem if is_ids_or_labels(stem) else "labels" if is_target else "input_ids"
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, Any]:

@@ -29,7 +29,7 @@ def is_labels(name: object) -> bool:
     return isinstance(name, str) and _LABELS.fullmatch(name) is not None
 
 
-def is_wanted(name: object) -> bool:
+def is_ids_or_labels(name: object) -> bool:
     return is_ids(name) or is_labels(name)
 
 
@@ -49,7 +49,7 @@ def lacking_ids(names: Iterable[object]) -> str | None:
 def passed_over(row: Mapping[Any, Any]) -> Iterator[str]:
     """What is not read of a row and may be ids, since it is lists of whole numbers."""
     for name, value in row.items():
-        if not is_wanted(name) and _holds_numbers({name: value}):
+        if not is_ids_or_labels(name) and _holds_numbers({name: value}):
             yield f"{str(name)[:40]}, whose numbers envsmith does not know as ids or labels"
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from stat import S_ISREG
 
 from envsmith.preflight.data.arrays import numpy_batches
+from envsmith.preflight.data.arrow import arrow_batches
 from envsmith.preflight.data.batch import Advance, Batch, UnreadableError
 from envsmith.preflight.data.json_files import json_batches
-from envsmith.preflight.data.tables import arrow_batches, parquet_batches
+from envsmith.preflight.data.parquet import parquet_batches
 from envsmith.preflight.data.torch_files import torch_batches
 
 Reader = Callable[[Path, Advance], Iterator[Batch]]

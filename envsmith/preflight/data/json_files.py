@@ -15,7 +15,13 @@ import ijson
 import numpy as np
 
 from envsmith.preflight.data.batch import Advance, Batch, UnreadableError
-from envsmith.preflight.data.columns import BARE_COLUMN, is_ids, is_wanted, lacking_ids, passed_over
+from envsmith.preflight.data.columns import (
+    BARE_COLUMN,
+    is_ids,
+    is_ids_or_labels,
+    lacking_ids,
+    passed_over,
+)
 from envsmith.preflight.data.json_values import (
     StreamedObject,
     gathered,
@@ -108,7 +114,7 @@ class _Object:
                 yield from self._inner(_Object(self._part(key)).read(member))
             elif isinstance(member, _LISTS):
                 yield from self._list(key, iter(member))
-            elif len(self.fields) < _MOST_NAMED or is_wanted(key):
+            elif len(self.fields) < _MOST_NAMED or is_ids_or_labels(key):
                 self.fields[key] = member
         yield from self._own()
 
@@ -120,7 +126,7 @@ class _Object:
         items = chain(head, items)
         if head and isinstance(head[0], dict):
             yield from self._inner(batches_of(_until_damage(map(_row, items)), self._part(key)))
-        elif not is_wanted(key):
+        elif not is_ids_or_labels(key):
             # One item with something in it shows what kind of list this is.
             filled = (i for i in items if (len(i) if isinstance(i, Sized) else i is not None))
             self.fields[key] = list(deque(filled, maxlen=1))
@@ -140,7 +146,7 @@ class _Object:
             yield one
 
     def _own(self) -> Iterator[Row | Batch]:
-        wanted = [key for key in self.fields if is_wanted(key)]
+        wanted = [key for key in self.fields if is_ids_or_labels(key)]
         if self.has_columns:
             # So a list of numbers is a column too, with one number a row.
             for key in wanted:

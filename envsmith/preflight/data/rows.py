@@ -19,7 +19,7 @@ from envsmith.preflight.data.batch import (
 from envsmith.preflight.data.columns import (
     BARE_COLUMN,
     TEXT_COLUMN,
-    is_wanted,
+    is_ids_or_labels,
     lacking_ids,
     passed_over,
 )
@@ -60,7 +60,7 @@ class _HeldRows:
     without_ids: str | None = None
 
     def add(self, row: Row) -> None:
-        arrays = {name: self._integers(name, row[name]) for name in row if is_wanted(name)}
+        arrays = {name: self._integers(name, row[name]) for name in row if is_ids_or_labels(name)}
         text = row.get(TEXT_COLUMN)
         text = text[:LONGEST_TEXT] if isinstance(text, str) else None
         self.arrays.append(arrays)

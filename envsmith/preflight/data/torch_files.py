@@ -25,7 +25,7 @@ from envsmith.preflight.data.batch import (
     UnreadableError,
     release,
 )
-from envsmith.preflight.data.columns import BARE_COLUMN, is_wanted, lacking_ids, passed_over
+from envsmith.preflight.data.columns import BARE_COLUMN, is_ids_or_labels, lacking_ids, passed_over
 from envsmith.preflight.data.rows import batches_of
 
 _LARGEST_PICKLE = 256 << 20
@@ -153,9 +153,9 @@ def _batches(archive: _Archive, value: Any, name: str) -> Iterator[Batch]:
         step = max(1, TOKENS_A_BATCH * len(value) // max(value.size, 1))
         yield from (array_batch(name, value[i : i + step]) for i in range(0, len(value), step))
     elif isinstance(value, dict):
-        others = {key: archive.unpacked(value[key]) for key in value if not is_wanted(key)}
+        others = {key: archive.unpacked(value[key]) for key in value if not is_ids_or_labels(key)}
         yield Batch([], 0, unchecked=tuple(passed_over(others)), without_ids=lacking_ids(value))
-        for key in filter(is_wanted, value):
+        for key in filter(is_ids_or_labels, value):
             yield from _batches(archive, archive.plain(value[key]), key)
     elif isinstance(value, list | tuple) and value and isinstance(value[0], int):
         yield array_batch(name, np.array(value, np.int64))
