@@ -35,6 +35,8 @@ _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
 
 @dataclass(frozen=True)
 class CheckOptions:
+    """The flags of `envsmith check`."""
+
     # The target's flags.
     request: Request
     nvcc: Release | None = None

@@ -33,6 +33,8 @@ _PARALLEL_LIBRARIES = 3
 
 @dataclass(frozen=True)
 class Inspection:
+    """The libraries of one wheel, and the torch that they need."""
+
     file: str
     libraries: dict[str, Library]
     built_for_torch: str | None = None

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.argument("lock_path", metavar="[LOCK]", type=options.PATH, required=False)
 @options.requirements_option
 @click.option("--env", type=options.PATH, metavar="DIR", help="Any virtual or conda environment.")
-@click.option("--image", metavar="REF", help="An image in the engine, or oci:DIR.")
+@click.option("--image", metavar="REF", help="An image in Docker, or oci:DIR.")
 @options.target_options
 @click.option("--nvcc", metavar="X.Y", help="The CUDA toolkit that is already on the host.")
 @click.option("--code", type=options.PATH, metavar="DIR", help="Check your own code's imports too.")
@@ -71,5 +71,7 @@ def _show(output: Output, report: CheckReport) -> None:
         output.table([(extension.verdict, extension.file) for extension in report.extensions])
     output.show(report.findings)
     output.unchecked(report.unchecked)
-    sound = "No fault found in the files. Only `envsmith smoke` shows that they work."
+    sound = (
+        "No error found in the files. Only a smoke test (`envsmith smoke`) shows that they work."
+    )
     output.say(failure_line(report.findings) or sound)

@@ -13,7 +13,7 @@ from envsmith.cli.output import Output
 
 if TYPE_CHECKING:
     from envsmith.context import Context
-    from envsmith.lock.command import LockResult
+    from envsmith.lock.result import LockResult
     from envsmith.model.lock import Lock
 
 
@@ -57,38 +57,7 @@ def lock_stage(output: Output, context: Context, flags: dict[str, Any]) -> Conte
         force=flags["force"],
     )
     result = make_lock(chosen, context)
-    lock, proof = result.lock, result.proof
-    keys = {
-        "packages": {name: str(version) for name, version in lock.versions.items()},
-        "cuda": str(lock.cuda),
-        "min_driver": values.driver_text(lock.min_driver),
-        "left_out": dict(lock.left_out),
-        "degraded": lock.degraded,
-        "python": str(lock.target.python),
-        "proved": {"level": proof.level, "date": proof.date, "simulated": list(proof.simulated)}
-        if proof and not result.unproved
-        else None,
-        "toolkit": lock.toolkit
-        and {
-            "cuda": str(lock.toolkit.release),
-            "from": lock.toolkit.origin,
-            "kept": bool(lock.kept_toolkit),
-        },
-        "compiles": {
-            package.name: {
-                "architectures": list(map(str, work.architectures)),
-                "files": work.files,
-                "cpu_seconds": work.seconds,
-                "megabytes_a_job": work.megabytes,
-                "shared": work.wheel is not None,
-            }
-            for package in lock.packages
-            if (work := package.compilation)
-        },
-        "changes": {
-            change.name: {"from": change.old, "to": change.new} for change in result.changes
-        },
-    }
+    keys = result.to_json()
     output.record(result.findings, keys)
     if not output.as_json:
         _show(output, result, chosen.output, keys["min_driver"])
@@ -103,19 +72,17 @@ def _toolkit(lock: Lock) -> list[tuple[str, str, str]]:
     return [("nvcc", str(lock.toolkit.release), f"from {origin}, {use}")]
 
 
-def _proof(result: LockResult) -> tuple[str, str, str]:
-    proof, names = result.proof, result.unproved
-    if proof is None:
-        return "proved", "no", "no stack on this torch has been smoked"
+def _tested(result: LockResult) -> tuple[str, str, str]:
+    stack, names = result.nearest_tested, result.untested
+    if stack is None:
+        return "tested", "no", "no stack on this torch has had a smoke test"
     if names:
         listed = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")
-        return "proved", "no", f"the nearest proved stack differs in {listed}"
-    places = [f"a {proof.level.upper()}", *(f"a simulated {name}" for name in proof.simulated)]
-    return (
-        "proved",
-        proof.level,
-        f"these very pins trained on {' and '.join(places)} on {proof.date}",
+        return "tested", "no", f"the nearest tested stack differs in {listed}"
+    places = " and ".join(
+        [f"a {stack.level.upper()}", *(f"a simulated {n}" for n in stack.simulated)]
     )
+    return "tested", stack.level, f"these exact versions trained on {places} on {stack.date}"
 
 
 def _show(output: Output, result: LockResult, path: Path, min_driver: object) -> None:
@@ -143,7 +110,7 @@ def _show(output: Output, result: LockResult, path: Path, min_driver: object) ->
     rows += [
         ("CUDA", str(lock.cuda), f"in place of {asked}" if asked not in (None, lock.cuda) else ""),
         *_toolkit(lock),
-        _proof(result),
+        _tested(result),
         ("driver", str(min_driver), "or newer"),
         (
             "download",

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from envsmith.cli import ci as cells
-from envsmith.cli import options
+from envsmith.cli import ci, options
 from envsmith.cli.output import Output
 
 if TYPE_CHECKING:
@@ -18,10 +17,10 @@ if TYPE_CHECKING:
 
 @click.group("matrix")
 def command() -> None:
-    """See what the matrix allows; plan, prove and publish its cells."""
+    """Show the compatibility matrix; plan, test and publish a CI matrix of images."""
 
 
-for stage in cells.COMMANDS:
+for stage in ci.COMMANDS:
     command.add_command(stage)
 
 
@@ -32,7 +31,7 @@ for stage in cells.COMMANDS:
 @options.json_option
 @click.pass_obj
 def show(output: Output, /, pins: tuple[str, ...], **flags: Any) -> None:
-    """List the torch builds that serve a target, or say why a version is not chosen."""
+    """List the torch builds that support a target, or say why a version is not chosen."""
     from dataclasses import replace
 
     from envsmith.lock.matrix_show import BuildTable
@@ -47,14 +46,14 @@ def show(output: Output, /, pins: tuple[str, ...], **flags: Any) -> None:
     if not request.gpus:
         _show_gpus(output, matrix)
         return
-    survey = BuildTable.of(request, matrix, context.sources, context.lock)
-    reasons = {pin: survey.why_not(parse_requirement(pin)) for pin in pins}
-    best = survey.best and str(survey.best.candidate.build.full_version)
-    output.record((), {"builds": [r.to_json() for r in survey.rows], "best": best, "why": reasons})
+    ranked = BuildTable.of(request, matrix, context.sources, context.lock)
+    reasons = {pin: ranked.why_not(parse_requirement(pin)) for pin in pins}
+    best = ranked.best and str(ranked.best.candidate.build.full_version)
+    output.record((), {"builds": [r.to_json() for r in ranked.rows], "best": best, "why": reasons})
     for pin, lines in reasons.items():
         output.say("\n  ".join([pin, *lines]))
     if not pins:
-        _show_builds(output, survey)
+        _show_builds(output, ranked)
 
 
 def _show_gpus(output: Output, matrix: Matrix) -> None:
@@ -72,24 +71,24 @@ def _show_gpus(output: Output, matrix: Matrix) -> None:
             for kind in kinds
         ]
     )
-    output.say("Name one with --gpu to see the builds that serve it.")
+    output.say("Name one with --gpu to see the builds that support it.")
 
 
-def _show_builds(output: Output, survey: BuildTable) -> None:
+def _show_builds(output: Output, ranked: BuildTable) -> None:
     from envsmith.model.request import driver_text
     from envsmith.resolve.candidates import spans
 
-    table = [("CUDA", "torch", "from", "driver", "flash-attn for torch", "proved")]
+    table = [("CUDA", "torch", "from", "driver", "flash-attn for torch", "tested")]
     refused = []
-    for cuda in sorted({row.candidate.build.cuda for row in survey.rows}):
-        rows = [row for row in survey.rows if row.candidate.build.cuda == cuda]
+    for cuda in sorted({row.candidate.build.cuda for row in ranked.rows}):
+        rows = [row for row in ranked.rows if row.candidate.build.cuda == cuda]
         builds = {row.candidate.build.full_version: row for row in rows if row.is_possible}
         if not builds:
             refused.append((str(cuda), min(rows, key=lambda r: bool(r.objection)).why_not or ""))
             continue
         possible = list(builds.values())
         drivers = sorted({row.min_driver for row in possible})
-        proved = sorted(row.candidate.build.version for row in possible if row.proved)
+        tested = sorted(row.candidate.build.version for row in possible if row.tested_level)
         table.append(
             (
                 str(cuda),
@@ -97,12 +96,12 @@ def _show_builds(output: Output, survey: BuildTable) -> None:
                 ", ".join(sorted({row.candidate.build.source for row in possible})),
                 " or ".join(map(driver_text, drivers)),
                 spans([row.candidate.build.version for row in possible if row.flash_attn]),
-                ", ".join(map(str, proved)) or "none",
+                ", ".join(map(str, tested)) or "none",
             )
         )
-    gpus = ", ".join(map(str, survey.rows[0].candidate.target.gpus))
-    if survey.best:
-        output.say(f"For {gpus}, {survey.best.candidate.build} ranks first.")
+    gpus = ", ".join(map(str, ranked.rows[0].candidate.target.gpus))
+    if ranked.best:
+        output.say(f"For {gpus}, {ranked.best.candidate.build} ranks first.")
         output.table(table)
     if refused:
         output.say(f"Not possible for {gpus}, by CUDA:")

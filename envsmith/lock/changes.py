@@ -12,6 +12,8 @@ from envsmith.model.wheel_identity import build_id
 
 @dataclass(frozen=True)
 class Change:
+    """A package whose version differs between two locks. None means absent."""
+
     name: str
     old: str | None
     new: str | None
@@ -44,7 +46,7 @@ def _facts(lock: Lock) -> dict[str, object]:
         "GPUs": list(map(str, lock.target.gpus)),
         "Python": lock.target.python,
         "glibc": lock.target.glibc,
-        "driver floor": lock.min_driver,
+        "minimum driver": lock.min_driver,
         "base": lock.base.digest or lock.base.reference,
         "degraded": "yes" if lock.degraded else "no",
         **{p.name: f"{_shown(p)} ({p.artifact.sha256[:12]})" for p in lock.packages},

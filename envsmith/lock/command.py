@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,16 +11,21 @@ from packaging.pylock import is_valid_pylock_path
 from envsmith.compat.load import matrix_with
 from envsmith.compat.matrix import Matrix
 from envsmith.compat.rules import Stack
-from envsmith.compat.tested_stacks import TestedStack
 from envsmith.compat.this_machine import likely_driver, request_for_this_machine
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
 from envsmith.findings import Finding, finding
-from envsmith.lock.changes import Change, changes_between, differences
+from envsmith.lock.changes import changes_between, differences
 from envsmith.lock.compile_notes import note_on_deepspeed
 from envsmith.lock.existing import ExistingLock
 from envsmith.lock.locker import Locker
-from envsmith.lock.secrets import tokens_in, without_values
+from envsmith.lock.result import LockResult, nearest_tested
+from envsmith.lock.secrets import (
+    require_no_value_in,
+    tokens_in,
+    variables_with_values_in,
+    without_values,
+)
 from envsmith.model.lock import FORMAT_VERSION, Lock
 from envsmith.model.lock_paths import LocalPaths
 from envsmith.model.lockfile import DEFAULT_LOCK, format_lock, is_envsmith_lock, read_lock
@@ -28,13 +33,15 @@ from envsmith.model.request import Request, name_of
 from envsmith.requirements.lines import RequirementLine
 from envsmith.resolve.catalog import OPTIONAL_SOURCES
 from envsmith.secrets.redaction import shown
-from envsmith.sources.selection import Sources, url_not_allowed, usable_url
+from envsmith.sources.selection import url_not_allowed, usable_url
 from envsmith.util.files import read_text, refuse_foreign, write_text
 from envsmith.util.urls import is_url
 
 
 @dataclass(frozen=True)
 class LockOptions:
+    """The flags of `envsmith lock`."""
+
     # Its listing has only the names of the files.
     request: Request
     output: Path
@@ -44,20 +51,6 @@ class LockOptions:
     force: bool = False
     # False for a lock that must come out the same on every machine.
     heeds_this_machine: bool = True
-
-
-@dataclass(frozen=True)
-class LockResult:
-    lock: Lock
-    # The lock's notes, and what concerns this run alone.
-    findings: tuple[Finding, ...]
-    changes: tuple[Change, ...]
-    is_written: bool
-    # The nearest proved stack, and what the lock does not share with it.
-    proof: TestedStack | None
-    unproved: tuple[str, ...]
-    # With the logins that the request named and the lock does not keep.
-    sources: Sources
 
 
 def make_lock(options: LockOptions, context: Context) -> LockResult:
@@ -114,30 +107,29 @@ def make_lock(options: LockOptions, context: Context) -> LockResult:
         lock = existing  # Its notes tell how it came about, which a second search would not.
     remarks += tokens_in(lock, path, existing)
     if lock is not existing:
+        require_no_value_in(lock)
         write_text(path, format_lock(lock))
     changes = tuple(changes_between(existing, lock)) if existing else ()
-    proof = _nearest_proof(lock, matrix)
-    unproved = tuple(_unproved(lock, proof)) if proof else ()
-    findings, is_written = (*lock.notes, *remarks), lock is not existing
-    return LockResult(lock, findings, changes, is_written, proof, unproved, context.sources)
+    findings, tested = (*lock.notes, *remarks), nearest_tested(lock, matrix)
+    return LockResult(lock, findings, changes, lock is not existing, tested, context.sources)
 
 
 def _as_stored(lock: Lock, options: LockOptions) -> Lock:
     """With no variable's value, and with local files named from the lock's own folder."""
-    paths, folder = LocalPaths(), options.output.parent
+    paths = LocalPaths()
     if options.heeds_this_machine:
-        lock.request.with_paths(lambda path: paths.add_path(path, folder))
-        paths.add_urls([*lock.request.urls, *(file.url for file in lock.artifacts)], folder)
+        urls = [*lock.request.urls, *(file.url for file in lock.artifacts)]
+        paths = LocalPaths.for_new_lock(lock.request.paths, urls, options.output.parent)
     return replace(without_values(lock), paths=paths, newest_format=FORMAT_VERSION)
 
 
 def _needs_no_rewriting(existing: Lock, lock: Lock) -> bool:
-    is_clean = without_values(existing) == existing
+    is_clean = not variables_with_values_in(existing)
     return existing.packages == lock.packages and not lock.degraded and is_clean
 
 
 def _with_named_servers(request: Request, context: Context) -> Context:
-    """The credentials in a URL of the request serve its server."""
+    """The credentials in a URL of the request are used for all of its server."""
     urls = [requirement.url for requirement in request.required if requirement.url]
     urls += [request.wheelhouse] if request.wheelhouse and is_url(request.wheelhouse) else []
     for url in urls:
@@ -167,7 +159,8 @@ def _lock_or_keep(locker: Locker, previous: ExistingLock | None) -> tuple[Lock, 
             raise
         message = f"the pins were kept without being checked again: {error}"
         return previous.lock, [replace(error.findings[0], severity="warning", message=message)]
-    for old in previous.lock.packages if previous else ():
+    old_packages = previous.lock.packages if previous else ()
+    for old in old_packages:
         source = old.artifact.source
         if source in lock.unreachable and old not in lock.packages:
             raise UnfinishedError.because(
@@ -233,23 +226,3 @@ def _require_usable(previous: ExistingLock | None, options: LockOptions) -> None
     if absent := sorted(options.upgrade_packages.difference(known)):
         message = f"{options.output} has no {' or '.join(absent)} to upgrade"
         raise UsageError.because("bad-input", message, "Check the name, or add it with --with.")
-
-
-def _nearest_proof(lock: Lock, matrix: Matrix) -> TestedStack | None:
-    proofs = (
-        proof for proof in matrix.tested if proof.torch.public == lock.versions["torch"].public
-    )
-    return min(
-        proofs, key=lambda proof: (len(list(_unproved(lock, proof))), -proof.rank), default=None
-    )
-
-
-def _unproved(lock: Lock, proof: TestedStack) -> Iterator[str]:
-    if proof.machine != lock.target.machine:
-        yield "the processor"
-    if proof.python != lock.target.python:
-        yield "Python"
-    for package in lock.packages:
-        if proof.versions.get(package.name) != package.version or package.artifact.source == "url":
-            yield package.name
-    yield from sorted(proof.versions.keys() - lock.versions.keys())

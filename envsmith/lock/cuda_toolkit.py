@@ -19,6 +19,8 @@ from envsmith.sources.selection import Sources
 
 @dataclass(frozen=True)
 class ToolkitChooser:
+    """It finds the nvcc for a CUDA release, and pins its files."""
+
     matrix: Matrix
     sources: Sources
     # The base's.
@@ -27,7 +29,7 @@ class ToolkitChooser:
     kept: Toolkit | None = None
 
     def choose(self, cuda: Release, machine: str) -> ToolkitSource:
-        # A pin is kept even if its source is barred today.
+        # A pin is kept even if its source is not allowed today.
         has_conda = "conda-forge" in self.sources or bool(
             self.kept and self.kept.origin == "conda-forge"
         )

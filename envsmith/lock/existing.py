@@ -12,6 +12,7 @@ from envsmith.model.lockfile import comparable
 from envsmith.model.request import Request, name_of
 from envsmith.resolve.candidates import Candidate
 from envsmith.resolve.catalog import OPTIONAL_SOURCES
+from envsmith.secrets.placeholders import with_placeholders
 from envsmith.secrets.redaction import redact_password
 from envsmith.sources.links import Link
 
@@ -46,7 +47,8 @@ class ExistingLock:
     def urls(self) -> frozenset[str]:
         """Those that stay on their file or commit. A variable may name another file by now."""
         urls = (redact_password(r.url) for r in self.lock.request.requirements if r.url)
-        return frozenset(url for url in urls if url.startswith("git+") or "${" not in url)
+        kept = (url for url in urls if url.startswith("git+") or "${" not in url)
+        return frozenset(map(with_placeholders, kept))
 
     @property
     def links(self) -> dict[str, Link]:

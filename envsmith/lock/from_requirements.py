@@ -33,16 +33,16 @@ def read_for_lock(
         for line in (*files.requirements, *files.constraints)
         if target.admits(line.requirement) and name_of(line.requirement) not in overruled
     ]
-    faults = [
+    errors = [
         finding("bad-input", f"{entry.place}: {entry.reason}", fix=entry.fix)
         for entry in files.unusable
         if entry.name not in overruled
     ]
     for line in lines:
         if line.requirement.url and not context.sources.allows(line.requirement.url):
-            faults.append(url_not_allowed(line.requirement.url, f"{line.place}: "))
-    if faults:
-        raise UsageError(*faults)
+            errors.append(url_not_allowed(line.requirement.url, f"{line.place}: "))
+    if errors:
+        raise UsageError(*errors)
     require_no_clash(lines)
     user = read_listing(paths, files, context, existing.request.listing if existing else None)
     hashed = tuple(x for x in user.files.requirements if name_of(x.requirement) not in overruled)

@@ -27,6 +27,8 @@ _MACHINES = ("x86_64", "aarch64")
 
 @dataclass(frozen=True)
 class SdistRelease:
+    """A new release of a package that is locked as source."""
+
     name: str
     version: Version
     # Against the release before it. None if its sdist does not say what it requires.
@@ -36,6 +38,8 @@ class SdistRelease:
 
 @dataclass(frozen=True)
 class Proposal:
+    """The rows that the matrix lacks."""
+
     builds: tuple[TorchBuild, ...]
     sdists: tuple[SdistRelease, ...]
     # Where a row and its wheels disagree.

@@ -22,22 +22,24 @@ from envsmith.resolve.candidates import (
     Candidate,
     cuda_rank,
     demands,
-    proof_rank,
     pythons_for,
     ranked,
+    tested_rank,
 )
 from envsmith.sources.selection import Sources
 
 
 @dataclass(frozen=True)
 class BuildRow:
+    """One torch build, and whether it suits the target."""
+
     candidate: Candidate
     objection: Finding | None
     is_allowed: bool
     min_driver: Version
     # The allowed sources that planned a wheel of flash-attn for it.
     flash_attn: tuple[str, ...]
-    proved: str | None
+    tested_level: str | None
 
     @property
     def is_possible(self) -> bool:
@@ -45,10 +47,11 @@ class BuildRow:
 
     @property
     def why_not(self) -> str | None:
-        barred = (
+        if self.objection:
+            return self.objection.message
+        return (
             None if self.is_allowed else f"{self.candidate.build.source} is not an allowed source"
         )
-        return self.objection.message if self.objection else barred
 
     def to_json(self) -> dict[str, Any]:
         build = self.candidate.build
@@ -59,13 +62,15 @@ class BuildRow:
             "pythons": list(map(str, build.pythons)),
             "min_driver": driver_text(self.min_driver),
             "flash_attn": list(self.flash_attn),
-            "proved": self.proved,
+            "proved": self.tested_level,
             "why_not": self.why_not,
         }
 
 
 @dataclass(frozen=True)
 class BuildTable:
+    """Every torch build, ranked for one target."""
+
     request: Request
     matrix: Matrix
     # Best first.
@@ -82,7 +87,7 @@ class BuildTable:
         asked = list(demands(request, matrix, candidates))
         rows = []
         for candidate in candidates:
-            proofs = matrix.tested_on(candidate.build, candidate.target)
+            stacks = matrix.tested_on(candidate.build, candidate.target)
             rows.append(
                 BuildRow(
                     candidate,
@@ -94,7 +99,7 @@ class BuildTable:
                         for source in PREBUILT_SOURCES
                         if source in sources and _has_flash_attn(source, candidate, request, matrix)
                     ),
-                    max(proofs, key=lambda proof: proof.rank).level if proofs else None,
+                    max(stacks, key=lambda tested: tested.rank).level if stacks else None,
                 )
             )
         ranking = Ranking(request, matrix, likely_driver(request, matrix))
@@ -131,7 +136,7 @@ class BuildTable:
             absent = [f"it is not in the matrix; `envsmith lock --with {requirement}` measures it"]
             return [line for row in rows for line in self._about_torch(row)] or absent
         return list(self._about_package(name, version)) or [
-            "no rule is against it. A lock keeps its pins, and starts from a proved stack; "
+            "no rule is against it. A lock keeps its pins, and starts from a tested stack; "
             f"`envsmith lock --with {requirement}` shows whether it resolves and passes the checks"
         ]
 
@@ -157,8 +162,8 @@ class BuildTable:
             reason = f"is nearer to CUDA {self.request.cuda}"
         elif best.flash_attn and not row.flash_attn:
             reason = "has a prebuilt flash-attn"
-        elif proof_rank(row.candidate, self.matrix) < proof_rank(best.candidate, self.matrix):
-            reason = "has been proved further"
+        elif tested_rank(row.candidate, self.matrix) < tested_rank(best.candidate, self.matrix):
+            reason = "has been tested further"
         elif winner.version > row.candidate.build.version:
             reason = "is newer"
         else:
@@ -172,11 +177,13 @@ class BuildTable:
             tagged = cuda_tagged(self.lock.versions)
             stack = Stack(self.lock.target, self.lock.cuda, versions, cuda_tagged=tagged)
         elif best:
-            proof = matrix.nearest_tested(best.candidate.build, best.candidate.target, {name})
+            tested = matrix.nearest_tested(best.candidate.build, best.candidate.target, {name})
             stack = best.candidate.stack
-            stack = replace(stack, versions={**(proof.versions if proof else {}), **stack.versions})
+            stack = replace(
+                stack, versions={**(tested.versions if tested else {}), **stack.versions}
+            )
         else:
-            yield "no torch serves this target"
+            yield "no torch supports this target"
             return
         stack = replace(
             stack, versions={**stack.versions, name: version}, prebuilt=frozenset([name])

@@ -1,14 +1,20 @@
-"""The secrets of private servers: kept out of a lock, and found again to fetch its files."""
+"""Keep the secrets of private servers out of a lock, and warn of any that it would hold."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
 
+from envsmith.errors import UsageError
 from envsmith.findings import Finding, finding
 from envsmith.model.lock import Lock
-from envsmith.model.lockfile import with_texts
-from envsmith.secrets.placeholders import PLACEHOLDER, is_masking, with_placeholders
+from envsmith.model.lockfile import format_lock, with_texts
+from envsmith.secrets.placeholders import (
+    PLACEHOLDER,
+    is_masking,
+    variables_exposed_in,
+    with_placeholders,
+)
 from envsmith.secrets.redaction import redact_secrets, seems_to_hold_a_token
 from envsmith.util.urls import host_of
 
@@ -20,13 +26,22 @@ def without_values(lock: Lock) -> Lock:
     return with_texts(lock, with_placeholders) if is_masking() else lock
 
 
+def require_no_value_in(lock: Lock) -> None:
+    if exposed := variables_exposed_in(format_lock(lock)):
+        message = (
+            f"{exposed[0]} holds a token within a longer text, and the lock would keep that token"
+        )
+        fix = "Write the URL out, with ${NAME} in place of the token alone."
+        raise UsageError.because("bad-input", message, fix)
+
+
 def tokens_in(lock: Lock, path: Path, earlier: Lock | None) -> Iterator[Finding]:
     """Warnings for what the lock at `path` gives away, or did before it was written again."""
 
     def warning(message: str, fix: str | None = None) -> Finding:
         return finding("secret-stored", message, severity="warning", fix=fix)
 
-    if earlier and (exposed := _variables_with_values_in(earlier)):
+    if earlier and (exposed := variables_with_values_in(earlier)):
         is_kept = lock is earlier
         message = f"{path} {'holds' if is_kept else 'held'} the value of {', '.join(exposed)}"
         fix = "If that is a secret, replace it: version control and images may have copies."
@@ -42,13 +57,9 @@ def tokens_in(lock: Lock, path: Path, earlier: Lock | None) -> Iterator[Finding]
             yield warning(message, f"Take it back with --build-env {name}=")
 
 
-def _variables_with_values_in(lock: Lock) -> list[str]:
+def variables_with_values_in(lock: Lock) -> list[str]:
     urls = (*lock.request.urls, *(file.url for file in lock.artifacts))
-    return sorted(
-        {
-            name
-            for url in urls
-            for name in PLACEHOLDER.findall(with_placeholders(url))
-            if name not in PLACEHOLDER.findall(url)
-        }
-    )
+    names = set(variables_exposed_in(" ".join(urls)))
+    for url in urls:
+        names |= {*PLACEHOLDER.findall(with_placeholders(url))} - {*PLACEHOLDER.findall(url)}
+    return sorted(names)

@@ -22,8 +22,36 @@ class LocalPaths:
     A lock is thus written as it was read, and has one digest wherever it lies.
     """
 
+    # False where its paths start from the folder in which `lock` ran, as in the first release.
+    start_at_lock: bool = False
     paths: dict[str, str] = field(default_factory=dict)
     urls: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def for_new_lock(cls, paths: Iterable[str], urls: Iterable[str], folder: Path) -> LocalPaths:
+        folder, here = folder.resolve(), Path.cwd()
+
+        def moves_with_lock(path: Path) -> bool:
+            file = Path(os.path.abspath(path))
+            is_in_project = file.is_relative_to(here) or not path.is_absolute()
+            return file.is_relative_to(folder) or (is_in_project and folder.is_relative_to(here))
+
+        def from_lock(path: Path | str) -> str:
+            return Path(os.path.relpath(path, folder)).as_posix()
+
+        relative = list(filter(_is_relative, paths))
+        start_at_lock = bool(relative) and all(moves_with_lock(Path(path)) for path in relative)
+        respelled = relative if start_at_lock and folder != here else []
+        files = {url: local_path(url) for url in (url.partition("#")[0] for url in urls)}
+        return cls(
+            start_at_lock,
+            {path: from_lock(path) for path in respelled},
+            {
+                u: f"file:{quote(from_lock(f))}"
+                for u, f in files.items()
+                if f and moves_with_lock(f)
+            },
+        )
 
     def written_path(self, path: str) -> str:
         return self.paths.get(path, path)
@@ -34,11 +62,11 @@ class LocalPaths:
         return _ABSOLUTE_URL.sub(lambda url: self.urls.get(url[0], url[0]), text)
 
     def read_path(self, written: str, folder: Path) -> str:
-        """A lock of format 1 has it from the folder where `lock` ran, which may be this one."""
-        if not _is_relative(written) or _is_current(folder):
+        folder = folder.resolve()
+        if not _is_relative(written) or folder == Path.cwd():
             return written
         beside = folder / written
-        if os.path.exists(written) and not (os.path.exists(beside) or written.startswith("..")):
+        if not self.start_at_lock and (os.path.exists(written) or not os.path.exists(beside)):
             return written
         here = os.path.relpath(beside)
         self.paths[here] = written
@@ -46,36 +74,12 @@ class LocalPaths:
 
     def read_urls(self, text: str, folder: Path) -> str:
         def absolute(match: re.Match[str]) -> str:
-            url = Path(os.path.abspath(folder / unquote(match[1]))).as_uri()
+            url = Path(os.path.abspath(folder.resolve() / unquote(match[1]))).as_uri()
             self.urls[url] = match[0]
             return url
 
         return _RELATIVE_URL.sub(absolute, text)
 
-    def add_path(self, path: str, folder: Path) -> str:
-        """For a new lock in `folder`."""
-        if _is_relative(path) and not _is_current(folder) and _moves_with(folder, Path(path)):
-            self.paths[path] = Path(os.path.relpath(path, folder)).as_posix()
-        return path
-
-    def add_urls(self, urls: Iterable[str], folder: Path) -> None:
-        for url in (url.partition("#")[0] for url in urls):
-            if (path := local_path(url)) and _moves_with(folder, path):
-                self.urls[url] = f"file:{quote(Path(os.path.relpath(path, folder)).as_posix())}"
-
 
 def _is_relative(path: str) -> bool:
     return not os.path.isabs(os.path.expanduser(path))
-
-
-def _is_current(folder: Path) -> bool:
-    return folder.resolve() == Path.cwd()
-
-
-def _moves_with(folder: Path, path: Path) -> bool:
-    """Whether it is in the lock's folder, or both are in the current one."""
-    lock, file = Path(os.path.abspath(folder)), Path(os.path.abspath(path))
-    is_in_project = lock.is_relative_to(Path.cwd())
-    return file.is_relative_to(lock) or (
-        is_in_project and (file.is_relative_to(Path.cwd()) or not path.is_absolute())
-    )

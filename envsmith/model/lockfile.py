@@ -72,7 +72,7 @@ def parse_lock(text: str, origin: str, folder: Path = Path()) -> Lock:
         if tool["format"] > FORMAT_VERSION:
             message = f"{origin} has format {tool['format']}; this envsmith reads {FORMAT_VERSION}"
             raise UsageError.because("bad-input", message, "Upgrade envsmith.")
-        paths = LocalPaths()
+        paths = LocalPaths(tool.get("paths-from") == "lock")
         packages, tool = _mapped([document["packages"], tool], lambda x: paths.read_urls(x, folder))
         lock = _lock_from(packages, tool)
         _require_one_of_each(lock)
@@ -140,7 +140,11 @@ def _document(lock: Lock) -> dict[str, Any]:
     target = lock.target
     archives = [p for p in lock.packages if p.may_be_renamed and lock.newest_format >= 2]
     has_placeholders = any("${" in file.url for file in lock.artifacts)
-    is_format_2 = lock.newest_format >= 2 and (archives or has_placeholders or lock.paths.urls)
+    # An older release would look for these in the wrong place.
+    leaves_its_folder = lock.paths.start_at_lock and any(
+        p.startswith("..") for p in lock.request.paths
+    )
+    needs_format_2 = archives or has_placeholders or lock.paths.urls or leaves_its_folder
     return {
         "lock-version": "1.0",
         "environments": [f"sys_platform == 'linux' and platform_machine == '{target.machine}'"],
@@ -148,7 +152,8 @@ def _document(lock: Lock) -> dict[str, Any]:
         "created-by": "envsmith",
         "tool": {
             "envsmith": {
-                "format": 2 if is_format_2 else 1,
+                "format": 2 if needs_format_2 and lock.newest_format >= 2 else 1,
+                **({"paths-from": "lock"} if lock.paths.start_at_lock else {}),
                 "cuda": str(lock.cuda),
                 "min-driver": driver_text(lock.min_driver),
                 "degraded": lock.degraded,

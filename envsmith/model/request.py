@@ -112,8 +112,13 @@ class Request:
         required = changed(self.required)
         return replace(self, required=required, listing=listing, wheelhouse=wheelhouse)
 
+    @property
+    def paths(self) -> list[str]:
+        """The files and folders that it names: -r, --matrix and --wheelhouse."""
+        folder = None if self.wheelhouse in self.urls else self.wheelhouse
+        return [*(self.listing.files if self.listing else ()), *filter(None, (self.matrix, folder))]
+
     def with_paths(self, change: Callable[[str], str]) -> Request:
-        """For the files and folders that it names: -r, --matrix and --wheelhouse."""
         listing, wheelhouse = self.listing, self.wheelhouse
         if listing:
             listing = replace(listing, files=tuple(map(change, listing.files)))

@@ -1,4 +1,4 @@
-"""The torch builds that could serve a request, best first; or the facts that leave none."""
+"""The torch builds that fit a request, best first; or the facts that leave none."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from envsmith.util.urls import file_name
 
 @dataclass(frozen=True)
 class Candidate:
+    """A torch build, and the target that it would be locked for."""
+
     build: TorchBuild
     target: Target
     # The wheels that were found for it, of projects that would otherwise be compiled.
@@ -76,13 +78,13 @@ def ranked(request: Request, matrix: Matrix, builds: Iterable[TorchBuild]) -> li
     def rank(candidate: Candidate) -> tuple[object, ...]:
         build = candidate.build
         is_main = build.variant is None
-        proof = proof_rank(candidate, matrix)
-        return cuda_rank(candidate, request, matrix), proof, build.version, is_main, build.cuda
+        tested = tested_rank(candidate, matrix)
+        return cuda_rank(candidate, request, matrix), tested, build.version, is_main, build.cuda
 
     return sorted(candidates, key=rank, reverse=True)
 
 
-def proof_rank(candidate: Candidate, matrix: Matrix) -> int:
+def tested_rank(candidate: Candidate, matrix: Matrix) -> int:
     return max((p.rank for p in matrix.tested_on(candidate.build, candidate.target)), default=0)
 
 
@@ -133,9 +135,9 @@ def demands(request: Request, matrix: Matrix, every: Sequence[Candidate]) -> Ite
 
 def spans(versions: Sequence[Version]) -> str:
     ordered = sorted(set(versions))
-    return (
-        f"{ordered[0]} to {ordered[-1]}" if ordered[1:] else str(ordered[0]) if ordered else "none"
-    )
+    if len(ordered) > 1:
+        return f"{ordered[0]} to {ordered[-1]}"
+    return str(ordered[0]) if ordered else "none"
 
 
 def _span(candidates: Sequence[Candidate], matrix: Matrix) -> str:
@@ -170,12 +172,14 @@ def _wrong_cuda(
     if asked is None or (cuda.major == asked.major and cuda <= asked):
         return None
     if "torch" in request.required_names:
-        message = f"{candidate.build} is the build on offer, and it does not serve CUDA {asked}"
+        message = (
+            f"{candidate.build} is the only build that fits, and it does not support CUDA {asked}"
+        )
     else:
-        offered = ", ".join(map(str, sorted({other.build.cuda for other in every})))
-        message = f"no torch build serves CUDA {asked}; there are builds for {offered}"
+        known = ", ".join(map(str, sorted({other.build.cuda for other in every})))
+        message = f"no torch build supports CUDA {asked}; there are builds for {known}"
     fact = (
-        f"a build serves its own CUDA, and later ones of that major ({_credit(matrix, candidate)})"
+        f"a build suits its own CUDA, and later ones of that major ({_credit(matrix, candidate)})"
     )
     return finding("no-torch-build", message, packages=["torch"], evidence=[fact])
 
@@ -186,8 +190,8 @@ def _no_kernels(candidate: Candidate, request: Request, matrix: Matrix) -> Findi
     if gpu is None:
         return None
     kernels = " ".join(f"sm_{major}{minor}" for major, minor in build.kernels.get(gpu.machine, ()))
-    nearest = f", the nearest build to CUDA {request.cuda}," if request.cuda else ""
-    nearest = "" if request.cuda == build.cuda else nearest
+    is_substitute = request.cuda not in (None, build.cuda)
+    nearest = f", the nearest build to CUDA {request.cuda}," if is_substitute else ""
     if kernels:
         message = f"{build}{nearest} has no kernels for {gpu}; it has {kernels}"
     else:
@@ -242,14 +246,15 @@ def _glibc_too_old(candidate: Candidate, matrix: Matrix) -> Finding | None:
 
 def _driver_too_old(candidate: Candidate, request: Request, matrix: Matrix) -> Finding | None:
     driver = request.driver
-    needs = matrix.driver_needs(candidate.stack) if driver else []
-    unmet = [need for need in needs if driver and not driver_meets(driver, need.driver)]
-    if driver is None or not unmet:
+    if driver is None:
+        return None
+    unmet = [n for n in matrix.driver_needs(candidate.stack) if not driver_meets(driver, n.driver)]
+    if not unmet:
         return None
     gpus = " and ".join(gpu.name for gpu in candidate.target.gpus)
-    floor = max(need.driver for need in unmet)
+    needed = max(need.driver for need in unmet)
     message = (
-        f"{candidate.build} on {gpus} needs driver {driver_text(floor)}, "
+        f"{candidate.build} on {gpus} needs driver {driver_text(needed)}, "
         f"and the target has {driver_text(driver)}"
     )
     facts = (f"driver {driver_text(n.driver)}: {n.reason} (source: {n.source})" for n in unmet)

@@ -22,6 +22,8 @@ _NOT_ITS_OWN = re.compile(r"(^|/)(third[_-]?party|3rdparty|cutlass|tests?|exampl
 
 @dataclass(frozen=True)
 class ExtensionSource:
+    """What compiling a torch extension involves."""
+
     uses_cuda: bool
     cpp_files: int
     cuda_files: int

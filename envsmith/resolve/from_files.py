@@ -31,6 +31,8 @@ _CUDA_OF_MAJOR = {11: Release(11, 8), 13: Release(13, 0)}
 
 @dataclass(frozen=True)
 class UserListing:
+    """The user's requirements files, as read and as the resolver takes them."""
+
     files: UserFiles
     listing: Listing
     # With the servers that the files name.

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from envsmith.errors import BrokenError
 from envsmith.resolve.build_backends import HOOK_CALLER, backend_of
+from envsmith.resolve.uv_backend import uv_cache
 from envsmith.sources.ranged import Remote
-from envsmith.util.cache.sections import Section
 from envsmith.util.uv import run_uv
 
 _LOG_LINES = 25
@@ -26,7 +26,7 @@ def requirements_by_running(
         (folder / "cuda").mkdir()
         result = run_uv(
             *("run", "--no-project", "--isolated", "--no-build", "--python", sys.executable),
-            *("--cache-dir", cache.folder(Section.UV)),
+            *("--cache-dir", uv_cache(remote)),
             *(f"--with={tool}" for tool in tools),
             *("python", "-c", HOOK_CALLER, "prepare_metadata_for_build_wheel", archive),
             *backend_of(archive),

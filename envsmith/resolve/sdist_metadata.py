@@ -35,6 +35,8 @@ _USUAL_TOOLS = ("setuptools", "wheel")
 
 @dataclass(frozen=True)
 class Description:
+    """What a wheel or source code says of itself."""
+
     # None where only running its setup.py would tell.
     requires: tuple[str, ...] | None
     name: str | None = None
@@ -152,10 +154,13 @@ def _requirements(
 
 
 def _of_extras(extras: object) -> Iterator[str]:
-    for extra, lines in extras.items() if isinstance(extras, dict) else ():
-        for line in lines if isinstance(lines, list | tuple) else ():
-            requirement, _, marker = str(line).partition(";")
-            yield f"{requirement} ; {f'({marker}) and ' if marker else ''}extra == {extra!r}"
+    if not isinstance(extras, dict):
+        return
+    for extra, lines in extras.items():
+        if isinstance(lines, list | tuple):
+            for requirement, _, marker in (str(line).partition(";") for line in lines):
+                condition = f"({marker}) and " if marker else ""
+                yield f"{requirement} ; {condition}extra == {extra!r}"
 
 
 def _versions_in_code(files: Mapping[str, str], name: str) -> Iterator[str]:

@@ -62,7 +62,12 @@ def resolve_with_uv(question: ResolverInput, catalog: Catalog) -> Picked | Unsol
         index = sources.chosen_index if sources.has_index else _empty_index(folder)
         result = run_uv(
             *("pip", "compile", "requirements.in", "--constraints", "constraints.txt"),
-            *("--config-file", "uv.toml", "--cache-dir", _cache_for(question, remote)),
+            *(
+                "--config-file",
+                "uv.toml",
+                "--cache-dir",
+                uv_cache(remote, *question.extra_indexes, *question.find_links),
+            ),
             *("--only-binary", ":all:", *(f"--no-binary={s.name}" for s in question.sdists)),
             *("--python", sys.executable, "--python-version", str(target.python)),
             *("--python-platform", f"{target.machine}-manylinux_2_{glibc}"),
@@ -97,9 +102,9 @@ def _empty_index(folder: Path) -> str:
     return (folder / "no-index").as_uri()
 
 
-def _cache_for(question: ResolverInput, remote: Remote) -> Path:
+def uv_cache(remote: Remote, *indexes: str) -> Path:
     """uv's cache keeps every address that it meets, though not its login."""
-    urls = (remote.sources.chosen_index or "", *question.extra_indexes, *question.find_links)
+    urls = (remote.sources.chosen_index or "", *indexes)
     if any(masked(url) != url for url in map(redact, urls)):
         return Path(_passing_folder().name)
     return remote.cache.folder(Section.UV)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from envsmith.secrets.placeholders import masked, with_placeholders
+from envsmith.secrets.placeholders import masked
 
 # The second form is a password with a raw slash in it, which no port would be.
 _USERINFO = re.compile(r"(?<=:/)/?(?:[^/\s]*@|[^/\s:\[]*:(?!(?:\d*|\$\{\w+\})/)[^\s@]*@)")
@@ -31,7 +31,7 @@ def redact(text: str) -> str:
 
 def shown(text: str) -> str:
     """The same for a message, which has no variable's value and no token of a query either."""
-    hidden = masked(with_placeholders(redact(text)))
+    hidden = masked(redact(text))
     return re.sub(f"({_IN_A_QUERY}){_VALUE}", r"\1***", hidden)
 
 

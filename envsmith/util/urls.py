@@ -66,8 +66,7 @@ class GitUrl:
         parts = urlsplit(url.removeprefix("git+"))
         path, _, revision = parts.path.partition("@")
         folder = re.search(r"(?:^|&)subdirectory=([^&]+)", parts.fragment)
-        # A placeholder may stand for all of it.
-        repository = f"{parts.scheme}://{parts.netloc}{path}" if parts.scheme else path
+        repository = f"{parts.scheme}://{parts.netloc}{path}"
         return cls(repository, unquote(revision) or None, folder[1] if folder else None)
 
     def __str__(self) -> str:

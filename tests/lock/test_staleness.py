@@ -52,11 +52,25 @@ def test_a_lock_in_a_subfolder_finds_the_project_s_files_from_either():
     lock("extra==1.0", "-o", "locks/pylock.toml").ok()
     lock("extra==1.0", "-o", "locks/pylock.toml", "--locked").ok()
     envsmith("lock", "--locked", cwd="locks").ok()
-    # As format 1 has it.
-    path = Path("locks/pylock.toml")
-    path.write_text(path.read_text().replace("../requirements.txt", "requirements.txt"))
+    assert "format = 2" in Path("locks/pylock.toml").read_text()
+
+
+def test_a_lock_of_the_first_release_names_files_from_where_it_was_made():
+    path = Path("svc/pylock.toml")
+    lock("extra==1.0", "-o", path).ok()
+    text = path.read_text().replace("../requirements.txt", "requirements.txt")
+    path.write_text(text.replace('format = 2\npaths-from = "lock"', "format = 1"))
+    Path("svc/requirements.txt").write_text("extra==2.0")
     envsmith("lock", "--locked", "-o", path).ok()
     assert format_lock(read_lock(path)) == path.read_text()
+    Path("requirements.txt").unlink()
+    assert envsmith("lock", "--locked", "-o", path).status == 1
+
+
+def test_another_project_s_file_never_takes_the_place_of_the_lock_s():
+    lock("extra==1.0", folder=Path("svc")).ok()
+    Path("svc/requirements.txt").rename("requirements.txt")
+    assert envsmith("lock", "--locked", "-o", "svc/pylock.toml").status == 2
 
 
 def test_without_its_requirements_a_lock_is_not_called_up_to_date():
@@ -143,6 +157,8 @@ def test_a_project_with_its_own_wheels_can_move(line, index):
     assert format_lock(read_lock(moved)) == moved.read_text()
     envsmith("lock", "--locked", cwd=moved.parent).ok()
     envsmith("lock", "--locked", "-o", moved).ok()
+    Path("link").symlink_to(moved.parent)
+    envsmith("lock", "--locked", "-o", Path("link/pylock.toml").absolute(), cwd="link").ok()
     envsmith("build", moved, "--into", "venv").ok()
     uv("pip", "install", "-r", moved, "--target", "by-uv", "--python", sys.executable, "--no-cache")
     assert Path("by-uv/mine").is_dir()

@@ -50,7 +50,7 @@ class Bench:
     def __init__(self, gpu="a100"):
         shipped, overlaid = load_matrix(), matrix_with("rules.yaml")
         own = tuple(rule for rule in overlaid.conflicts if rule not in shipped.conflicts)
-        matrix = replace(overlaid, conflicts=own, undeclared=(), sdists={})
+        matrix = replace(overlaid, conflicts=own, undeclared=())
         target = Target(matrix.gpus.find_all([gpu]), Release(3, 11), Release(2, 36))
         catalog = Catalog(Remote(select_sources(), Cache.default()), matrix)
         self.solver = Solver(catalog, SetChecker(catalog, Conditions(target, {"app"})))

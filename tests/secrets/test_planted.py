@@ -1,6 +1,7 @@
 """A secret is planted, and looked for in all that envsmith prints, writes and pushes."""
 
 import gzip
+import hashlib
 import json
 import os
 import secrets
@@ -99,10 +100,13 @@ def test_a_variable_is_used_and_is_nowhere_to_be_found(place, private, registry,
         printed.append(result.stdout + result.stderr)
         return result
 
-    assert "secret-stored" not in run("lock", *FLAGS, "--base", make_base(tmp_path / "b")).stdout
+    assert (
+        "secret-stored"
+        not in run("lock", *FLAGS, "--verbose", "--base", make_base(tmp_path / "b")).stdout
+    )
     assert not files_with(SECRET, os.environ["ENVSMITH_CACHE"])
     forget_downloads()
-    run("build", "--into", "venv")
+    run("build", "--into", "venv", "--verbose")
     assert next(Path().rglob("site-packages/corp/__init__.py")).is_file()
     image = run("build", "--no-bytecode", "--push", f"{registry}/{name}", "--json").json
     run("publish", f"{registry}/{name}:v1", "--allow-cpu", *report(image))
@@ -134,6 +138,50 @@ def test_another_token_changes_nothing_and_a_wrong_one_is_not_shown(place, priva
     result = envsmith("build", "--into", "venv")
     assert result.status == 3
     assert not has(SECRET, result.stdout + result.stderr)
+
+
+def test_a_file_s_address_may_come_with_its_hash(private, monkeypatch):
+    digest = hashlib.sha256((private.folder / WHEEL).read_bytes()).hexdigest()
+    monkeypatch.setenv("CORP_WHEEL", f"{os.environ['CORP_WHEEL']}#sha256={digest}")
+    require(LINES["whole file"], private)
+    envsmith("lock", *FLAGS).ok()
+    assert not has(SECRET, LOCK.read_bytes())
+    forget_downloads()
+    envsmith("build", "--into", "venv").ok()
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("${MORE}", "--extra-index-url http://HOST/TOKEN/simple"),
+        ("-f ${MORE}", "http://HOST/simple/corp/?token=TOKEN"),
+    ],
+)
+def test_a_token_that_no_placeholder_can_stand_for_is_refused(line, value, private):
+    private.use("0a1b2c3d4e5f6a7b8c9d")
+    require(f"{line}\ncorp", private)
+    value = value.replace("HOST", private.address).replace("TOKEN", private.token)
+    result = envsmith("lock", *FLAGS, "--verbose", env={"MORE": value})
+    assert (result.status, LOCK.exists()) == (2, False)
+    assert "MORE holds a token" in result.stderr
+    assert private.token not in result.stderr
+
+
+def test_an_index_may_gain_or_lose_its_last_slash(private):
+    require(LINES["whole index"], private)
+    slashed = {"CORP_INDEX": f"{os.environ['CORP_INDEX']}/"}
+    for at_lock, at_build in ((slashed, {}), ({}, slashed)):
+        envsmith("lock", *FLAGS, "--upgrade", env=at_lock).ok()
+        forget_downloads()
+        envsmith("build", "--into", "venv", env=at_build).ok()
+
+
+def test_a_plain_word_is_replaced_only_where_it_was_used(private, index):
+    private.token = "transformers"
+    require(f"corp @ http://HOST/${{PROJECT}}/files/{WHEEL}\ntransformers", private)
+    envsmith("lock", *FLAGS, env={"PROJECT": "transformers"}).ok()
+    assert f"{index.address}/files/transformers-" in LOCK.read_text()
+    assert f"{private.address}/${{PROJECT}}/files" in LOCK.read_text()
 
 
 def test_a_short_value_is_replaced_only_where_it_was_used(private, index):
@@ -231,7 +279,7 @@ def test_flags_settings_and_pyproject_take_placeholders_too(private, index):
     envsmith("lock", "--locked", "--source", f"pypi={url}/simple").ok()
 
 
-@pytest.mark.parametrize("address", ["http://user:${TOKEN}@HOST/files/r.git", "${REPOSITORY}"])
+@pytest.mark.parametrize("address", ["http://HOST/${TOKEN}/files/${FORK}.git", "${REPOSITORY}"])
 def test_a_private_repository_locks_and_builds(address, private, tmp_path, monkeypatch):
     metadata = {
         "PKG-INFO": "Metadata-Version: 2.2\nName: tool\nVersion: 1.0\nRequires-Dist: tqdm\n"
@@ -244,8 +292,10 @@ def test_a_private_repository_locks_and_builds(address, private, tmp_path, monke
         git clone -q --bare . {private.folder}/r.git
         git -C {private.folder}/r.git update-server-info"""
     subprocess.run(["sh", "-ec", script], cwd=work, check=True)
-    monkeypatch.setenv("REPOSITORY", f"http://{private.address}/{SECRET}/files/r.git")
+    monkeypatch.setenv("REPOSITORY", f"http://user:{SECRET}@{private.address}/files/r.git")
     monkeypatch.setenv("REVISION", "main")
+    monkeypatch.setenv("FORK", "r")
+    shutil.copytree(private.folder / "r.git", private.folder / "other.git")
     require(f"tool @ git+{address}@${{REVISION}}", private)
     locked = envsmith("lock", *FLAGS).ok()
     assert not has(SECRET, locked.stdout + locked.stderr + LOCK.read_text())
@@ -253,6 +303,8 @@ def test_a_private_repository_locks_and_builds(address, private, tmp_path, monke
     envsmith("build", "--into", "venv").ok()
     envsmith("lock", "--locked").ok()
     assert envsmith("lock", "--locked", env={"REVISION": "first"}).status == 1
+    other = {"FORK": "other", "REPOSITORY": os.environ["REPOSITORY"].replace("r.git", "other.git")}
+    assert envsmith("lock", "--locked", env=other).status == 1
 
 
 @pytest.mark.parametrize("place", ["query", "whole index"])
