@@ -96,7 +96,7 @@ class Context:
 
     def with_logins_for(self, lock: Lock) -> Context:
         """A lock keeps no literal password, but the files that it was made from may have it."""
-        urls = [*lock.request.urls, *self.settings.request.urls]
+        urls = list(self.settings.request.urls)
         if lock.request.listing and lock.request.urls:
             from envsmith.requirements.read import read_user_files  # Slow to import.
 
@@ -106,4 +106,5 @@ class Context:
                 lines = (*files.requirements, *files.constraints)
                 urls += [line.url for line in files.indexes]
                 urls += [line.requirement.url for line in lines if line.requirement.url]
-        return replace(self, sources=self.sources.with_logins_of(urls))
+        # The first that fits is used, and the lock's own may have lost their logins.
+        return replace(self, sources=self.sources.with_logins_of([*urls, *lock.request.urls]))
