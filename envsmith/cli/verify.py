@@ -10,7 +10,7 @@ from envsmith.cli import options
 from envsmith.cli.output import Output, failure_line
 
 if TYPE_CHECKING:
-    from envsmith.publish.proof import Run
+    from envsmith.publish.reports import SmokeRun
     from envsmith.publish.verify import VerifyResult
 
 _SIGNATURES = {
@@ -52,7 +52,7 @@ def command(output: Output, /, name: str, key: str | None, **flags: Any) -> None
     _show(output, result)
 
 
-def _place_of(run: Run) -> str | None:
+def _place_of(run: SmokeRun) -> str | None:
     """Say where the test ran, or return None for a plain run on a CPU."""
     report = run.report
     source = " according to a log" if report.from_log else ""
@@ -65,7 +65,7 @@ def _place_of(run: Run) -> str | None:
 
 def _show(output: Output, result: VerifyResult) -> None:
     from envsmith.model.request import driver_text
-    from envsmith.publish.proof import added_since
+    from envsmith.publish.reports import added_since
 
     output.say(result.image.name)
     if (lock := result.lock) and result.runs:

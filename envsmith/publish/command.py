@@ -17,9 +17,10 @@ from envsmith.model.lockfile import read_lock
 from envsmith.oci.pushing import Pusher
 from envsmith.oci.references import Reference
 from envsmith.oci.remote_image import RemoteImage
-from envsmith.publish import proof
+from envsmith.publish import reports
 from envsmith.publish.cosign import Cosign
 from envsmith.publish.evidence import attach_evidence, read_evidence
+from envsmith.publish.reports import SmokeRun
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def require_not_degraded(lock: Lock, origin: object) -> None:
 def publish(options: PublishOptions, context: Context) -> PublishResult:
     options.reference.require_allowed(context.sources)
     lock = read_lock(options.lock_path)
-    runs = [proof.read_run(path) for path in options.reports]
+    runs = [reports.read_run(path) for path in options.reports]
     cosign = Cosign.with_key(options.sign) if options.sign else None
     require_not_degraded(lock, options.lock_path)
     level, notes = _level(runs, lock, options.allow_cpu)
@@ -82,7 +83,7 @@ def publish(options: PublishOptions, context: Context) -> PublishResult:
     if image.labels.get(LOCK_LABEL) != lock.digest:
         message = f"{image.name} was not built from {options.lock_path}"
         raise BrokenError.because("report-mismatch", message, "Name its lock with --lock.")
-    runs = [proof.placed_by_stamp(run, image) for run in runs]
+    runs = [reports.identified_by_stamp(run, image) for run in runs]
     _require_about(runs, image.digest, image.image_id, lock)
 
     context.progress.step(f"Attaching the evidence to {image.name}")
@@ -98,21 +99,21 @@ def publish(options: PublishOptions, context: Context) -> PublishResult:
     for tag in tags:
         if pusher.repository.find_manifest(tag) != image.manifest:
             pusher.repository.put_manifest(tag, image.manifest, image.media_type)
-    findings = (*notes, *proof.other_base(image, lock), *proof.untrained(lock))
+    findings = (*notes, *reports.other_base(image, lock), *reports.untrained(lock))
     return PublishResult(image, tags, level, cosign is not None, findings)
 
 
-def _level(runs: Sequence[proof.Run], lock: Lock, allow_cpu: bool) -> tuple[str, list[Finding]]:
+def _level(runs: Sequence[SmokeRun], lock: Lock, allow_cpu: bool) -> tuple[str, list[Finding]]:
     if not runs:
         message = "no smoke report was given, so nothing is proved"
         raise BrokenError.because("report-missing", message)
     if origins := [run.origin for run in runs if run.lock_digest != lock.digest]:
         raise BrokenError.because("report-mismatch", f"{origins[0]} is about another lock's image")
-    if errors := [found for run in runs for found in proof.failures(run, lock)]:
+    if errors := [found for run in runs for found in reports.failures(run, lock)]:
         raise BrokenError(*errors)
-    if not proof.unproved(runs, lock.target.gpus):
+    if not reports.untested_gpus(runs, lock.target.gpus):
         return "gpu", []
-    message = proof.lack_of_proof(runs, lock.target.gpus)
+    message = reports.describe_untested(runs, lock.target.gpus)
     if not allow_cpu:
         fix = "Smoke the image on that GPU and add its --report, or accept this with --allow-cpu."
         cause = "gpu-off-target" if any(run.capability for run in runs) else "gpu-unverified"
@@ -120,15 +121,15 @@ def _level(runs: Sequence[proof.Run], lock: Lock, allow_cpu: bool) -> tuple[str,
     return "cpu", [finding("gpu-unverified", message, severity="warning")]
 
 
-def _require_about(
-    runs: Sequence[proof.Run], digest: str, image_id: str | None, lock: Lock
-) -> None:
-    if errors := list(filter(None, (proof.mismatch(run, digest, image_id, lock) for run in runs))):
+def _require_about(runs: Sequence[SmokeRun], digest: str, image_id: str | None, lock: Lock) -> None:
+    if errors := list(
+        filter(None, (reports.mismatch(run, digest, image_id, lock) for run in runs))
+    ):
         raise BrokenError(*errors)
 
 
 def _find_image(
-    options: PublishOptions, lock: Lock, runs: Sequence[proof.Run], pusher: Pusher, context: Context
+    options: PublishOptions, lock: Lock, runs: Sequence[SmokeRun], pusher: Pusher, context: Context
 ) -> RemoteImage:
     """Take the one that the reference names; else the last built here; else the reports' one."""
     reference, recipe = options.reference, image_of(lock)

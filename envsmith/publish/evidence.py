@@ -20,7 +20,7 @@ from envsmith.oci.image import canonical_json, hex_of
 from envsmith.oci.pushing import Pusher
 from envsmith.oci.referrers import Referrer, attach, referrers
 from envsmith.oci.remote_image import RemoteImage
-from envsmith.publish.proof import Run, base_of, failures, mismatch
+from envsmith.publish.reports import SmokeRun, base_of, failures, mismatch
 from envsmith.smoke.report import SmokeReport
 
 _LOCK_TYPE = "application/vnd.envsmith.lock.v1+toml"
@@ -37,14 +37,14 @@ class AttachedEvidence:
 
     lock: Lock | None
     # Those that are about this image and passed, by the digest of their manifest.
-    runs: Mapping[str, Run]
+    runs: Mapping[str, SmokeRun]
     has_sbom: bool
     # What is attached, and does not count.
     rejected: tuple[Finding, ...]
 
 
 def attach_evidence(
-    pusher: Pusher, image: RemoteImage, lock: Lock, runs: Sequence[Run]
+    pusher: Pusher, image: RemoteImage, lock: Lock, runs: Sequence[SmokeRun]
 ) -> list[str]:
     """Return the digests of the test results. They go last, since `verify` relies on them."""
     from envsmith.build.export.sbom import as_sbom  # Slow to import.
@@ -70,7 +70,7 @@ def read_evidence(image: RemoteImage) -> AttachedEvidence:
     for other in (r for r in attached if r not in ours):
         reject(f"the evidence listed for {image.digest} was made for {other.subject}")
     lock = _lock(image, ours)
-    runs: dict[str, Run] = {}
+    runs: dict[str, SmokeRun] = {}
     for referrer in (r for r in ours if r.artifact_type == _RESULT_TYPE):
         origin = f"the test result {referrer.digest[:19]}"
         try:
@@ -101,7 +101,7 @@ def _lock(image: RemoteImage, attached: Sequence[Referrer]) -> Lock | None:
     return parse_lock(data.decode(errors="replace"), f"the lock of {image.name}") if data else None
 
 
-def statement_of(run: Run, image: RemoteImage, lock: Lock) -> bytes:
+def statement_of(run: SmokeRun, image: RemoteImage, lock: Lock) -> bytes:
     """The run must have passed. One on a CPU is WARNED, and so are its skipped checks."""
     report = run.report
     skipped = {check.name: check.reason for check in report.checks if check.status == "skipped"}
@@ -125,7 +125,7 @@ def statement_of(run: Run, image: RemoteImage, lock: Lock) -> bytes:
     return canonical_json({**header, "predicate": predicate})
 
 
-def run_in(data: bytes, origin: str) -> Run | None:
+def run_in(data: bytes, origin: str) -> SmokeRun | None:
     """Return None for another tool's statement, and raise one of MALFORMED for a damaged one."""
     statement = json.loads(data)
     if statement.get("predicateType") != _TEST_RESULT or "envsmith" not in statement["predicate"]:
@@ -135,4 +135,4 @@ def run_in(data: bytes, origin: str) -> Run | None:
     if ours["format"] > FORMAT_VERSION:
         raise ValueError("it is of a later format; upgrade envsmith")
     digest, lock_digest = (f"sha256:{part['digest']['sha256']}" for part in (subject, lock))
-    return Run(origin, SmokeReport.from_json(ours), str(ours["image_id"]), digest, lock_digest)
+    return SmokeRun(origin, SmokeReport.from_json(ours), str(ours["image_id"]), digest, lock_digest)

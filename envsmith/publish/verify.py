@@ -13,9 +13,10 @@ from envsmith.model.lock import Lock
 from envsmith.model.request import driver_meets, driver_text
 from envsmith.model.target import Gpu
 from envsmith.oci.remote_image import RemoteImage
-from envsmith.publish import proof
+from envsmith.publish import reports
 from envsmith.publish.cosign import Cosign, has_any_signature
 from envsmith.publish.evidence import read_evidence
+from envsmith.publish.reports import SmokeRun
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class VerifyResult:
 
     image: RemoteImage
     lock: Lock | None
-    runs: tuple[proof.Run, ...]
+    runs: tuple[SmokeRun, ...]
     # For the GPUs that were asked about, or else for its lock's; None if no test counts.
     level: str | None
     # none, unchecked, image-only, verified or invalid.
@@ -74,11 +75,11 @@ def verify(
     if problem:  # Whoever asks about a GPU relies on the results, and not only on the image.
         is_fatal = signature == "image-only" and gpus
         findings.insert(0, replace(problem, severity="error") if is_fatal else problem)
-    level = "cpu" if proof.unproved(runs, gpus or lock.target.gpus) else "gpu"
+    level = "cpu" if reports.untested_gpus(runs, gpus or lock.target.gpus) else "gpu"
     if level == "cpu":
         severity: Severity = "error" if gpus else "warning"
         fix = f"Run `envsmith smoke --require-gpu --image {image.name}` on that GPU."
-        message = proof.lack_of_proof(runs, gpus or lock.target.gpus)
+        message = reports.describe_untested(runs, gpus or lock.target.gpus)
         findings.append(finding("gpu-unverified", message, severity=severity, fix=fix))
     for gpu in (gpu for gpu in gpus if gpu.machine != lock.target.machine):
         level = "cpu"
@@ -91,7 +92,9 @@ def verify(
         findings.append(finding("driver-too-old", message, fix=fix))
     if lock.degraded:
         findings.append(finding("lock-degraded", "its lock was made while a source did not answer"))
-    findings = by_importance([*findings, *proof.other_base(image, lock), *proof.untrained(lock)])
+    findings = by_importance(
+        [*findings, *reports.other_base(image, lock), *reports.untrained(lock)]
+    )
     shown = None if signature == "invalid" else level
     return VerifyResult(
         image, lock, tuple(runs), shown, signature, evidence.has_sbom, tuple(findings)
@@ -99,15 +102,15 @@ def verify(
 
 
 def _signed(
-    image: RemoteImage, runs: Mapping[str, proof.Run], cosign: Cosign | None, lock: Lock
-) -> tuple[list[proof.Run], str, Finding | None]:
+    image: RemoteImage, runs: Mapping[str, SmokeRun], cosign: Cosign | None, lock: Lock
+) -> tuple[list[SmokeRun], str, Finding | None]:
     """Return the runs that count, the state of the signature, and what is wrong with it."""
     every = list(runs.values())
     with_signature = [digest for digest in runs if has_any_signature(image, digest)]
     if cosign is None:
         # Unsigned results of an earlier run stay attached, and matter only if they add something.
-        gaps = proof.unproved([runs[digest] for digest in with_signature], lock.target.gpus)
-        is_signed = with_signature and gaps == proof.unproved(every, lock.target.gpus)
+        gaps = reports.untested_gpus([runs[digest] for digest in with_signature], lock.target.gpus)
+        is_signed = with_signature and gaps == reports.untested_gpus(every, lock.target.gpus)
         return every, "unchecked" if is_signed else "none", None
     if signed := [runs[digest] for digest in with_signature if cosign.has_signed(image, digest)]:
         message = f"{len(runs) - len(signed)} test results lack that signature, and do not count"

@@ -1,4 +1,4 @@
-"""What the probe is told of a lock."""
+"""Make the probe's plan: its checks, and what it must know of the lock and the matrix."""
 
 from __future__ import annotations
 
@@ -24,14 +24,11 @@ def shipped_checks() -> list[Check]:
 
 
 def plan_for(lock: Lock | None, matrix: Matrix, time_limit: float) -> Plan:
-    profiles = matrix.profiles.values()
+    profiles, defaults = matrix.profiles.values(), matrix.defaults
     plan = Plan(
         driver_by_cuda_major={str(k): driver_text(v) for k, v in matrix.oldest_driver.items()},
         time_limit=time_limit,
-        stack=[
-            "torch",
-            *map(name_of, (*matrix.defaults.optional_packages, *matrix.defaults.lower_bounds)),
-        ],
+        stack=["torch", *map(name_of, (*defaults.optional_packages, *defaults.lower_bounds))],
         package_checks=list(_package_checks(matrix)),
         lazy_modules={p.name: list(p.lazy_modules) for p in profiles if p.lazy_modules},
         cuda_fallback_since={
@@ -45,7 +42,7 @@ def plan_for(lock: Lock | None, matrix: Matrix, time_limit: float) -> Plan:
     return replace(
         plan,
         target_gpus={gpu.name: gpu.sm for gpu in lock.target.gpus},
-        driver_floors=dict(_driver_floors(lock, matrix)),
+        min_drivers=dict(_min_drivers(lock, matrix)),
         stack=sorted({*plan.stack, *lock.request.required_names}),
         expects_deepspeed_ops=bool(lock.request.deepspeed_ops or lock.kept_toolkit),
     )
@@ -83,8 +80,8 @@ def _numbers(version: Version | None) -> list[int]:
     return list(version.release) if version else []
 
 
-def _driver_floors(lock: Lock, matrix: Matrix) -> Iterator[tuple[str, list[str]]]:
-    """The lock's floor is the highest of its GPUs'. Each GPU is held only to its own."""
+def _min_drivers(lock: Lock, matrix: Matrix) -> Iterator[tuple[str, list[str]]]:
+    """The lock's minimum driver is the highest of its GPUs'. Each GPU is held only to its own."""
     stack = Stack(lock.target, lock.cuda, lock.versions)
     # The lock may know more than the matrix: of PTX in a wheel, or from the user's own rules.
     is_explained = matrix.min_driver(stack) >= lock.min_driver

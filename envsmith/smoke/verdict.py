@@ -13,7 +13,7 @@ from envsmith.model.error_causes import refused_gpus
 from envsmith.model.lock import Lock, LockedPackage
 from envsmith.smoke.blame import InstalledPackages, findings_for
 from envsmith.smoke.probe.outcome import Outcome
-from envsmith.smoke.probe.summary import gap_in_gpu_proof, name_on, passed_on_cpu
+from envsmith.smoke.probe.summary import name_on, passed_on_cpu, why_gpu_is_untested
 from envsmith.smoke.report import CheckResult, SeenGpu, SimulatedGpu, SmokeReport
 
 _MOST_NAMED = 10
@@ -67,7 +67,7 @@ def judge(
     listed = zip(driver.get("names", ()), driver.get("capabilities", ()), strict=True)
     gpus = tuple(SeenGpu(name, _dotted(number), driver["driver"]) for name, number in listed)
     has_failed = any(found.severity == "error" for found in findings)
-    gap = gap_in_gpu_proof(outcomes)
+    gap = why_gpu_is_untested(outcomes)
     if gap and require_gpu:
         findings.append(finding("gpu-not-visible", f"a GPU is required, but {gap}"))
     elif gap and not has_failed:
@@ -87,7 +87,9 @@ def judge(
 
 def passed_line(report: SmokeReport, checks: list[FinishedCheck]) -> str:
     """Say where a smoke test with no error passed, and what it leaves untested."""
-    gap = gap_in_gpu_proof({check.name: check.outcome for check in checks if not check.simulated})
+    gap = why_gpu_is_untested(
+        {check.name: check.outcome for check in checks if not check.simulated}
+    )
     if gap is None:
         return f"Passed on {', '.join(dict.fromkeys(gpu.name for gpu in report.gpus))}."
     missed = (c.name for c in checks if c.simulated and c.outcome.status == "skipped")

@@ -18,7 +18,7 @@ from envsmith.compat.load import matrix_with
 from envsmith.errors import EnvsmithError
 from envsmith.model.lockfile import read_lock
 from envsmith.model.settings import read_settings
-from envsmith.publish.proof import failures, read_run
+from envsmith.publish.reports import failures, read_run
 from envsmith.requirements.read import read_user_files, require_no_clash
 from tests.preflight.test_jobs import AXOLOTL, LUDWIG
 from tests.support.commands import ROOT, in_process

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envsmith.model.lockfile import format_lock, parse_lock, read_lock
-from envsmith.publish import evidence, proof
+from envsmith.publish import evidence, reports
 from tests.support.commands import in_process
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -46,10 +46,10 @@ def test_a_renamed_wheel_stays_where_format_1_put_it():
 
 
 def test_a_report_and_its_attestation_still_prove_their_image():
-    lock, reported = read_lock(LOCK), proof.read_run(STORED / "report.format-1.json")
+    lock, reported = read_lock(LOCK), reports.read_run(STORED / "report.format-1.json")
     attested = evidence.run_in((STORED / "attestation.format-1.json").read_bytes(), "attested")
     assert attested.report == reported.report
     for run in (reported, attested):
-        assert proof.mismatch(run, reported.digest, reported.image_id, lock) is None
-        assert list(proof.failures(run, lock)) == []
-        assert [gpu.name for gpu in proof.unproved([run], lock.target.gpus)] == ["H100"]
+        assert reports.mismatch(run, reported.digest, reported.image_id, lock) is None
+        assert list(reports.failures(run, lock)) == []
+        assert [gpu.name for gpu in reports.untested_gpus([run], lock.target.gpus)] == ["H100"]

@@ -13,7 +13,6 @@ from envsmith.oci.layout import read_layout
 from envsmith.oci.references import Reference
 from envsmith.oci.referrers import referrers
 from envsmith.oci.remote_image import RemoteImage
-from envsmith.publish import proof
 from envsmith.smoke.planning import shipped_checks
 from envsmith.smoke.probe import log_lines
 from envsmith.smoke.probe.plan import Check
@@ -179,7 +178,9 @@ def image(repository, tmp_path, no_engine):
 def test_evidence_outlasts_a_new_check(image, repository, release, monkeypatch):
     in_process("publish", f"{repository}:v1", *gpu_report(image, release)).ok()
     later = Check("later", "later:check", ("bitsandbytes",), since=CHECKS_RELEASE + 1)
-    monkeypatch.setattr(proof, "shipped_checks", lambda: [*shipped_checks(), later])
+    monkeypatch.setattr(
+        "envsmith.publish.reports.shipped_checks", lambda: [*shipped_checks(), later]
+    )
     assert in_process("verify", f"{repository}:v1", "--gpu", "a100").ok().json["proved"]
     said = envsmith("verify", f"{repository}:v1").stdout
     assert ("bitsandbytes-adam" in said) == (release == 1)

@@ -38,8 +38,8 @@ say(finished=True)
 
 _ONE_CHECK = """
 import sys
-from probe import plan, surroundings, worker
-surroundings.prepare_surroundings()
+from probe import plan, process_setup, worker
+process_setup.prepare_all_checks()
 given = plan.Plan.from_json(sys.argv[2])
 [check] = [check for check in given.checks if check.name == sys.argv[1]]
 print(worker.run_isolated(check, given).to_json())

@@ -6,14 +6,14 @@ import json
 import sys
 
 from .plan import LINE_PREFIX, Plan
-from .standalone import narrate
+from .standalone import print_results
 from .supervisor import supervise
 
 if __name__ == "__main__":
     plan = Plan.from_json(sys.argv[1])
     events = supervise(plan)
     if len(sys.argv) > 2:
-        sys.exit(narrate(plan, events, json.loads(sys.argv[2])))
+        sys.exit(print_results(plan, events, json.loads(sys.argv[2])))
     for event in events:
         sys.stdout.write(f"\n{LINE_PREFIX}{json.dumps(event)}\n")
         sys.stdout.flush()

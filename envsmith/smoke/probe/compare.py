@@ -29,7 +29,7 @@ def require_close(what: str, actual: Any, expected: Any, tolerance: float, packa
 def compare_adamw(
     kind: Any, size: int, tolerance: float, package: str, device: str, dtype: Any = None
 ) -> Any:
-    """Three steps of another AdamW, which is returned, against torch's."""
+    """Compare three steps of another AdamW with torch's, and return that optimizer."""
     torch.manual_seed(0)
     start = torch.randn(size).to(dtype).float()
     theirs = torch.nn.Parameter(start.to(device, dtype, copy=True))

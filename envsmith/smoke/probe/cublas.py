@@ -41,19 +41,19 @@ def check(plan: Plan) -> Outcome:
         create = ctypes.CDLL(f"libcublas.so.{numbers(torch.version.cuda)[0]}").cublasCreate_v2
     path = _file_holding(create)
     name = site_relative(path)
-    strangers = _foreign_libraries(path)
+    foreign = _foreign_libraries(path)
     status = create(ctypes.byref(ctypes.c_void_p()))
 
     if not plan.on_gpu:
         # With no driver, NOT_INITIALIZED is what a healthy cuBLAS says.
         if status != _NOT_INITIALIZED and not libcuda.is_installed():
-            return failed(*strangers, _failure(name, status, "which a missing driver never causes"))
-        if strangers:
-            return failed(*strangers, _failure(name, status, "and there is no GPU to try it on"))
+            return failed(*foreign, _failure(name, status, "which a missing driver never causes"))
+        if foreign:
+            return failed(*foreign, _failure(name, status, "and there is no GPU to try it on"))
         _multiply("cpu", ["float32", "bfloat16"])
         return skipped(f"{name} loads, but a handle needs a GPU and its driver")
     if status != 0:
-        return failed(*_explain(name, status, strangers))
+        return failed(*_explain(name, status, foreign))
 
     dtypes: dict[str, None] = {}
     for index, capability in enumerate(plan.gpu_capabilities):
@@ -66,7 +66,7 @@ def check(plan: Plan) -> Outcome:
             _multiply_float8(f"cuda:{index}")
             supported.append("float8")
         dtypes.update(dict.fromkeys(supported))
-    warnings = [replace(problem, severity="warning") for problem in strangers]
+    warnings = [replace(problem, severity="warning") for problem in foreign]
     return passed(f"{name} matches the CPU in {', '.join(dtypes)}", *warnings)
 
 
@@ -77,7 +77,7 @@ def _file_holding(function: ctypes._CFuncPtr) -> str:  # type: ignore[name-defin
 
 
 def _foreign_libraries(entry_library: str) -> list[Problem]:
-    """Loaded cuBLAS files that are not, byte for byte, the ones that a package installed."""
+    """Find loaded cuBLAS files that are not, byte for byte, the ones that a package installed."""
     recorded = {
         os.path.realpath(file.path): (package.name, file)
         for package in installed_packages().values()
@@ -112,8 +112,8 @@ def _failure(name: str, status: int, remark: str, cause: str = "cublas-init-fail
     return Problem(message, cause, ["torch"], name, [status_name])
 
 
-def _explain(name: str, status: int, strangers: list[Problem]) -> list[Problem]:
-    """cuBLAS gives one status for many faults. The driver check has ruled out its own two."""
+def _explain(name: str, status: int, foreign: list[Problem]) -> list[Problem]:
+    """cuBLAS gives one status for many problems. The driver check has ruled out its own two."""
     driver = libcuda.Driver()
     try:
         free = driver.free_memory(driver.devices()[0])
@@ -122,7 +122,7 @@ def _explain(name: str, status: int, strangers: list[Problem]) -> list[Problem]:
     if free < _LITTLE_MEMORY or status == _ALLOC_FAILED:
         remark = f"with {free >> 20} MiB free on the GPU"
         return [_failure(name, status, remark, "gpu-out-of-memory")]
-    return [*strangers, _failure(name, status, f"with a working driver and {free >> 20} MiB free")]
+    return [*foreign, _failure(name, status, f"with a working driver and {free >> 20} MiB free")]
 
 
 def _multiply(device: str, dtypes: list[str]) -> None:

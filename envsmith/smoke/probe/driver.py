@@ -30,7 +30,7 @@ def check(plan: Plan) -> Outcome:
     version = libcuda.driver_version()
     problems = _lacks_torchs_cuda(plan, driver.newest_cuda())
     runs_torch = not problems
-    problems = problems or _driver_age(plan, capabilities, version, driver.newest_cuda())
+    problems = problems or _driver_too_old(plan, capabilities, version, driver.newest_cuda())
     problems += _off_target(plan, dict(zip(names, capabilities)))
     problems += _lost_gpus()
     return passed(
@@ -58,7 +58,7 @@ def _no_usable_gpu(why: str, *, driver_is_broken: bool = False) -> Outcome:
 
 
 def _lost_gpus() -> list[Problem]:
-    """Warnings, since the job may have been given only the others."""
+    """These are only warnings, since the job may have been given only the others."""
     return [
         Problem(
             f"the driver counts GPU {index} but cannot reach it ({why}), so it was not tested",
@@ -73,33 +73,33 @@ def _lacks_torchs_cuda(plan: Plan, newest_cuda: tuple[int, int]) -> list[Problem
     torch_major = _torch_cuda_major()
     if torch_major is None or newest_cuda[0] >= torch_major:
         return []
-    served = "{}.{}".format(*newest_cuda)
-    message = f"the driver serves CUDA up to {served}, and torch is built for {torch_major}.x"
-    if floor := plan.driver_by_cuda_major.get(str(torch_major)):
-        message += f", which needs driver {floor}"
+    supported = "{}.{}".format(*newest_cuda)
+    message = f"the driver serves CUDA up to {supported}, and torch is built for {torch_major}.x"
+    if minimum := plan.driver_by_cuda_major.get(str(torch_major)):
+        message += f", which needs driver {minimum}"
     return [Problem(message, "driver-too-old", packages=["torch"])]
 
 
-def _driver_age(
+def _driver_too_old(
     plan: Plan, capabilities: list[int], version: str | None, newest_cuda: tuple[int, int]
 ) -> list[Problem]:
     """Only the GPUs that are here count, and not the rest of a mixed fleet."""
-    floors = [plan.driver_floors[str(c)] for c in capabilities if str(c) in plan.driver_floors]
+    minimums = [plan.min_drivers[str(c)] for c in capabilities if str(c) in plan.min_drivers]
     for_cuda = plan.driver_by_cuda_major.get(str(_torch_cuda_major()), "")
-    floor, reason = max(floors, key=lambda entry: numbers(entry[0]), default=[for_cuda, ""])
-    if not floor:
+    minimum, reason = max(minimums, key=lambda entry: numbers(entry[0]), default=[for_cuda, ""])
+    if not minimum:
         return []
-    served, why = "{}.{}".format(*newest_cuda), f" ({reason})" if reason else ""
+    supported, why = "{}.{}".format(*newest_cuda), f" ({reason})" if reason else ""
     if version is None:
-        message = f"the driver's version cannot be read, so it was not compared with {floor}"
+        message = f"the driver's version cannot be read, so it was not compared with {minimum}"
         return [Problem(message, "driver-too-old", severity="warning")]
-    if numbers(version) >= numbers(floor):
+    if numbers(version) >= numbers(minimum):
         return []
-    message = f"the driver is {version}, and this environment needs {floor} or newer{why}"
+    message = f"the driver is {version}, and this environment needs {minimum} or newer{why}"
     # NVIDIA's forward-compatibility package puts a newer libcuda over an old kernel module.
-    library_floor = plan.driver_by_cuda_major.get(str(newest_cuda[0]), "0")
-    if numbers(version) < numbers(library_floor):
-        message += f"; a forward-compatibility library serves CUDA {served}"
+    library_minimum = plan.driver_by_cuda_major.get(str(newest_cuda[0]), "0")
+    if numbers(version) < numbers(library_minimum):
+        message += f"; a forward-compatibility library serves CUDA {supported}"
         return [Problem(message, "driver-too-old", severity="warning")]
     return [Problem(message, "driver-too-old")]
 
@@ -116,10 +116,10 @@ def _torch_cuda_major() -> int | None:
 
 
 def _off_target(plan: Plan, gpus: dict[str, int]) -> list[Problem]:
-    wanted = ", ".join(f"sm_{capability}" for capability in plan.target_capabilities)
+    targets = ", ".join(f"sm_{capability}" for capability in plan.target_capabilities)
     return [
         Problem(
-            f"{name} is sm_{capability}, but the lock was made for {wanted}; "
+            f"{name} is sm_{capability}, but the lock was made for {targets}; "
             "these results hold for this GPU alone",
             "gpu-off-target",
             severity="warning",

@@ -33,7 +33,7 @@ _CODEC_MISSING = re.compile(r"lib(av\w+|sw\w+|sox)\.so[.\d]*: cannot open")
 def check(plan: Plan) -> Outcome:
     problems: list[Problem] = []
     loaded: list[str] = []
-    left = modules = 0
+    not_loaded = modules = 0
     for package in installed_packages().values():
         if package.name in _HAVE_THEIR_OWN_CHECKS or package.is_cuda_library:
             continue
@@ -45,7 +45,7 @@ def check(plan: Plan) -> Outcome:
         for file in extensions:
             failures = in_fork(partial(_load_extension, package, file), package, file)
             if any(_is_host_condition(failure, plan) for failure in failures):
-                left += 1
+                not_loaded += 1
             elif failures:
                 found += failures
             else:
@@ -59,8 +59,8 @@ def check(plan: Plan) -> Outcome:
 
     reason = f"loaded {', '.join(loaded)} and " if loaded else "loaded "
     reason += f"{modules} compiled Python modules"
-    if left:
-        reason += f"; {left} libraries need a GPU driver or a codec and were not loaded"
+    if not_loaded:
+        reason += f"; {not_loaded} libraries need a GPU driver or a codec and were not loaded"
     return passed(reason, *problems)
 
 
@@ -105,16 +105,16 @@ def _bitsandbytes_libraries(
         for match in [re.search(r"/libbitsandbytes_cuda(\d+)\.so$", file.name)]
         if match
     }
-    wanted = int(os.environ.get("BNB_CUDA_VERSION") or torch.version.cuda.replace(".", ""))
-    choices = [wanted]
+    torch_cuda = int(os.environ.get("BNB_CUDA_VERSION") or torch.version.cuda.replace(".", ""))
+    choices = [torch_cuda]
     if numbers(package.version) >= tuple(plan.cuda_fallback_since[package.name]):
         # It falls back within the CUDA major, downwards first.
-        same_major = [cuda for cuda in shipped if cuda // 10 == wanted // 10]
-        choices += sorted(same_major, key=lambda cuda: (cuda > wanted, abs(cuda - wanted)))
+        same_major = [cuda for cuda in shipped if cuda // 10 == torch_cuda // 10]
+        choices += sorted(same_major, key=lambda cuda: (cuda > torch_cuda, abs(cuda - torch_cuda)))
     for cuda in choices:
         if cuda in shipped:
             return [shipped[cuda]], []
-    name = f"libbitsandbytes_cuda{wanted}.so"
+    name = f"libbitsandbytes_cuda{torch_cuda}.so"
     message = f"bitsandbytes {package.version} has no {name}, for torch's CUDA"
     packages = ["bitsandbytes", "torch"]
     return [], [Problem(message, "cuda-library-missing", packages, evidence=[name])]

@@ -62,7 +62,7 @@ def problem_from_exception(error: BaseException) -> Problem:
 
 
 def _file_lacking_a_name(error: BaseException) -> str | None:
-    """That module has no frame in the traceback."""
+    """Find the module that lacks an imported name, which has no frame in the traceback."""
     if isinstance(error, ModuleNotFoundError):
         return getattr(sys.modules.get(str(error.name).rpartition(".")[0]), "__file__", None)
     if isinstance(error, ImportError):
@@ -72,7 +72,7 @@ def _file_lacking_a_name(error: BaseException) -> str | None:
 
 
 def exit_status(waited: int) -> int:
-    """From waitpid's form to subprocess's, where a signal is negative."""
+    """Convert waitpid's status to subprocess's, where a signal is negative."""
     return -os.WTERMSIG(waited) if os.WIFSIGNALED(waited) else os.WEXITSTATUS(waited)
 
 

@@ -59,11 +59,13 @@ def check(plan: Plan) -> Outcome:
     what = "the reloaded adapter's output"
     require_close(what, _evaluate(reloaded, whole, plan).logits, after.logits, tolerance, "peft")
 
+    weights = f"no 4-bit ({no_4bit})" if no_4bit else "4-bit weights"
+    attention = f"no flash-attn ({no_flash})" if no_flash else "flash-attn"
+    packing_problems = [] if no_flash else _try_packing(model, tokens, after.logits, plan)
     return passed(
         f"loss {first:.2f} to {last:.2f} on the {plan.place}, "
-        f"adapter saved and reloaded; {f'no 4-bit ({no_4bit})' if no_4bit else '4-bit weights'}; "
-        f"{f'no flash-attn ({no_flash})' if no_flash else 'flash-attn'}",
-        *([] if no_flash else _try_packing(model, tokens, after.logits, plan)),
+        f"adapter saved and reloaded; {weights}; {attention}",
+        *packing_problems,
         *_try_bfloat16(plan, tokens),
     )
 
@@ -74,7 +76,7 @@ def _evaluate(model: Any, batch: dict[str, Any], plan: Plan) -> Any:
 
 
 def _try_packing(model: Any, tokens: Any, expected: Any, plan: Plan) -> list[Problem]:
-    """All the rows in one, told apart by their positions, as from transformers 4.44."""
+    """Pack all rows into one, told apart by their positions, as transformers 4.44 allows."""
     if numbers(transformers.__version__) < (4, 44):
         return []
     rows, length = tokens.shape
@@ -168,9 +170,9 @@ def _load_base(options: dict[str, Any]) -> Any:
     layers = {type(module).__name__ for module in model.modules()}
     if "quantization_config" in options and "Linear4bit" not in layers:
         raise _dropped("a model loaded in 4 bits has no 4-bit layer", "bitsandbytes")
-    wanted = options.get("attn_implementation")
-    if wanted and model.config._attn_implementation != wanted:
-        message = f"a model loaded with {wanted} uses {model.config._attn_implementation}"
+    requested = options.get("attn_implementation")
+    if requested and model.config._attn_implementation != requested:
+        message = f"a model loaded with {requested} uses {model.config._attn_implementation}"
         raise _dropped(message, "flash-attn")
     # Training mode keeps bitsandbytes' CPU code from repacking the weights for inference.
     return model.train()

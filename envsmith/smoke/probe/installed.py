@@ -17,6 +17,8 @@ _SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 
 @dataclass(frozen=True)
 class RecordedFile:
+    """A file that a package's RECORD lists."""
+
     name: str
     path: str
     digest: str
@@ -36,6 +38,8 @@ class RecordedFile:
 
 @dataclass(frozen=True)
 class Package:
+    """An installed distribution and its files."""
+
     name: str
     version: str
     requires: list[str]
@@ -51,7 +55,7 @@ class Package:
 
     @property
     def required_names(self) -> list[str]:
-        """Extras aside."""
+        """Requirements of extras are left out."""
         needed = (text for text in self.requires if "extra" not in text.partition(";")[2])
         return [name_in(text) for text in needed]
 
@@ -116,6 +120,6 @@ def site_relative(path: str) -> str:
 
 
 def numbers(version: str) -> tuple[int, ...]:
-    """The leading numbers of a version, for comparing: 2.0.1+cu117 gives (2, 0, 1)."""
+    """Return the leading numbers of a version: 2.0.1+cu117 gives (2, 0, 1)."""
     match = re.match(r"\d+(\.\d+)*", version)
     return tuple(map(int, match[0].split("."))) if match else ()

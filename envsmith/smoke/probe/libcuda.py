@@ -27,6 +27,8 @@ _LOST = {8: "insufficient power", 11: "interrupt fault", 15: "GPU is lost", 999:
 
 
 class DriverError(Exception):
+    """A call into libcuda returned an error status."""
+
     def __init__(self, function: str, status: int) -> None:
         meaning = f" ({_MEANINGS[status]})" if status in _MEANINGS else ""
         super().__init__(f"{function} returned {status}{meaning}")

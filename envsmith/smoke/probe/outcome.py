@@ -21,6 +21,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a check ended, with its problems and the facts that it collected."""
+
     status: str
     reason: str
     problems: list[Problem] = field(default_factory=list)

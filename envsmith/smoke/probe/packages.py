@@ -44,7 +44,7 @@ def check(plan: Plan) -> Outcome:
 
 
 def _not_its_own() -> list[str]:
-    """Those that nobody installed here: on PYTHONPATH, as a base's may be, or part of another."""
+    """List packages that were not installed here, but are on PYTHONPATH or part of another."""
     packages = installed_packages().values()
     shipped = {
         (match[1], name_in(match[2]))

@@ -1,4 +1,4 @@
-"""What the probe is asked to prove, and the checks that prove it."""
+"""What the probe is asked to test, and the checks that test it."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Check:
     is_simulated: bool = False
     # Run only on a GPU, real or simulated.
     needs_gpu: bool = False
-    # Few jobs need what it checks, so it may end in a warning, and the GPU is still proved.
+    # Few jobs need what it checks, so it may end in a warning, and the GPU still counts as tested.
     may_skip: bool = False
     # The release of the list of checks that added it. Reports of earlier releases hold without it.
     since: int = 1
@@ -76,10 +76,12 @@ _AFTER_PACKAGES = (Check("nccl", "collectives:check"), FINETUNE)
 
 @dataclass(frozen=True)
 class Plan:
+    """All that envsmith tells the probe, and what the driver check adds to it."""
+
     # By name. Capabilities are written as in sm_80: major * 10 + minor.
     target_gpus: dict[str, int] = field(default_factory=dict)
     # For each capability, the oldest driver that suits the lock, and why.
-    driver_floors: dict[str, list[str]] = field(default_factory=dict)
+    min_drivers: dict[str, list[str]] = field(default_factory=dict)
     # For environments with no lock: the oldest driver that runs each CUDA major.
     driver_by_cuda_major: dict[str, str] = field(default_factory=dict)
     time_limit: float = 300
@@ -118,12 +120,12 @@ class Plan:
         return sorted(set(self.target_gpus.values()))
 
     @property
-    def gpus_to_rehearse(self) -> dict[str, int]:
+    def gpus_to_simulate(self) -> dict[str, int]:
         return self.target_gpus or _USUAL_GPU
 
     @property
     def on_gpu(self) -> bool:
-        """Real or simulated."""
+        """A simulated GPU counts too."""
         return bool(self.gpu_capabilities)
 
     @property
@@ -136,7 +138,9 @@ class Plan:
 
     @property
     def place(self) -> str:
-        return "simulated GPU" if self.simulated else "GPU" if self.on_gpu else "CPU"
+        if self.simulated:
+            return "simulated GPU"
+        return "GPU" if self.on_gpu else "CPU"
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -46,7 +46,7 @@ def check(plan: Plan) -> Outcome:
 
 
 def _half_types(plan: Plan, since: tuple[int, int]) -> dict[str, Any]:
-    """With bf16, if the GPU has it and bitsandbytes is no older than that."""
+    """bf16 is included if the GPU has it, and bitsandbytes is no older than `since`."""
     has_kernels = numbers(installed_packages()["bitsandbytes"].version) >= since
     bfloat16 = {"bf16": torch.bfloat16} if plan.has_bfloat16 and has_kernels else {}
     return {"fp16": torch.float16, **bfloat16}

@@ -10,14 +10,14 @@ from .image import image_here
 from .installed import installed_packages
 from .outcome import Outcome
 from .plan import Plan
-from .summary import gap_in_gpu_proof, name_on, passed_on_cpu
+from .summary import name_on, passed_on_cpu, why_gpu_is_untested
 
 LOG_FORMAT = 1
 _EVIDENCE_LINES = 8
 
 
-def narrate(plan: Plan, events: Iterable[dict[str, Any]], lock: dict[str, Any] | None) -> int:
-    """Returns the exit status. `lock` has the digest and versions of the lock, if there is one."""
+def print_results(plan: Plan, events: Iterable[dict[str, Any]], lock: dict[str, Any] | None) -> int:
+    """Return the exit status. `lock` has the lock's digest and packages, if there is a lock."""
     image = image_here()
     finished, outcomes = [], {}
     for event in events:
@@ -47,7 +47,7 @@ def narrate(plan: Plan, events: Iterable[dict[str, Any]], lock: dict[str, Any] |
 
 
 def _passed(events: list[dict[str, Any]], outcomes: dict[str, Outcome]) -> str:
-    gap = gap_in_gpu_proof(outcomes)
+    gap = why_gpu_is_untested(outcomes)
     if gap is None:
         return f"Passed on {', '.join(dict.fromkeys(outcomes['driver'].facts['names']))}."
     simulated = [(e, e["outcome"]["status"]) for e in events if "simulated" in e]

@@ -1,4 +1,4 @@
-"""What a run's outcomes prove, in the words that both envsmith and the exported probe end with."""
+"""What a run's outcomes show, in the words that both envsmith and the exported probe end with."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ def name_on(check: str, simulated: str | None) -> str:
     return f"{check} (simulated {simulated})" if simulated else check
 
 
-def gap_in_gpu_proof(outcomes: Mapping[str, Outcome]) -> str | None:
-    """Why the run does not prove the GPU, failed checks aside."""
+def why_gpu_is_untested(outcomes: Mapping[str, Outcome]) -> str | None:
+    """Say why the run does not count as a test of the GPU, apart from failed checks."""
     driver = outcomes.get("driver")
     if driver is None or driver.status == "skipped":
         return "this machine has no NVIDIA GPU" if driver else "the driver was not examined"
@@ -30,7 +30,8 @@ def passed_on_cpu(gap: str, simulated: Iterable[str], not_simulated: Iterable[st
     gpus, missed = " and ".join(simulated), ", ".join(dict.fromkeys(not_simulated))
     if not gpus:
         return f"Passed on the CPU only; the GPU is unverified: {gap}."
+    exceptions = f" (but for {missed})" if missed else ""
     return (
-        f"Passed on the CPU and on a simulated {gpus}{f' (but for {missed})' if missed else ''}; "
+        f"Passed on the CPU and on a simulated {gpus}{exceptions}; "
         "the GPU is unverified: the driver, cuBLAS, the kernels and NCCL need a real one."
     )

@@ -1,4 +1,4 @@
-"""Take the checks in order, on this machine and then on simulated GPUs."""
+"""Run the checks in order, on this machine and then on simulated GPUs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, Generator, Iterator
 
 from .outcome import Outcome, Problem, failed, skipped
 from .plan import Check, Plan
-from .surroundings import prepare_surroundings
+from .process_setup import prepare_all_checks
 from .worker import run_isolated
 
 Event = Any  # A JSON object.
@@ -21,25 +21,26 @@ Event = Any  # A JSON object.
 
 def supervise(plan: Plan) -> Iterator[Event]:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    prepare_surroundings()
+    prepare_all_checks()
     outcomes: dict[str, Outcome] = {}
     for check in plan.checks:
-        is_left_out = check.optional and _lacking(check)
+        is_left_out = check.optional and _missing_module(check)
         if is_left_out or (check.needs_gpu and not plan.on_gpu):
             continue
         torch_works = "torch" not in outcomes or "torch" in outcomes["torch"].facts
-        outcome = outcomes[check.name] = yield from _take(check, plan, torch_works=torch_works)
+        outcome = outcomes[check.name] = yield from _run_check(check, plan, torch_works=torch_works)
         if check.name == "driver" and outcome.facts.get("runs_torch"):
             plan = replace(plan, gpu_capabilities=outcome.facts["capabilities"])
         if check.name == "torch" and _can_simulate(outcomes):
             # Each check then starts with it loaded. With a driver, a fork might find CUDA started.
             importlib.import_module("torch")
 
-    for name, capability in plan.gpus_to_rehearse.items() if _can_simulate(outcomes) else ():
-        rehearsal = replace(plan, gpu_capabilities=[capability], simulated=name)
+    gpus = plan.gpus_to_simulate if _can_simulate(outcomes) else {}
+    for name, capability in gpus.items():
+        simulated = replace(plan, gpu_capabilities=[capability], simulated=name)
         for check in plan.checks:
-            if check.is_simulated and not _lacking(check):
-                yield from _take(check, rehearsal)
+            if check.is_simulated and not _missing_module(check):
+                yield from _run_check(check, simulated)
     yield {"finished": True}
 
 
@@ -47,8 +48,7 @@ def _can_simulate(outcomes: dict[str, Outcome]) -> bool:
     return outcomes["driver"].status == "skipped" and outcomes["torch"].status == "passed"
 
 
-def _lacking(check: Check) -> str | None:
-    """The first of its modules that is not installed."""
+def _missing_module(check: Check) -> str | None:
     for module in check.required_modules:
         spec = importlib.util.find_spec(module)
         if spec is None:
@@ -59,11 +59,13 @@ def _lacking(check: Check) -> str | None:
     return None
 
 
-def _take(check: Check, plan: Plan, *, torch_works: bool = True) -> Generator[Event, None, Outcome]:
+def _run_check(
+    check: Check, plan: Plan, *, torch_works: bool = True
+) -> Generator[Event, None, Outcome]:
     where = {"simulated": [plan.simulated, *plan.gpu_capabilities]} if plan.simulated else {}
     yield {"starting": check.name, **where}
     started = time.monotonic()
-    if module := _lacking(check):
+    if module := _missing_module(check):
         outcome = skipped(f"{module} is not installed")
     elif check.name == "torch" and importlib.util.find_spec("torch") is None:
         outcome = failed(Problem("torch is not installed", "not-built", ["torch"]))

@@ -41,13 +41,13 @@ def check(plan: Plan) -> Outcome:
             evidence=architectures,
         )
         for capability in sorted({*plan.target_capabilities, *plan.gpu_capabilities})
-        if not any(_serves(architecture, capability) for architecture in architectures)
+        if not any(_supports(architecture, capability) for architecture in architectures)
     ]
     reason = f"{version} for CUDA {cuda}, with kernels for {' '.join(architectures)}"
     return passed(reason, *problems, **facts)
 
 
-def _serves(architecture: str, capability: int) -> bool:
+def _supports(architecture: str, capability: int) -> bool:
     match = re.fullmatch(r"(sm|compute)_(\d+)([af]?)", architecture)
     if match is None:
         return False

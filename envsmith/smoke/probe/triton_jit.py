@@ -37,9 +37,9 @@ PyMODINIT_FUNC PyInit_launcher_probe(void) {
 
 
 def check_compile(plan: Plan) -> Outcome:
-    wanted = sorted({*plan.target_capabilities, *plan.gpu_capabilities})
-    wanted = wanted or list(plan.gpus_to_rehearse.values())
-    capabilities = [capability for capability in wanted if capability >= _OLDEST_SUPPORTED]
+    targets = sorted({*plan.target_capabilities, *plan.gpu_capabilities})
+    targets = targets or list(plan.gpus_to_simulate.values())
+    capabilities = [capability for capability in targets if capability >= _OLDEST_SUPPORTED]
     if not capabilities:
         return skipped(f"Triton does not support GPUs below sm_{_OLDEST_SUPPORTED}")
     for capability in capabilities:

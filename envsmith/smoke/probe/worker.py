@@ -20,7 +20,7 @@ from . import simulation
 from .failures import describe_exit, exit_status, gap_or_problem, not_simulated
 from .outcome import Outcome, Problem, failed, passed, skipped
 from .plan import Check, Plan
-from .surroundings import prepare_for
+from .process_setup import prepare_for
 
 _LOG_LINES = 30
 _TRITON_FOUND_NO_GPU = "0 active drivers"
@@ -38,7 +38,7 @@ def run_isolated(check: Check, plan: Plan) -> Outcome:
         except BaseException:
             traceback.print_exc()
             os._exit(1)
-        # Interpreter shutdown can hang on a library's threads, and proves nothing.
+        # Interpreter shutdown can hang on a library's threads, and tests nothing.
         os._exit(0)
     try:
         status = _wait(child, plan.time_limit)
@@ -54,7 +54,7 @@ def run_isolated(check: Check, plan: Plan) -> Outcome:
         ending, cause = describe_exit(status), None
     problem = Problem(f"the {check.name} check {ending}", cause, evidence=_tail(folder / _LOG))
     # Compiled code that is handed the CPU's memory for a GPU's may well crash.
-    return _ended_by(not_simulated(problem.message, problem) if plan.simulated else problem)
+    return _outcome_for(not_simulated(problem.message, problem) if plan.simulated else problem)
 
 
 def _wait(child: int, seconds: float) -> int | None:
@@ -90,7 +90,7 @@ def outcome_of(check: Check, plan: Plan) -> Outcome:
             simulation.simulate(plan.simulated, plan.gpu_capabilities[0])
         outcome = _run(check, plan)
     except (Exception, SystemExit) as error:
-        outcome = _ended_by(gap_or_problem(error, plan))
+        outcome = _outcome_for(gap_or_problem(error, plan))
         if check.is_simulated and not plan.on_gpu and _TRITON_FOUND_NO_GPU in outcome.reason:
             outcome = skipped("a package starts Triton as it is imported, which needs a GPU")
     if not plan.simulated:
@@ -108,7 +108,7 @@ def _run(check: Check, plan: Plan) -> Outcome:
     return outcome
 
 
-def _ended_by(problem: Problem) -> Outcome:
+def _outcome_for(problem: Problem) -> Outcome:
     return failed(problem) if problem.severity == "error" else skipped(problem.message, problem)
 
 

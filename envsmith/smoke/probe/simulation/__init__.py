@@ -14,7 +14,7 @@ __all__ = ["forget_gaps", "gap_behind", "has_replaced_kernels", "replacements", 
 
 
 def simulate(name: str, capability: int) -> None:
-    """For the rest of this process. Call it before importing anything that looks for a GPU.
+    """Simulate the GPU from now on. Call it before importing anything that looks for a GPU.
 
     The capability is written as in sm_80.
     """

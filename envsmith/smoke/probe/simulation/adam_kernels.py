@@ -10,6 +10,8 @@ from .tensors import kernel
 
 @dataclass(frozen=True)
 class AdamStep:
+    """The settings of one step of Adam or AdamW."""
+
     number: int
     learning_rate: float
     beta1: float

@@ -107,7 +107,7 @@ def _refuse_as_the_kernel_does(query: Any, key: Any, value: Any, oldest: tuple[i
         raise KernelError(f"FlashAttention only supports head dimension at most {_LARGEST_HEAD}")
 
 
-def _by_products(query: Any) -> tuple[Any, Any, Any]:
+def _extra_outputs(query: Any) -> tuple[Any, Any, Any]:
     """The log-sum-exp, dropout mask and random state, which only the backward kernel reads."""
     sums = torch.zeros(query.shape[:-1]).mT.contiguous()
     return sums, torch.empty(0), torch.zeros(2, dtype=torch.int64)
@@ -118,7 +118,7 @@ def _forward(query: Any, key: Any, value: Any, out: Any, *rest: Any, is_packed: 
     out = _Attention.parse(rest, is_packed=is_packed).forward(query, key, value, out)
     release = tuple(map(int, sys.modules["flash_attn"].__version__.split(".")[:2]))
     padded = [query, key, value, out] if release < (2, 7) else []
-    return [out, *padded, *_by_products(query)]
+    return [out, *padded, *_extra_outputs(query)]
 
 
 def _backward(upstream: Any, *arguments: Any, is_packed: bool) -> Any:
@@ -151,7 +151,7 @@ def varlen_bwd(*arguments: Any) -> Any:
 def first_version_fwd(query: Any, key: Any, value: Any, out: Any, *rest: Any) -> Any:
     _refuse_as_the_kernel_does(query, key, value, (7, 5))
     _Attention.parse(rest, is_packed=True).forward(query, key, value, out)
-    sums, _, random_state = _by_products(query)
+    sums, _, random_state = _extra_outputs(query)
     return [sums, random_state]
 
 

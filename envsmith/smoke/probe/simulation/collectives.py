@@ -9,7 +9,7 @@ from typing import Any, Callable
 import torch
 import torch.distributed
 
-from .device import Answers, answer
+from .device import FakeObject, answer
 from .gaps import pass_on
 from .tensors import kernel
 
@@ -48,7 +48,7 @@ def _reduced(tensor: Any, op: Any, group: Any) -> Any:
 
 def _delivered(target: Any, values: Any, async_op: bool) -> Any:
     target.data.copy_(values.reshape(target.shape))
-    return Answers(wait=answer(True), is_completed=answer(True)) if async_op else None
+    return FakeObject(wait=answer(True), is_completed=answer(True)) if async_op else None
 
 
 @_collective

@@ -33,8 +33,8 @@ def answer(value: Any = None) -> Callable[..., Any]:
     return lambda *_, **__: value
 
 
-class Answers:
-    """An object of the driver's. What it lacks is raised from here, and so counts as a gap."""
+class FakeObject:
+    """A fake object of the driver's. A missing attribute is raised here, so it counts as a gap."""
 
     def __init__(self, **answers: Any) -> None:
         self.__dict__.update(answers)
@@ -47,7 +47,7 @@ class Answers:
 _STREAM_BASES = [base for base in torch.cuda.Stream.__bases__ if base.__module__ != "torch._C"]
 
 
-class Stream(Answers, *_STREAM_BASES):  # type: ignore[misc]
+class Stream(FakeObject, *_STREAM_BASES):  # type: ignore[misc]
     """Work on the CPU is done when the call returns, so there is nothing to wait for."""
 
     device, device_index, device_type = DEVICE, 0, 1
@@ -76,7 +76,7 @@ def install(name: str, capability: int) -> None:
     # Compiled graphs would hold Triton kernels.
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
     major, minor = divmod(capability, 10)
-    properties = Answers(name=f"NVIDIA {name}", major=major, minor=minor, **_SIZES)
+    properties = FakeObject(name=f"NVIDIA {name}", major=major, minor=minor, **_SIZES)
     counts = {"all": dict.fromkeys(("current", "peak", "allocated", "freed"), 0)}
     statistics = dict.fromkeys(("allocated_bytes", "reserved_bytes", "active_bytes"), counts)
     stream = Stream()
@@ -110,7 +110,7 @@ def install(name: str, capability: int) -> None:
         _maybe_exchange_device=answer(0),
         _device_count_nvml=answer(1),
         _get_device_properties=answer(properties),
-        _cudart=Answers(cudaMemGetInfo=answer((_MEMORY, _MEMORY))),
+        _cudart=FakeObject(cudaMemGetInfo=answer((_MEMORY, _MEMORY))),
         default_generators=(torch.Generator(),),
         Stream=Stream,
     )

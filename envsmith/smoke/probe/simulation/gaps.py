@@ -29,7 +29,7 @@ class KernelError(RuntimeError):
 
 
 def not_simulated(what: str) -> NotSimulatedError:
-    """Also remembered, since a package may catch it and fail later for the lack."""
+    """The gap is also remembered, since a package may catch the error and fail later."""
     _gaps.append(f"{what} is not simulated")
     return NotSimulatedError(_gaps[-1])
 
@@ -39,7 +39,7 @@ def note_replacement(sentence: str) -> None:
 
 
 def replacements() -> list[str]:
-    """A sentence for each stand-in that this process has used."""
+    """Return a sentence for each fake that this process has used."""
     return list(_replacements)
 
 
@@ -54,7 +54,7 @@ def pass_on(function: Callable[..., Any], *arguments: Any, **options: Any) -> An
 
 
 def gap_behind(error: BaseException) -> str | None:
-    """What the simulation lacks, if the error might not happen on a real GPU."""
+    """Say what the simulation lacks, if the error might not happen on a real GPU."""
     for link in _chain(error):
         summary = f"{type(link).__name__}: {next(iter(str(link).splitlines()), '')}"
         if isinstance(link, NotSimulatedError):
@@ -72,7 +72,7 @@ def gap_behind(error: BaseException) -> str | None:
 
 
 def forget_gaps() -> None:
-    """Before work that does not depend on what came earlier."""
+    """Call this before work that does not depend on what came earlier."""
     _gaps.clear()
 
 

@@ -1,4 +1,4 @@
-"""Put stand-ins in place of each package's kernels, once the real loader has loaded them."""
+"""Replace each package's kernels with fakes, once the real loader has loaded them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 from . import adam_kernels, attention_kernels, quantization_kernels
-from .device import Answers, answer
+from .device import FakeObject, answer
 from .gaps import not_simulated, pass_on
 
 # By the last part of a compiled module's name.
@@ -36,10 +36,12 @@ def _missing(what: str) -> Callable[..., Any]:
 
 
 def _replace_kernels(module: ModuleType) -> None:
-    stand_ins = _KERNELS.get(module.__name__.rpartition(".")[2], {})
-    for name, value in list(vars(module).items()) if stand_ins else ():
+    fakes = _KERNELS.get(module.__name__.rpartition(".")[2], {})
+    if not fakes:
+        return
+    for name, value in list(vars(module).items()):
         if callable(value) and not name.startswith("__"):
-            setattr(module, name, stand_ins.get(name) or _missing(f"{module.__name__}.{name}"))
+            setattr(module, name, fakes.get(name) or _missing(f"{module.__name__}.{name}"))
 
 
 def _detach_triton(module: ModuleType) -> None:
@@ -49,7 +51,7 @@ def _detach_triton(module: ModuleType) -> None:
         return
     if "CudaUtils" in names:
         names["CudaUtils"].__init__ = answer()
-        names["CudaUtils"].__getattr__ = Answers.__getattr__
+        names["CudaUtils"].__getattr__ = FakeObject.__getattr__
         names["CudaUtils"].get_device_properties = answer(_TRITONS_DEVICE)
     if "CudaDriver" in names:
         names["CudaDriver"].is_active = staticmethod(answer(True))
@@ -58,7 +60,7 @@ def _detach_triton(module: ModuleType) -> None:
 
 
 def _after_loading(loader: Any, adapt: Callable[[ModuleType], None]) -> None:
-    """On the loader's class, since torch loads what it compiles without an import statement."""
+    """Patch the loader's class, since torch loads what it compiles without an import statement."""
     execute = loader.exec_module
 
     def exec_module(self: Any, module: ModuleType) -> None:
@@ -77,7 +79,7 @@ def _replace_c_functions() -> None:
             return real
         if "_cpu" in name:
             return real
-        return quantization_kernels.stand_in(name) or _missing(f"bitsandbytes' {name}")
+        return quantization_kernels.fake_function(name) or _missing(f"bitsandbytes' {name}")
 
     ctypes.CDLL.__getitem__ = function_of  # type: ignore[method-assign]
 

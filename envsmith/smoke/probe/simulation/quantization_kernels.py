@@ -192,7 +192,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def stand_in(name: str) -> Callable[..., Any] | None:
+def fake_function(name: str) -> Callable[..., Any] | None:
     parts = re.fullmatch(r"(.*?)(?:_(fp32|fp16|bf16|uint8))?(?:_(nf4|fp4))?", name)
     if parts is None or parts[1] not in _FUNCTIONS:
         return None

@@ -36,7 +36,7 @@ _LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Int", "
 
 class _Thread(threading.local):
     # While set, tensors are seen as the CPU tensors that they are.
-    is_backstage = False
+    sees_cpu = False
 
 
 _thread = _Thread()
@@ -46,16 +46,16 @@ _python_kernels: dict[str, Callable[..., Any]] = {}
 
 
 @contextlib.contextmanager
-def _backstage(is_backstage: bool = True) -> Iterator[None]:
-    before, _thread.is_backstage = _thread.is_backstage, is_backstage
+def _seeing_cpu(sees_cpu: bool = True) -> Iterator[None]:
+    before, _thread.sees_cpu = _thread.sees_cpu, sees_cpu
     try:
         yield
     finally:
-        _thread.is_backstage = before
+        _thread.sees_cpu = before
 
 
 def kernel(sentence: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Make plain torch code stand in for a compiled kernel."""
+    """Turn plain torch code into the replacement of a compiled kernel."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -63,7 +63,7 @@ def kernel(sentence: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
             note_replacement(sentence)
             inputs = memory.addresses([*arguments, *options.values()])
             try:
-                with _backstage(), torch.no_grad():
+                with _seeing_cpu(), torch.no_grad():
                     return memory.place_new(function(*arguments, **options), inputs)
             except (KernelError, NotSimulatedError):
                 raise
@@ -79,10 +79,10 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if _thread.is_backstage:
+        if _thread.sees_cpu:
             return pass_on(function, *args, **(kwargs or {}))
         try:
-            with _backstage():
+            with _seeing_cpu():
                 return _call(function, args, dict(kwargs or {}))
         except Exception as error:
             remember_gap_behind(error)
@@ -98,9 +98,8 @@ def _call(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
         if attribute not in _TENSOR_PROPERTIES:
             return pass_on(function, *arguments)
     if name in _ONLY_NAME_A_DEVICE:
-        if (
-            arguments and type(arguments[0]) is int
-        ):  # torch 2.6 asks the driver what a number means.
+        # torch 2.6 asks the driver what a number means.
+        if arguments and type(arguments[0]) is int:
             arguments = (f"cuda:{arguments[0]}", *arguments[1:])
         return pass_on(function, *arguments, **options)
     if name in _METHODS and isinstance(next(iter(arguments), None), torch.Tensor):
@@ -111,7 +110,7 @@ def _call(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
     if device is None and function in torch.utils._device._device_constructors():
         device = getattr(torch.utils._device, "CURRENT_DEVICE", None)
     if device is not None:
-        options["device"] = _in_truth(device)
+        options["device"] = _real_device(device)
         result = pass_on(function, *arguments, **options)
         return _moved(result, arguments, to_gpu=_is_gpu(device))
     inputs = memory.addresses([*arguments, *options.values()])
@@ -125,7 +124,7 @@ def _is_gpu(device: Any) -> bool:
     return isinstance(device, int) or bool(pass_on(torch.device, device).type == "cuda")
 
 
-def _in_truth(device: Any) -> Any:
+def _real_device(device: Any) -> Any:
     return "cpu" if _is_gpu(device) else device
 
 
@@ -151,9 +150,9 @@ def _to(function: Any, tensor: Any, *arguments: Any, **options: Any) -> Any:
     if isinstance(first, torch.Tensor):
         to_gpu = memory.is_on_gpu(first)
     elif isinstance(first, (str, int, torch.device)):
-        to_gpu, arguments = _is_gpu(first), (_in_truth(first), *arguments[1:])
+        to_gpu, arguments = _is_gpu(first), (_real_device(first), *arguments[1:])
     elif (device := options.get("device")) is not None:
-        to_gpu, options["device"] = _is_gpu(device), _in_truth(device)
+        to_gpu, options["device"] = _is_gpu(device), _real_device(device)
     return _moved(pass_on(function, tensor, *arguments, **options), tensor, to_gpu=to_gpu)
 
 
@@ -198,14 +197,14 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         options = kwargs or {}
-        with _backstage():
+        with _seeing_cpu():
             inputs = memory.addresses([*args, *options.values()])
             if not memory.any_on_gpu(inputs):
                 return pass_on(operator, *args, **options)
             in_python = _python_kernels.get(operator.name())
             if in_python is None:
                 return memory.place_new(precision.on_cpu(operator, args, options), inputs)
-        with _on_stage(), _Operators():
+        with _seeing_gpu(), _Operators():
             return pass_on(in_python, *args, **options)
 
 
@@ -229,9 +228,9 @@ def _collect_python_kernels() -> None:
 
 
 @contextlib.contextmanager
-def _on_stage() -> Iterator[None]:
-    """For a package's Python that torch calls back, from inside a call that was caught."""
-    with _backstage(False), _Calls():
+def _seeing_gpu() -> Iterator[None]:
+    """Use this for a package's Python that torch calls back, inside an intercepted call."""
+    with _seeing_cpu(False), _Calls():
         yield
 
 
@@ -243,7 +242,7 @@ class _AutogradEngine:
         return getattr(self._real, name)
 
     def run_backward(self, *arguments: Any, **options: Any) -> Any:
-        with _on_stage():
+        with _seeing_gpu():
             return pass_on(self._real.run_backward, *arguments, **options)
 
 

@@ -12,8 +12,8 @@ from typing import Any
 from .plan import Check, Plan
 
 
-def prepare_surroundings() -> None:
-    """Those that all checks share. The current folder is the probe's scratch space."""
+def prepare_all_checks() -> None:
+    """Set what all checks share. The current folder is the probe's scratch space."""
     scratch = Path.cwd()
     os.environ.update(
         HF_HUB_OFFLINE="1",
@@ -53,7 +53,7 @@ def prepare_for(check: Check, plan: Plan) -> None:
 
 
 def _keeps_bytecode() -> bool:
-    """Whether torch has bytecode or can be given it. If not, the checks share a scratch copy."""
+    """Tell whether torch has or can get bytecode. If not, the checks share a scratch copy."""
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return True

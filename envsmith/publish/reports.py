@@ -1,4 +1,4 @@
-"""What smoke reports prove of an image. `publish` and `verify` apply the same rules."""
+"""Decide which reports count for an image. `publish` and `verify` apply the same rules."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _RUN_ANYWHERE = ("packages", "torch", "extensions", "finetune")
 
 
 @dataclass(frozen=True)
-class Run:
+class SmokeRun:
     """A report, and the image that it says it is about."""
 
     origin: str
@@ -38,27 +38,26 @@ class Run:
 
     @property
     def capability(self) -> Release | None:
-        """Of the first GPU, on which alone the model is trained."""
+        """Return that of the first GPU, which alone trains the model, or None for a CPU run."""
         is_on_gpu = self.report.level == "gpu" and self.report.gpus
         return Release.parse(self.report.gpus[0].capability) if is_on_gpu else None
 
 
-def read_run(path: Path) -> Run:
+def read_run(path: Path) -> SmokeRun:
     try:
         document = json.loads(read_text(path))
         if document["schema"] != 1:
-            raise UsageError.because(
-                "bad-input", f"{path} is of a later format", "Upgrade envsmith."
-            )
-        keys = (document.get(key) for key in ("image_id", "digest", "lock_digest", "image_stamp"))
-        return Run(str(path), SmokeReport.from_json(document), *keys)
+            message = f"{path} is of a later format"
+            raise UsageError.because("bad-input", message, "Upgrade envsmith.")
+        ids = {k: document.get(k) for k in ("image_id", "digest", "lock_digest", "image_stamp")}
+        return SmokeRun(str(path), SmokeReport.from_json(document), **ids)
     except MALFORMED as error:
         fix = "Give the file that `envsmith smoke --report FILE` wrote."
         raise UsageError.because("bad-input", f"{path} is not a smoke report", fix) from error
 
 
-def placed_by_stamp(run: Run, image: RemoteImage) -> Run:
-    """The run with the image's id, if its log shows that it ran there."""
+def identified_by_stamp(run: SmokeRun, image: RemoteImage) -> SmokeRun:
+    """Give the run the image's id, if its log shows that it ran there."""
     if not (run.image_stamp and image.image_id):
         return run
     with suppress(*MALFORMED):
@@ -68,8 +67,8 @@ def placed_by_stamp(run: Run, image: RemoteImage) -> Run:
     return run
 
 
-def mismatch(run: Run, digest: str, image_id: str | None, lock: Lock) -> Finding | None:
-    # An engine with containerd's store knows an image by its manifest's digest.
+def mismatch(run: SmokeRun, digest: str, image_id: str | None, lock: Lock) -> Finding | None:
+    # Docker with containerd's store knows an image by its manifest's digest.
     if run.image_id is None and run.report.from_log:
         where = "another image" if run.image_stamp else "no unchanged image that envsmith built"
         message = f"{run.origin} comes from the log of a probe that ran in {where}"
@@ -86,8 +85,8 @@ def mismatch(run: Run, digest: str, image_id: str | None, lock: Lock) -> Finding
     return finding("report-mismatch", message)
 
 
-def failures(run: Run, lock: Lock) -> Iterator[Finding]:
-    """Why the run proves nothing, or less than its level says."""
+def failures(run: SmokeRun, lock: Lock) -> Iterator[Finding]:
+    """Say why the run does not count, or shows less than its level claims."""
     checks = {check.name: check for check in run.report.checks}
     errors = [
         f"{found.cause}: {found.message}"
@@ -95,24 +94,18 @@ def failures(run: Run, lock: Lock) -> Iterator[Finding]:
         # An image that differs from its lock is not what the attached lock and SBOM describe.
         if found.severity == "error" or found.cause == "environment-drift"
     ]
-    failed = [
-        f"{c.name}: {c.reason}" for c in checks.values() if c.status not in ("passed", "skipped")
-    ]
-    if errors or failed:
-        yield finding(
-            "smoke-failed", f"the smoke in {run.origin} failed", evidence=errors or failed
-        )
+    failed = [check for check in checks.values() if check.status not in ("passed", "skipped")]
+    if evidence := errors or [f"{check.name}: {check.reason}" for check in failed]:
+        yield finding("smoke-failed", f"the smoke in {run.origin} failed", evidence=evidence)
         return
     for check in shipped_checks():
         result = checks.get(check.name)
         is_due = _applies(check, lock) and (run.capability or check.name in _RUN_ANYWHERE)
         is_met = result and (result.status == "passed" or check.may_skip)
         if is_due and not is_met and check.since <= run.report.checks_release:
-            what = (
-                f"skipped the {check.name} check: {result.reason}"
-                if result
-                else f"has no {check.name} check"
-            )
+            what = f"has no {check.name} check"
+            if result:
+                what = f"skipped the {check.name} check: {result.reason}"
             yield finding("check-skipped", f"{run.origin} {what}", packages=_packages_of(check))
 
 
@@ -125,29 +118,26 @@ def _applies(check: Check, lock: Lock) -> bool:
     return is_locked and (not check.needs_ops or bool(lock.request.deepspeed_ops))
 
 
-def added_since(runs: Sequence[Run], lock: Lock) -> list[str]:
-    """The checks that today's smoke would run, and that are younger than these reports."""
+def added_since(runs: Sequence[SmokeRun], lock: Lock) -> list[str]:
+    """Name the checks that would run today, and that are newer than these reports."""
     taken = {check.name for run in runs for check in run.report.checks}
     release = max(run.report.checks_release for run in runs)
-    return [
-        c.name
-        for c in shipped_checks()
-        if c.since > release and c.name not in taken and _applies(c, lock)
-    ]
+    newer = (check for check in shipped_checks() if check.since > release)
+    return [check.name for check in newer if check.name not in taken and _applies(check, lock)]
 
 
-def unproved(runs: Sequence[Run], gpus: Sequence[Gpu]) -> list[Gpu]:
-    proved = {run.capability for run in runs}
-    return [gpu for gpu in gpus if gpu.capability not in proved]
+def untested_gpus(runs: Sequence[SmokeRun], gpus: Sequence[Gpu]) -> list[Gpu]:
+    tested = {run.capability for run in runs}
+    return [gpu for gpu in gpus if gpu.capability not in tested]
 
 
-def lack_of_proof(runs: Sequence[Run], gpus: Sequence[Gpu]) -> str:
+def describe_untested(runs: Sequence[SmokeRun], gpus: Sequence[Gpu]) -> str:
     places = (
         f"{run.report.gpus[0].name} ({run.capability})" if run.capability else "a CPU"
         for run in runs
     )
-    wanted = " or ".join(map(str, unproved(runs, gpus)))
-    return f"no smoke passed on {wanted}, only on {' and '.join(dict.fromkeys(places))}"
+    missing = " or ".join(map(str, untested_gpus(runs, gpus)))
+    return f"no smoke passed on {missing}, only on {' and '.join(dict.fromkeys(places))}"
 
 
 def base_of(image: RemoteImage, lock: Lock) -> BasePin | None:
@@ -170,10 +160,8 @@ def other_base(image: RemoteImage, lock: Lock) -> list[Finding]:
 
 
 def untrained(lock: Lock) -> list[Finding]:
+    if _applies(FINETUNE, lock):
+        return []
     message = f"no model was trained, since the lock lacks {' or '.join(FINETUNE.uses)}"
     fix = "Lock with both for a proof that includes training."
-    return (
-        []
-        if _applies(FINETUNE, lock)
-        else [finding("check-skipped", message, severity="warning", fix=fix)]
-    )
+    return [finding("check-skipped", message, severity="warning", fix=fix)]
