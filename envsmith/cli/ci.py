@@ -29,7 +29,7 @@ _common = options.together(
         type=options.PATH,
         default=".envsmith/matrix",
         show_default=True,
-        help="The plan, its locks and its results.",
+        help="The folder for the plan, its locks and its results.",
     ),
     options.source_option,
     options.json_option,
@@ -37,20 +37,14 @@ _common = options.together(
 )
 _planning = options.together(
     click.argument("file", metavar="[FILE]", type=options.PATH, default="envsmith-matrix.yaml"),
-    click.option(
-        "--repository", metavar="NAME", help="Where the images go, in place of the file's."
-    ),
-    click.option(
-        "--upgrade", is_flag=True, help="Take newer releases than the folder's locks have."
-    ),
-    click.option("--all", "again", is_flag=True, help="Keep the cells that are verified already."),
+    click.option("--repository", metavar="NAME", help="Push here, not where the file says."),
+    click.option("--upgrade", is_flag=True, help="Upgrade the previous plan's locks."),
+    click.option("--all", "again", is_flag=True, help="Also plan the cells already verified."),
     options.allow_cpu_option,
 )
 _reporting = options.together(
     click.option("--junit", type=options.PATH, metavar="FILE", help="Write JUnit XML."),
-    click.option(
-        "--markdown", type=options.PATH, metavar="FILE", help="Append a table to this file."
-    ),
+    click.option("--markdown", type=options.PATH, metavar="FILE", help="Append a results table."),
     options.force_option,
 )
 _cell = click.argument("name", metavar="CELL")
@@ -58,14 +52,14 @@ _cell = click.argument("name", metavar="CELL")
 
 @click.command("plan")
 @_planning
-@click.option("--signed", "sign", is_flag=True, help="Keep the cells whose evidence is not signed.")
+@click.option("--signed", "sign", is_flag=True, help="Also plan verified cells that are unsigned.")
 @click.option(
     "--github-output", type=options.PATH, metavar="FILE", help="Append `matrix=` and `count=`."
 )
 @options.force_option
 @_common
 def plan(output: Output, /, github_output: Path | None, **flags: Any) -> None:
-    """Expand a matrix file into the cells that are worth building."""
+    """Lock each combination in a matrix file, and list the images (cells) to build."""
     from envsmith.ci.summary import rows_of
 
     made, findings = _plan(options.context(flags["sources"]), flags)
@@ -131,12 +125,12 @@ def build(output: Output, /, name: str, **flags: Any) -> None:
 
 @click.command("smoke")
 @_cell
-@click.option("--arch", metavar="sm_XY", help="Only for this one of the cell's architectures.")
+@click.option("--arch", metavar="sm_XY", help="Test only this one of the cell's GPU architectures.")
 @options.allow_cpu_option
 @options.probe_options
 @_common
 def smoke(output: Output, /, name: str, arch: str | None, **flags: Any) -> None:
-    """Pull a cell's digest, and smoke it."""
+    """Pull a cell's image, and run its smoke test."""
     stages = _stages(flags)
     backend, cell = smoke_backend(flags, stages.context), stages.plan.cell(name)
     smokes = [one for one in cell.smokes if arch in (None, one.arch)]
@@ -151,7 +145,7 @@ def smoke(output: Output, /, name: str, arch: str | None, **flags: Any) -> None:
 @options.sign_option
 @_common
 def publish(output: Output, /, name: str, **flags: Any) -> None:
-    """Attach a cell's evidence, and move its tags."""
+    """Attach a cell's test reports to its image, and move its tags."""
     stages = _stages(flags)
     _conclude(output, stages, name, "publish", stages.publish(stages.plan.cell(name)))
 
@@ -160,7 +154,7 @@ def publish(output: Output, /, name: str, **flags: Any) -> None:
 @_reporting
 @_common
 def report(output: Output, /, **flags: Any) -> None:
-    """Sum up the cells, and fail if any did."""
+    """Summarise the cells' results, and fail if any cell did."""
     from envsmith.ci.plan import MatrixPlan
 
     _refuse_foreign_junit(flags)
@@ -180,7 +174,7 @@ def report(output: Output, /, **flags: Any) -> None:
 @_reporting
 @_common
 def run(output: Output, /, jobs: int | None, **flags: Any) -> None:
-    """Plan, build, smoke, publish and report, from this machine."""
+    """Plan, build, test, publish and report, all from this machine."""
     from envsmith.ci.stages import CellStages
     from envsmith.publish.cosign import Cosign
 

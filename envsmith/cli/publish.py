@@ -16,7 +16,7 @@ from envsmith.cli.output import Output
     "--lock", "lock_path", type=options.PATH, default="pylock.toml", help="The image's lock."
 )
 @click.option(
-    "--report", "reports", type=options.PATH, multiple=True, help="From `smoke --report`."
+    "--report", "reports", type=options.PATH, multiple=True, help="A file from `smoke --report`."
 )
 @options.allow_cpu_option
 @options.sign_option
@@ -24,7 +24,7 @@ from envsmith.cli.output import Output
 @options.json_option
 @click.pass_obj
 def command(output: Output, /, name: str, sources: tuple[str, ...], **flags: Any) -> None:
-    """Attach the smoke reports to an image, and tag it if they prove it."""
+    """Attach smoke test reports to an image, and tag it if they passed on its GPUs."""
     from envsmith.oci.references import Reference
     from envsmith.publish.command import PublishOptions, publish
 

@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 @click.command("smoke")
 @click.argument("lock_path", metavar="[LOCK]", type=options.PATH, required=False)
 @click.option("--env", type=options.PATH, metavar="DIR", help="Any virtual or conda environment.")
-@click.option("--image", metavar="REF", help="An image in the engine or in a registry.")
+@click.option("--image", metavar="REF", help="An image in Docker or a registry, or a SIF file.")
 @click.option(
     "--from-log",
     type=options.PATH,
     metavar="FILE",
-    help="Run nothing, and judge what the file from `envsmith export probe` printed.",
+    help="Run nothing, and report on the output of the file from `envsmith export probe`.",
 )
 @options.smoke_options
 @options.force_option

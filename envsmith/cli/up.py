@@ -22,7 +22,7 @@ from envsmith.cli.smoke import show_smoke, smoke_backend, smoke_options
 @options.json_option
 @click.pass_obj
 def command(output: Output, /, sources: tuple[str, ...], **flags: Any) -> None:
-    """Lock, build and smoke in one go."""
+    """Lock, build and run the smoke test in one go."""
     from envsmith.smoke.command import smoke
 
     context, for_smoke = options.context(sources), smoke_options(flags)

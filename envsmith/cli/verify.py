@@ -25,17 +25,15 @@ _SIGNATURES = {
 @click.command("verify")
 @click.argument("name", metavar="REF")
 @click.option(
-    "--gpu", "gpus", metavar="NAME", multiple=True, help="Fail unless it is proved for this."
+    "--gpu", "gpus", metavar="NAME", multiple=True, help="Fail unless tested on this GPU."
 )
 @click.option("--driver", metavar="VERSION", help="Fail unless this driver can run it.")
-@click.option(
-    "--key", metavar="FILE", help="Have cosign check the signatures with this public key."
-)
+@click.option("--key", metavar="FILE", help="Check the signatures with this cosign public key.")
 @options.source_option
 @options.json_option
 @click.pass_obj
 def command(output: Output, /, name: str, key: str | None, **flags: Any) -> None:
-    """Say what a published image was proved for, without pulling it."""
+    """Show which GPUs a published image was tested on, without pulling it."""
     from envsmith.compat.load import matrix_with
     from envsmith.model.request import parse_driver
     from envsmith.oci.references import Reference
@@ -87,8 +85,8 @@ def _show(output: Output, result: VerifyResult) -> None:
     if failure := failure_line(result.findings):
         output.say(failure)
     elif result.is_gpu_tested:
-        output.say("Proved on the GPU.")
+        output.say("Tested on the GPU.")
+    elif result.level == "gpu":
+        output.say("Its test results say that it passed on the GPU, but they are not signed.")
     else:
-        output.say(
-            "Its evidence says gpu, unsigned." if result.level == "gpu" else "Level cpu only."
-        )
+        output.say("Tested at level cpu only.")

@@ -105,8 +105,7 @@ def publish(options: PublishOptions, context: Context) -> PublishResult:
 
 def _level(runs: Sequence[SmokeRun], lock: Lock, allow_cpu: bool) -> tuple[str, list[Finding]]:
     if not runs:
-        message = "no smoke report was given, so nothing is proved"
-        raise BrokenError.because("report-missing", message)
+        raise BrokenError.because("report-missing", "no smoke test report was given")
     if origins := [run.origin for run in runs if run.lock_digest != lock.digest]:
         raise BrokenError.because("report-mismatch", f"{origins[0]} is about another lock's image")
     if errors := [found for run in runs for found in reports.failures(run, lock)]:
@@ -115,7 +114,7 @@ def _level(runs: Sequence[SmokeRun], lock: Lock, allow_cpu: bool) -> tuple[str, 
         return "gpu", []
     message = reports.describe_untested(runs, lock.target.gpus)
     if not allow_cpu:
-        fix = "Smoke the image on that GPU and add its --report, or accept this with --allow-cpu."
+        fix = "Test the image on that GPU and add its --report, or accept this with --allow-cpu."
         cause = "gpu-off-target" if any(run.capability for run in runs) else "gpu-unverified"
         raise BrokenError.because(cause, message, fix)
     return "cpu", [finding("gpu-unverified", message, severity="warning")]
@@ -147,7 +146,7 @@ def _find_image(
         _push_again(recipe, options, context)
         image = RemoteImage.find(reference, pusher.repository, digest)
     if image is None:
-        fix = f"Run `envsmith build --push {reference.name}`, and smoke the image that it names."
+        fix = f"Run `envsmith build --push {reference.name}`, and test the image that it names."
         raise BrokenError.because("report-mismatch", f"{reference.name} has no image {digest}", fix)
     return image
 

@@ -53,7 +53,7 @@ def read_run(path: Path) -> SmokeRun:
         return SmokeRun(str(path), SmokeReport.from_json(document), **ids)
     except MALFORMED as error:
         fix = "Give the file that `envsmith smoke --report FILE` wrote."
-        raise UsageError.because("bad-input", f"{path} is not a smoke report", fix) from error
+        raise UsageError.because("bad-input", f"{path} is not a smoke test report", fix) from error
 
 
 def identified_by_stamp(run: SmokeRun, image: RemoteImage) -> SmokeRun:
@@ -73,13 +73,13 @@ def mismatch(run: SmokeRun, digest: str, image_id: str | None, lock: Lock) -> Fi
         where = "another image" if run.image_stamp else "no unchanged image that envsmith built"
         message = f"{run.origin} comes from the log of a probe that ran in {where}"
     elif run.image_id is None:
-        message = f"{run.origin} names no image; a virtual environment or a SIF file proves none"
+        message = f"{run.origin} names no image, as with a virtual environment or a SIF file"
     elif run.image_id not in (image_id, digest):
         message = f"{run.origin} is about the image {run.image_id}, not {image_id}"
     elif run.digest not in (None, digest):
         message = f"{run.origin} is about the digest {run.digest}, not {digest}"
     elif run.lock_digest != lock.digest:
-        message = f"{run.origin} was judged against another lock"
+        message = f"{run.origin} was made with another lock"
     else:
         return None
     return finding("report-mismatch", message)
@@ -96,7 +96,7 @@ def failures(run: SmokeRun, lock: Lock) -> Iterator[Finding]:
     ]
     failed = [check for check in checks.values() if check.status not in ("passed", "skipped")]
     if evidence := errors or [f"{check.name}: {check.reason}" for check in failed]:
-        yield finding("smoke-failed", f"the smoke in {run.origin} failed", evidence=evidence)
+        yield finding("smoke-failed", f"the smoke test in {run.origin} failed", evidence=evidence)
         return
     for check in shipped_checks():
         result = checks.get(check.name)
@@ -137,7 +137,7 @@ def describe_untested(runs: Sequence[SmokeRun], gpus: Sequence[Gpu]) -> str:
         for run in runs
     )
     missing = " or ".join(map(str, untested_gpus(runs, gpus)))
-    return f"no smoke passed on {missing}, only on {' and '.join(dict.fromkeys(places))}"
+    return f"no smoke test passed on {missing}, only on {' and '.join(dict.fromkeys(places))}"
 
 
 def base_of(image: RemoteImage, lock: Lock) -> BasePin | None:
@@ -163,5 +163,5 @@ def untrained(lock: Lock) -> list[Finding]:
     if _applies(FINETUNE, lock):
         return []
     message = f"no model was trained, since the lock lacks {' or '.join(FINETUNE.uses)}"
-    fix = "Lock with both for a proof that includes training."
+    fix = "Lock with both, so that the smoke test includes training."
     return [finding("check-skipped", message, severity="warning", fix=fix)]

@@ -66,7 +66,7 @@ def verify(
     evidence = read_evidence(image)
     lock = evidence.lock
     if lock is None or not evidence.runs:
-        message = f"{image.name} has no smoke report attached"
+        message = f"{image.name} has no smoke test report attached"
         reasons = evidence.rejected or (finding("evidence-missing", message),)
         return VerifyResult(image, lock, (), None, "none", evidence.has_sbom, reasons)
 
@@ -84,7 +84,8 @@ def verify(
     for gpu in (gpu for gpu in gpus if gpu.machine != lock.target.machine):
         level = "cpu"
         message = f"the image is for {lock.target.machine}, and {gpu.name} comes with {gpu.machine}"
-        findings.append(finding("host-unsuitable", message, fix="Use an image for that processor."))
+        fix = "Use an image for that CPU architecture."
+        findings.append(finding("host-unsuitable", message, fix=fix))
     if driver and not driver_meets(driver, lock.min_driver):
         needed = driver_text(lock.min_driver)
         message = f"it needs driver {needed} or newer, not {driver_text(driver)}"

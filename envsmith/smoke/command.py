@@ -71,7 +71,7 @@ def smoke_from_log(path: Path, lock_path: Path | None, options: SmokeOptions) ->
     report = judge(log.checks, lock, None, require_gpu=options.require_gpu)
     findings, stamp = report.findings, log.image_stamp
     if log.changes:
-        message = f"the container differs from its image, so no image is proved: {log.changes[0]}"
+        message = f"the container was changed, so its image was not tested: {log.changes[0]}"
         fix = "For a report that `publish` takes, run the probe in a fresh container of the image."
         changed = finding(
             "environment-drift", message, severity="warning", fix=fix, evidence=log.changes

@@ -70,7 +70,7 @@ def docker_identity(name: str, docker_id: str) -> Identity:
 def find_in_registry(name: str, context: Context) -> tuple[RemoteImage, Identity]:
     reference = Reference.parse(name)
     if "/" not in name or not reference.is_allowed(context.sources):
-        message = f"the engine has no image {name}"
+        message = f"Docker has no image {name}"
         raise UsageError.because("not-built", message, "Pull or build it first.")
     remote = RemoteImage.read(reference, context.sources)
     image_id = remote.image_id or remote.digest
@@ -95,7 +95,7 @@ def pulled(built: Built, context: Context) -> Built:
 
 
 def layout_error(layout: str) -> UsageError:
-    message = f"{layout} is a layout, which Docker does not run"
+    message = f"{layout} is an OCI layout, which Docker cannot run"
     fix = "Build without --oci. `smoke` can also take it with --on apptainer."
     return UsageError.because("not-built", message, fix)
 

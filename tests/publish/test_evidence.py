@@ -142,7 +142,7 @@ def test_smoke_and_run_take_the_latest_build(engine, base, knows_base, repositor
     finally:
         engine.discard(image["image"])
     envsmith("build", "--no-bytecode", "--oci", "layout", "--annotation", f"in={repository}").ok()
-    assert "is a layout" in envsmith("smoke", "--json").first["message"]
+    assert "is an OCI layout" in envsmith("smoke", "--json").first["message"]
 
     # Neither a publish that has to push nor the CI matrix is a build of the user's.
     image = push(repository)

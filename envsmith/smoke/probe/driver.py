@@ -74,7 +74,7 @@ def _lacks_torchs_cuda(plan: Plan, newest_cuda: tuple[int, int]) -> list[Problem
     if torch_major is None or newest_cuda[0] >= torch_major:
         return []
     supported = "{}.{}".format(*newest_cuda)
-    message = f"the driver serves CUDA up to {supported}, and torch is built for {torch_major}.x"
+    message = f"the driver supports CUDA up to {supported}, and torch is built for {torch_major}.x"
     if minimum := plan.driver_by_cuda_major.get(str(torch_major)):
         message += f", which needs driver {minimum}"
     return [Problem(message, "driver-too-old", packages=["torch"])]
@@ -99,7 +99,7 @@ def _driver_too_old(
     # NVIDIA's forward-compatibility package puts a newer libcuda over an old kernel module.
     library_minimum = plan.driver_by_cuda_major.get(str(newest_cuda[0]), "0")
     if numbers(version) < numbers(library_minimum):
-        message += f"; a forward-compatibility library serves CUDA {supported}"
+        message += f"; a forward-compatibility library supports CUDA {supported}"
         return [Problem(message, "driver-too-old", severity="warning")]
     return [Problem(message, "driver-too-old")]
 

@@ -29,7 +29,7 @@ def gap_or_problem(error: BaseException, plan: Plan) -> Problem:
         return problem
     gap = simulation.gap_behind(error)
     if problem.cause == "wrong-result" and simulation.has_replaced_kernels():
-        gap = f"{problem.message}, but the numbers came from stand-in kernels"
+        gap = f"{problem.message}, but the numbers came from simulated kernels"
     return not_simulated(gap, problem) if gap else problem
 
 

@@ -84,7 +84,7 @@ def _try_packing(model: Any, tokens: Any, expected: Any, plan: Plan) -> list[Pro
     if relative_error(_evaluate(model, packed, plan).logits.view_as(expected), expected) < 0.02:
         return []
     message = "in a packed batch, rows attend to each other although flash-attn is in use"
-    message += ", at least with its stand-in kernels" if plan.simulated else ""
+    message += ", at least with its simulated kernels" if plan.simulated else ""
     return [Problem(message, "wrong-result", ["transformers", "flash-attn"], severity="warning")]
 
 

@@ -69,4 +69,4 @@ def _refuse_network(event: str, arguments: tuple[Any, ...]) -> None:
     connection, address = arguments
     is_internet = connection.family in (socket.AF_INET, socket.AF_INET6)
     if is_internet and address[0] not in ("127.0.0.1", "::1", "localhost"):
-        raise OSError(f"smoke checks run offline, but one connected to {address[0]}")
+        raise OSError(f"the smoke test runs offline, but a check connected to {address[0]}")
