@@ -123,15 +123,13 @@ class MatrixPlan:
         return not self.cells and all(omitted.status == "impossible" for omitted in self.omitted)
 
     def to_json(self) -> dict[str, Any]:
-        def with_status(status: str) -> list[dict[str, Any]]:
-            return [asdict(omitted) for omitted in self.omitted if omitted.status == status]
-
+        omitted = list(map(asdict, self.omitted))
         return {
             "repository": self.repository,
             "include": [{**c.to_json(), "lock": str(self.lock_path(c))} for c in self.cells],
-            "dropped": with_status("impossible"),
-            "skipped": with_status("verified"),
-            "failed": with_status("failed"),
+            "dropped": [cell for cell in omitted if cell["status"] == "impossible"],
+            "skipped": [cell for cell in omitted if cell["status"] == "verified"],
+            "failed": [cell for cell in omitted if cell["status"] == "failed"],
         }
 
     def save(self, *, force: bool) -> None:

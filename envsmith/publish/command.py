@@ -99,7 +99,7 @@ def publish(options: PublishOptions, context: Context) -> PublishResult:
     for tag in tags:
         if pusher.repository.find_manifest(tag) != image.manifest:
             pusher.repository.put_manifest(tag, image.manifest, image.media_type)
-    findings = (*notes, *reports.other_base(image, lock), *reports.untrained(lock))
+    findings = (*notes, *reports.caveats(image, lock))
     return PublishResult(image, tags, level, cosign is not None, findings)
 
 

@@ -148,20 +148,16 @@ def base_of(image: RemoteImage, lock: Lock) -> BasePin | None:
     return lock.base if digest == lock.base.digest else BasePin(digest, digest)
 
 
-def other_base(image: RemoteImage, lock: Lock) -> list[Finding]:
+def caveats(image: RemoteImage, lock: Lock) -> Iterator[Finding]:
+    """Say what a user of the image should know, even though its tests passed."""
     base, locked = base_of(image, lock), lock.base
-    if base is None or base == locked:
-        return []
-    message = f"the image's base is {base.digest}; its lock names {locked.reference}"
-    message += f" ({locked.digest[:19]})" if locked.digest else ", with no digest"
-    severity: Severity = "warning" if locked.digest else "note"
-    fix = "To have the lock record it, lock with that --base, then build and publish again."
-    return [finding("base-changed", message, severity=severity, fix=fix)]
-
-
-def untrained(lock: Lock) -> list[Finding]:
-    if _applies(FINETUNE, lock):
-        return []
-    message = f"no model was trained, since the lock lacks {' or '.join(FINETUNE.uses)}"
-    fix = "Lock with both, so that the smoke test includes training."
-    return [finding("check-skipped", message, severity="warning", fix=fix)]
+    if base and base != locked:
+        message = f"the image's base is {base.digest}; its lock names {locked.reference}"
+        message += f" ({locked.digest[:19]})" if locked.digest else ", with no digest"
+        severity: Severity = "warning" if locked.digest else "note"
+        fix = "To have the lock record it, lock with that --base, then build and publish again."
+        yield finding("base-changed", message, severity=severity, fix=fix)
+    if not _applies(FINETUNE, lock):
+        message = f"no model was trained, since the lock lacks {' or '.join(FINETUNE.uses)}"
+        fix = "Lock with both, so that the smoke test includes training."
+        yield finding("check-skipped", message, severity="warning", fix=fix)

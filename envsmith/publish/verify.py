@@ -93,9 +93,7 @@ def verify(
         findings.append(finding("driver-too-old", message, fix=fix))
     if lock.degraded:
         findings.append(finding("lock-degraded", "its lock was made while a source did not answer"))
-    findings = by_importance(
-        [*findings, *reports.other_base(image, lock), *reports.untrained(lock)]
-    )
+    findings = by_importance([*findings, *reports.caveats(image, lock)])
     shown = None if signature == "invalid" else level
     return VerifyResult(
         image, lock, tuple(runs), shown, signature, evidence.has_sbom, tuple(findings)

@@ -13,9 +13,9 @@ from envsmith.model.lock import Lock
 from envsmith.model.lockfile import DEFAULT_LOCK, read_lock
 from envsmith.smoke.environment import SmokeEnvironment
 from envsmith.smoke.exported import ProbeLog, read_log
+from envsmith.smoke.launch import watch
 from envsmith.smoke.planning import plan_for
 from envsmith.smoke.report import SmokeReport, json_with_keys
-from envsmith.smoke.session import watch
 from envsmith.smoke.verdict import FinishedCheck, judge
 from envsmith.util.files import refuse_foreign, write_json
 from envsmith.util.parallel import Jobs
