@@ -15,9 +15,8 @@ from envsmith.compat.this_machine import likely_driver, request_for_this_machine
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
 from envsmith.findings import Finding, finding
-from envsmith.lock.changes import changes_between, differences
 from envsmith.lock.compile_notes import note_on_deepspeed
-from envsmith.lock.existing import ExistingLock
+from envsmith.lock.existing import ExistingLock, changes_between, differences
 from envsmith.lock.locker import Locker
 from envsmith.lock.result import LockResult, nearest_tested
 from envsmith.lock.secrets import (

@@ -16,11 +16,10 @@ from envsmith.findings import Finding, by_importance
 from envsmith.lock import notes
 from envsmith.lock.base_pin import KnownBase, pin_base, read_base
 from envsmith.lock.compile_notes import notes_on_compiling
-from envsmith.lock.cuda_toolkit import ToolkitChooser
 from envsmith.lock.existing import ExistingLock
 from envsmith.lock.ranking import Ranking
 from envsmith.lock.refusals import with_nearest_targets
-from envsmith.lock.source_builds import BuildPinner
+from envsmith.lock.source_builds import BuildPinner, ToolkitChooser
 from envsmith.lock.torch_choice import OtherPython, TorchChooser
 from envsmith.lock.wheelhouse import with_shared_wheels
 from envsmith.model.lock import Lock
@@ -29,9 +28,8 @@ from envsmith.resolve.backend import ResolverBackend
 from envsmith.resolve.candidates import Candidate, find_candidates
 from envsmith.resolve.catalog import OPTIONAL_SOURCES, Catalog
 from envsmith.resolve.overlay import Overlay
-from envsmith.resolve.passed_sets import PassedSets
 from envsmith.resolve.resolver import Resolver
-from envsmith.resolve.set_checker import SetChecker
+from envsmith.resolve.set_checker import PassedSets, SetChecker
 from envsmith.resolve.solver import Solver
 from envsmith.resolve.torch_facts import beyond_the_matrix
 from envsmith.resolve.uv_backend import resolve_with_uv

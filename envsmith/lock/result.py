@@ -9,7 +9,7 @@ from typing import Any
 from envsmith.compat.matrix import Matrix
 from envsmith.compat.tested_stacks import TestedStack
 from envsmith.findings import Finding
-from envsmith.lock.changes import Change
+from envsmith.lock.existing import Change
 from envsmith.model.lock import Lock
 from envsmith.model.request import driver_text
 from envsmith.sources.selection import Sources

@@ -1,33 +1,99 @@
-"""Pin how each package that is locked as source is built."""
+"""Pin how each package that is locked as source is built: its tools, and the CUDA toolkit."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import posixpath
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from envsmith.compat.matrix import Matrix
 from envsmith.compat.packages import Sdist
 from envsmith.compat.rules import Stack
-from envsmith.compat.toolkits import Cost
+from envsmith.compat.toolkits import Cost, ToolkitSource
 from envsmith.errors import BrokenError
-from envsmith.lock.cuda_toolkit import ToolkitChooser, architectures
-from envsmith.model.lock import Compilation, LockedPackage, SourceBuild, Toolkit
+from envsmith.model.lock import Artifact, Compilation, LockedPackage, SourceBuild, Toolkit
 from envsmith.model.request import Request, name_of
-from envsmith.model.target import Target
+from envsmith.model.target import Gpu, Release, Target
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.failures import Unsolvable
 from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolver import Resolved, Resolver
 from envsmith.resolve.sdist_metadata import Description
+from envsmith.secrets.redaction import redact
 from envsmith.sources.links import Link
+from envsmith.sources.selection import Sources
 
 # Most extensions are installed with no isolation, and so do not declare these.
 _USUAL_TOOLS = ("setuptools", "wheel", "ninja", "packaging", "psutil")
 # Whatever the package asks for, it is compiled against the locked ones.
 _FROM_THE_LOCK = frozenset({"torch", "triton"})
+
+
+@dataclass(frozen=True)
+class ToolkitChooser:
+    """It finds the nvcc for a CUDA release, and pins its files."""
+
+    matrix: Matrix
+    sources: Sources
+    # The base's.
+    gcc: int
+    # The existing lock's.
+    kept: Toolkit | None = None
+
+    def choose(self, cuda: Release, machine: str) -> ToolkitSource:
+        # A pin is kept even if its source is not allowed today.
+        has_conda = "conda-forge" in self.sources or bool(
+            self.kept and self.kept.origin == "conda-forge"
+        )
+        return self.matrix.toolkits.choose(cuda, machine, self.gcc, has_conda=has_conda)
+
+    def pin(
+        self,
+        cuda: Release,
+        target: Target,
+        resolve: Callable[[Requirement], tuple[LockedPackage, ...]],
+    ) -> Toolkit:
+        choice, known = self.choose(cuda, target.machine), self.matrix.toolkits
+        if self.kept and ToolkitSource(self.kept.release, self.kept.origin) == choice:
+            return self.kept
+        files: list[Artifact] = []
+        if choice.origin == "pypi":
+            parts = resolve(Requirement(f"{known.pypi[cuda.major]}=={choice.release}.*"))
+            files = [part.artifact for part in parts]
+        elif choice.origin == "conda-forge":
+            channel = redact(self.sources.address("conda-forge"))
+            files = [
+                Artifact(
+                    posixpath.basename(f.path),
+                    f"{channel}/{f.path}",
+                    f.sha256,
+                    f.size,
+                    choice.origin,
+                )
+                for f in known.conda[target.machine][choice.release]
+            ]
+        return Toolkit(choice.release, choice.origin, tuple(files))
+
+
+def architectures(
+    target: Target, versions: Mapping[str, Version], cuda: Release, matrix: Matrix
+) -> tuple[Release, ...]:
+    """Each GPU's own. For one that is newer than torch's CUDA, the one that torch runs on it."""
+    build = matrix.build_of(versions["torch"])
+    known = build.kernels.get(target.machine, ()) if build else ()
+
+    def of(gpu: Gpu) -> Release:
+        first_cuda = matrix.gpus.capabilities[gpu.capability]
+        if first_cuda is None or first_cuda <= cuda:
+            return gpu.capability
+        older = (k for k in known if k.major == gpu.capability.major and k <= gpu.capability)
+        return max(older, default=Release(gpu.capability.major, 0))
+
+    return tuple(sorted(set(map(of, target.gpus))))
 
 
 @dataclass(frozen=True)

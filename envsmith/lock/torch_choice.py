@@ -18,10 +18,9 @@ from envsmith.compat.rules import Conflict, Stack
 from envsmith.errors import BrokenError
 from envsmith.findings import Finding, finding
 from envsmith.lock import refusals
-from envsmith.lock.cuda_toolkit import ToolkitChooser
 from envsmith.lock.existing import ExistingLock
-from envsmith.lock.prebuilt import PrebuiltFinder
-from envsmith.lock.ranking import Ranking
+from envsmith.lock.ranking import PrebuiltFinder, Ranking
+from envsmith.lock.source_builds import ToolkitChooser
 from envsmith.model.request import Request, name_of, pinned_version, public
 from envsmith.model.target import Release
 from envsmith.resolve.candidates import Candidate, cuda_rank

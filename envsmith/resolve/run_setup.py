@@ -1,20 +1,35 @@
-"""Ask a package's own build code what it requires. Only `--run-setup` leads here."""
+"""Call an sdist's build backend in another Python. `lock` does so only under --run-setup."""
 
 from __future__ import annotations
 
 import os
 import sys
+import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from email.parser import HeaderParser
+from importlib.resources import files as package_files
 from pathlib import Path
 
+from envsmith.analysis.sdists import source_files
 from envsmith.errors import BrokenError
-from envsmith.resolve.build_backends import HOOK_CALLER, backend_of
 from envsmith.resolve.uv_backend import uv_cache
 from envsmith.sources.ranged import Remote
 from envsmith.util.uv import run_uv
 
+# Its arguments are the hook, the archive and what `backend_of` gives.
+HOOK_CALLER = package_files("envsmith.resolve.inside").joinpath("hook.py").read_text("utf-8")
 _LOG_LINES = 25
+
+
+def backend_of(archive: Path) -> list[str]:
+    """The backend's name, and then the folders in the source that it is imported from."""
+    data = source_files(archive, "pyproject.toml".__eq__).get("pyproject.toml") or b""
+    system = {}
+    with suppress(tomllib.TOMLDecodeError):  # The backend will say what is wrong with it.
+        system = tomllib.loads(data.decode(errors="replace")).get("build-system", {})
+    name = system.get("build-backend", "setuptools.build_meta:__legacy__")
+    return [name, *system.get("backend-path", ())]
 
 
 def requirements_by_running(

@@ -36,7 +36,7 @@ from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.model.error_causes import cause_in
 from envsmith.model.lock import Compilation, Lock, LockedPackage
 from envsmith.model.wheel_identity import build_id, build_tag
-from envsmith.resolve.build_backends import HOOK_CALLER, backend_of
+from envsmith.resolve.run_setup import HOOK_CALLER, backend_of
 from envsmith.sources.download import fetch_file
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import cache_key, remove, sha256_of
