@@ -18,7 +18,7 @@ from pathlib import Path
 
 from envsmith.analysis.file_tree import HostTree
 from envsmith.analysis.imports.import_check import ImportCheck
-from envsmith.analysis.imports.values import FaultError, Module
+from envsmith.analysis.imports.values import Module, SimulatedError
 from envsmith.analysis.installed import read_installation
 from envsmith.analysis.package_set import Conditions
 from envsmith.compat.load import load_matrix
@@ -66,7 +66,7 @@ def main() -> int:
             try:
                 check.walker.load(module)
                 fault = None
-            except FaultError as error:
+            except SimulatedError as error:
                 fault = error if error.is_reportable else None
             kind = (
                 ("false error", "imports") if "modules" in real else ("fault found", "fault missed")
@@ -74,7 +74,7 @@ def main() -> int:
             counts[kind[fault is None]] += 1
             if fault or "error" in real:
                 print(f"{module}: {kind[fault is None]}: {real.get('error', '')[:200]!r}")
-                print(f"  the check: {fault and (fault.message, fault.trail[:1])}")
+                print(f"  the check: {fault and (fault.message, fault.traceback[:1])}")
             for name, attributes in real.get("modules", {}).items() if options.names else ():
                 static = check.walker.modules.get(name)
                 for attribute in attributes if isinstance(static, Module) else ():

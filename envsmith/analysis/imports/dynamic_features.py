@@ -12,8 +12,8 @@ _SETS = re.compile(
 _STORE = re.compile(
     r"""^[ \t]*(?!self\b|cls\b)[\w.]+\.(\w+)\s*=[^=]|setattr\([\w.]+,\s*["'](\w+)""", re.M
 )
-# For each trick: words to look for first, and the pattern for a line that has one.
-_TRICKS = {
+# For each feature: words to look for first, and the pattern for a line that has one.
+_FEATURES = {
     "writes-names": (
         ("globals()", "vars()", "locals()", "exec(", "_convert_(", "global_enum", "(__name__,"),
         r"globals\(\)|(vars|locals)\(\)\s*[\[.]|=\s*(vars|locals)\(\)|\bexec\(|global_enum"
@@ -43,10 +43,10 @@ _TRICKS = {
 }
 
 
-def tricks_in(text: str) -> frozenset[str]:
+def features_in(text: str) -> frozenset[str]:
     return frozenset(
-        trick
-        for trick, (words, pattern) in _TRICKS.items()
+        feature
+        for feature, (words, pattern) in _FEATURES.items()
         if any(re.search(pattern, line) for line in _lines_with(words, text))
     )
 

@@ -9,37 +9,37 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from envsmith.analysis.imports import operations
 from envsmith.analysis.imports.operations import bounded
 from envsmith.analysis.imports.outline import caught_by, last_name, stored_names
 from envsmith.analysis.imports.values import (
     CannotTellError,
-    External,
-    FaultError,
+    FakeFunction,
     Function,
-    KnownFunction,
     Module,
     Nothing,
+    SimulatedError,
     Something,
+    StdlibName,
     Unknown,
     truth_of,
 )
 
+if TYPE_CHECKING:
+    from envsmith.analysis.imports.namespaces import Namespaces
+
 _STEPS_PER_GUARD = 50_000
 _DEEPEST_CALL = 24
+_UNDECIDABLE = (CannotTellError, TypeError, ValueError, AttributeError, ArithmeticError)
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
-
-
-class World(Protocol):
-    def global_value(self, module: Module, name: str, before: int | None) -> Any: ...
-    def attribute(self, holder: Module | External, name: str) -> Any: ...
-    def imported(self, name: str) -> Module | External: ...
 
 
 @dataclass
 class Scope:
+    """The local names of the code that is being evaluated."""
+
     module: Module
     # Only the module's bindings above this line have happened. None for all of them.
     before: int | None
@@ -47,13 +47,17 @@ class Scope:
 
 
 class _JumpError(Exception):
+    """A return, break or continue, on its way to its function or loop."""
+
     def __init__(self, kind: type, value: object = None) -> None:
         self.kind, self.value = kind, value
 
 
 class Evaluator:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    """Evaluates one guard, with a method for each class of syntax node that it supports."""
+
+    def __init__(self, names: Namespaces) -> None:
+        self._names = names
         self._steps_left, self._depth = _STEPS_PER_GUARD, 0
         # Rises whenever something ran that might have raised.
         self.doubts = 0
@@ -68,24 +72,17 @@ class Evaluator:
             if method is None or self._steps_left < 0:
                 raise CannotTellError
             value = method(node, scope)
-            # Measuring a container takes as long as it is.
-            self._steps_left -= len(value) if isinstance(value, list | tuple | set | dict) else 0
+            if isinstance(value, list | tuple | set | dict):
+                self._steps_left -= len(value)  # `bounded` had to look at each item.
             return value
         except (KeyError, IndexError) as error:
-            raise FaultError(type(error).__name__, is_reportable=False) from None
-        except (
-            CannotTellError,
-            TypeError,
-            ValueError,
-            AttributeError,
-            ArithmeticError,
-            RecursionError,
-        ):
+            raise SimulatedError(type(error).__name__, is_reportable=False) from None
+        except (*_UNDECIDABLE, RecursionError):
             self.doubts += 1
             return Unknown()
 
     def call(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Raises CannotTellError if the function's course is not known."""
+        """Raises CannotTellError if the path through the function is not known."""
         signature, scope = function.node.args, Scope(function.module, None)
         if self._depth > _DEEPEST_CALL or signature.vararg or signature.kwarg:
             raise CannotTellError
@@ -111,15 +108,16 @@ class Evaluator:
     def _name(self, node: ast.Name, scope: Scope) -> Any:
         if node.id in scope.names:
             return scope.names[node.id]
-        return self._world.global_value(scope.module, node.id, scope.before)
+        return self._names.global_value(scope.module, node.id, scope.before)
 
     def _attribute(self, node: ast.Attribute, scope: Scope) -> Any:
         holder = self.value(node.value, scope)
-        if isinstance(holder, Module | External):
-            found = self._world.attribute(holder, node.attr)
+        if isinstance(holder, Module | StdlibName):
+            found = self._names.attribute(holder, node.attr)
         else:
             found = operations.attribute_of(holder, node.attr)
-        self.doubts += type(found) is Unknown
+        if type(found) is Unknown:
+            self.doubts += 1
         return found
 
     def _items(self, nodes: Sequence[ast.expr], scope: Scope) -> Iterator[Any]:
@@ -163,15 +161,17 @@ class Evaluator:
         for operand in node.values:
             try:
                 value = self.value(operand, scope)
-            except FaultError:
+            except SimulatedError:
                 if is_open:  # This operand may never be reached.
                     raise CannotTellError from None
                 raise
             truth = truth_of(value)
             if truth is None:
                 is_open = True
+            elif truth == decisive and is_open:
+                return Something() if truth else Nothing()
             elif truth == decisive:
-                return (Something() if decisive else Nothing()) if is_open else value
+                return value
         return Unknown() if is_open else value
 
     def _unaryop(self, node: ast.UnaryOp, scope: Scope) -> Any:
@@ -181,7 +181,8 @@ class Evaluator:
         return -value if isinstance(node.op, ast.USub) else Unknown()
 
     def _binop(self, node: ast.BinOp, scope: Scope) -> Any:
-        return operations.calculate(type(node.op), *self._items([node.left, node.right], scope))
+        left, right = self.value(node.left, scope), self.value(node.right, scope)
+        return operations.calculate(type(node.op), left, right)
 
     def _compare(self, node: ast.Compare, scope: Scope) -> Any:
         left = self.value(node.left, scope)
@@ -226,7 +227,7 @@ class Evaluator:
 
     def _call(self, node: ast.Call, scope: Scope) -> Any:
         function = self.value(node.func, scope)
-        if not isinstance(function, Function | KnownFunction):
+        if not isinstance(function, Function | FakeFunction):
             # It may alter a container that it is given, or is a method of.
             for operand in (getattr(node.func, "value", None), *node.args):
                 if isinstance(operand, ast.Name):
@@ -234,7 +235,7 @@ class Evaluator:
             raise CannotTellError
         arguments = list(self._items(node.args, scope))
         keywords = {str(word.arg): self.value(word.value, scope) for word in node.keywords}
-        if "None" in keywords:
+        if any(word.arg is None for word in node.keywords):  # **arguments
             raise CannotTellError
         if isinstance(function, Function):
             return self.call(function, arguments, keywords)
@@ -272,9 +273,8 @@ class Evaluator:
         if isinstance(node, ast.Break | ast.Continue):
             raise _JumpError(type(node))
         if isinstance(node, ast.Raise):
-            raise FaultError(
-                last_name(node.exc) or "Exception", f"line {node.lineno}", is_reportable=False
-            )
+            kind = last_name(node.exc) or "Exception"
+            raise SimulatedError(kind, f"line {node.lineno}", is_reportable=False)
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             value = self.value(node.value, scope)
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
@@ -310,13 +310,14 @@ class Evaluator:
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
         for alias in node.names:
             if isinstance(node, ast.ImportFrom):
-                module = self._world.imported(scope.module.absolute(node.module or "", node.level))
-                value, name = self._world.attribute(module, alias.name), alias.name
+                module = self._names.imported(scope.module.absolute(node.module or "", node.level))
+                value, name = self._names.attribute(module, alias.name), alias.name
             else:
-                value, name = self._world.imported(alias.name), alias.name.partition(".")[0]
-                value = value if alias.asname else self._world.imported(name)
+                value, name = self._names.imported(alias.name), alias.name.partition(".")[0]
+                value = value if alias.asname else self._names.imported(name)
             is_unseen = isinstance(value, Module) and value.location is None
-            self.doubts += type(value) is Unknown or is_unseen
+            if type(value) is Unknown or is_unseen:
+                self.doubts += 1
             scope.names[alias.asname or name] = value
 
     def _try(self, node: ast.Try, scope: Scope) -> None:
@@ -327,9 +328,9 @@ class Evaluator:
             if self.doubts > before and node.handlers:
                 raise CannotTellError from None
             raise
-        except FaultError as fault:
+        except SimulatedError as error:
             for handler in node.handlers:
-                is_caught = fault.caught_by(caught_by(handler))
+                is_caught = error.caught_by(caught_by(handler))
                 if is_caught is None or self.doubts > before:
                     raise CannotTellError from None
                 if is_caught:

@@ -4,45 +4,32 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, TypeVar
 
 from envsmith.analysis.imports.outline import Outline, Span, outline
 from envsmith.analysis.imports.parsing import UNPARSABLE, decode
+from envsmith.analysis.imports.user_code import UserCode
+from envsmith.analysis.package import PackageFiles
 from envsmith.model.target import Release
 
 T = TypeVar("T")
 _COMPILED = re.compile(r"([^.]+)(\.cpython-(\d+)[\w-]*|\.abi3)?\.(so|pyc)")
 _ALL = re.compile(rb"^__all__\b[^=\n]*=\s*[\[(]([^\])]*)", re.MULTILINE)
 _MUTATION = r"\s*(\[.*\]\s*[-+|]?=[^=]|\.(append|extend|update|add|pop|remove|insert|setdefault)\()"
-
-
-class Memory(Protocol):
-    def get(self, key: str, compute: Callable[[], T]) -> T: ...
-
-
-class Distribution(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def version(self) -> object: ...
-    @property
-    def files(self) -> Mapping[str, str]: ...
-    @property
-    def memo(self) -> Memory: ...
-    @property
-    def is_source(self) -> bool: ...
-    def read(self, path: str) -> bytes: ...
+Distribution = PackageFiles | UserCode
 
 
 @dataclass(frozen=True)
 class Location:
+    """The file or folder that a module comes from."""
+
     distribution: Distribution
     path: str
     kind: Literal["source", "compiled", "namespace"]
-    # The source tells more than its compiled form, but may be only a fallback for it.
+    # A compiled module lies beside this source, which may be only its fallback.
     is_also_compiled: bool = False
 
     @cached_property
@@ -74,16 +61,18 @@ class Location:
             first, start, last, end = span
             lines = [line.encode() for line in _text(self).split("\n")[first - 1 : last]]
             is_function = re.match(rb"\s*(@|def |async )", lines[0])
-            lines[-1] = lines[-1] if is_function else lines[-1][:end]
+            if not is_function:
+                lines[-1] = lines[-1][:end]
             lines[0] = b" " * start + lines[0][start:]
-            return ("if 1:\n" if start else "") + b"\n".join(lines).decode(errors="replace")
+            text = b"\n".join(lines).decode(errors="replace")
+            return f"if 1:\n{text}" if start else text  # Indented code parses only in a block.
 
         return self._remember(f"statement {span}", cut)
 
     def matches(self, pattern: str) -> bool:
         return self._remember(f"matches {pattern}", lambda: bool(re.search(pattern, _text(self))))
 
-    def changes(self, name: str) -> bool:
+    def mutates(self, name: str) -> bool:
         """Whether the container of this name may be altered after it is made."""
         word = re.escape(name)
         return self.matches(rf"(?m){word}{_MUTATION}|^[ \t]*[\w.]+\({word}[,)]")
@@ -139,49 +128,46 @@ def exporters(distribution: Distribution, folder: str) -> dict[str, str]:
     return distribution.memo.get(f"exporters {folder}", search)
 
 
-@dataclass(frozen=True)
 class _Layout:
-    distribution: Distribution
-    folders: Collection[str]
-    # By the module's path without a suffix.
-    compiled: Mapping[str, str]
+    """The modules and folders of one distribution, as one version of Python sees them."""
 
+    def __init__(self, distribution: Distribution, python: Release) -> None:
+        self.distribution, self._tag = distribution, f"{python.major}{python.minor}"
+        self.tops, self.folders, self.compiled = distribution.memo.get(
+            f"layout {python}", self._scan
+        )
 
-def _layout(distribution: Distribution, python: Release) -> tuple[set[str], _Layout]:
-    def survey() -> tuple[set[str], set[str], dict[str, str]]:
+    def _scan(self) -> tuple[set[str], set[str], dict[str, str]]:
+        """Its top-level names, its folders, and its compiled files by their paths less suffixes."""
         tops, folders, compiled = set[str](), set[str](), {}
-        for path in distribution.files:
+        for path in self.distribution.files:
             tops.add(path.partition("/")[0].partition(".")[0])
             folder = path
             while (folder := folder.rpartition("/")[0]) and folder not in folders:
                 folders.add(folder)
             match = _COMPILED.fullmatch(path) if path.endswith((".so", ".pyc")) else None
-            if match and match[3] in (None, f"{python.major}{python.minor}"):
+            if match and match[3] in (None, self._tag):
                 compiled[match[1]] = path
         return tops, folders, compiled
 
-    tops, folders, compiled = distribution.memo.get(f"layout {python}", survey)
-    return tops, _Layout(distribution, folders, compiled)
-
 
 class Finder:
+    """Finds a module among the distributions, in the order that Python would."""
+
     def __init__(self, distributions: Sequence[Distribution], python: Release) -> None:
         self.distributions = {distribution.name: distribution for distribution in distributions}
         self._layouts: defaultdict[str, list[_Layout]] = defaultdict(list)
-        self._folders: dict[str, Collection[str]] = {}
+        self.folders: dict[str, Collection[str]] = {}
         self._found: dict[str, Location | None] = {}
         for distribution in distributions:
-            tops, layout = _layout(distribution, python)
-            self._folders[distribution.name] = layout.folders
-            for top in tops:
+            layout = _Layout(distribution, python)
+            self.folders[distribution.name] = layout.folders
+            for top in layout.tops:
                 self._layouts[top].append(layout)
 
-    def suppliers(self) -> dict[str, list[str]]:
+    def packages_distributions(self) -> dict[str, list[str]]:
         """The distributions that have files under each top-level name."""
         return {top: [x.distribution.name for x in found] for top, found in self._layouts.items()}
-
-    def folders_of(self, distribution: Distribution) -> Collection[str]:
-        return self._folders[distribution.name]
 
     def find(self, module: str) -> Location | None:
         if module not in self._found:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from envsmith.analysis.imports.importer import Interpreter
 from envsmith.analysis.imports.outline import Step
 from envsmith.analysis.imports.parsing import UNPARSABLE, decode
 from envsmith.analysis.imports.user_code import USER_CODE, UserCode
-from envsmith.analysis.imports.values import FaultError
+from envsmith.analysis.imports.values import SimulatedError
 from envsmith.analysis.imports.walker import Walker
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Conditions, Site
@@ -27,6 +27,8 @@ _MOST_MODULES_OF_A_PACKAGE = 3
 
 @dataclass
 class ImportReport:
+    """The import check's findings, and what the imports load."""
+
     findings: list[Finding] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     # What an import loads with no `try` around it: compiled modules, and packages.
@@ -37,10 +39,11 @@ class ImportReport:
 
 
 class ImportCheck:
+    """One run of the import check over a set of packages."""
+
     def __init__(self, site: Site, conditions: Conditions, matrix: Matrix) -> None:
         self._site, self._conditions, self._matrix = site, conditions, matrix
-        lore = matrix.imports
-        python = conditions.target.python
+        facts, python = matrix.imports, conditions.target.python
         self._code = UserCode(conditions.code) if conditions.code else None
         self._script = ""
         self._cut_short: list[str] = []
@@ -48,71 +51,75 @@ class ImportCheck:
         interpreter = Interpreter(
             python,
             conditions.target.machine,
-            lore.standard_modules(python),
-            lore.not_on_linux,
-            lore.listed,
+            facts.standard_modules(python),
+            facts.not_on_linux,
+            facts.listed,
             self._may_appear,
             self._is_beside_script,
         )
-        self.walker = Walker(self._finder, interpreter, self._code.changes if self._code else ())
+        self.walker = Walker(
+            self._finder, interpreter, self._code.side_effects if self._code else ()
+        )
 
     def run(self) -> ImportReport:
         report = ImportReport()
-        # Every package that imports a faulty one meets its fault. The nearest is the clearest.
-        faults: dict[object, tuple[FaultError, str]] = {}
-        for statement, fault in self._package_faults():
-            key = (fault.message, fault.trail[:1])
-            if key not in faults or len(fault.trail) < len(faults[key][0].trail):
-                faults[key] = fault, statement
-        report.findings += [self._describe(*found) for found in faults.values()]
+        # Every package that imports a broken one meets its error. The nearest is the clearest.
+        nearest: dict[object, tuple[SimulatedError, str]] = {}
+        for statement, error in self._package_errors():
+            known = nearest.get(error.identity)
+            if known is None or len(error.traceback) < len(known[0].traceback):
+                nearest[error.identity] = error, statement
+        report.findings += [self._describe(error, line) for error, line in nearest.values()]
         modules = self.walker.modules.values()
         for module in modules:
             is_optional = module.name in self.walker.importer.optional
             if module.location and module.location.kind == "compiled":
-                (report.optional_libraries if is_optional else report.libraries).add(
-                    module.location.path
-                )
+                libraries = report.optional_libraries if is_optional else report.libraries
+                libraries.add(module.location.path)
             if module.owner and not is_optional:
                 report.packages.add(module.owner)
         if self._code:
-            self._check_code(self._code, report, set(faults))
+            self._check_code(self._code, report, set(nearest))
         report.unchecked += self._cut_short + [
             f"{m.location.path} of {m.owner}: too large, or too new for this Python to parse"
             for m in modules
-            if m.location and m.location.kind == "source" and m.location.outline is None
+            if m.location and m.location.kind == "source" and m.outline is None
         ]
         return report
 
-    def _package_faults(self) -> Iterator[tuple[str, FaultError]]:
+    def _attempts(self) -> Iterator[tuple[str, Callable[[], object]]]:
+        """Each import statement to try, with the call that simulates it."""
+        packages = self._site.packages
+        requested = packages.keys() & self._conditions.requested
         # Extensions expect torch to have been imported.
-        for name in sorted(self._conditions.requested, key=lambda name: (name != "torch", name)):
-            package = self._site.packages.get(name)
-            for module in self.modules_of(package) if package else ():
-                attempts = {f"import {module}": partial(self.walker.load, module)}
+        for name in sorted(requested, key=lambda name: (name != "torch", name)):
+            for module in self.modules_of(packages[name]):
+                yield f"import {module}", partial(self.walker.load, module)
                 for entry, needs in self._lazy_names(module).items():
-                    if self._site.packages.keys() >= set(needs):
-                        attempt = partial(self.walker.load_name, module, entry)
-                        attempts[f"from {module} import {entry}"] = attempt  # type: ignore[assignment]
-                for statement, load in attempts.items():
-                    try:
-                        load()
-                    except RecursionError:
-                        self._cut_short.append(f"`{statement}`: it is nested too deeply to follow")
-                    except FaultError as fault:
-                        if fault.is_reportable and fault.trail:
-                            yield statement, fault
-                        elif fault.trail:
-                            _, path, line = fault.trail[0]
-                            self._cut_short.append(
-                                f"`{statement}` beyond {path}:{line}, which may raise {fault.kind}"
-                            )
+                    if packages.keys() >= set(needs):
+                        statement = f"from {module} import {entry}"
+                        yield statement, partial(self.walker.load_name, module, entry)
+
+    def _package_errors(self) -> Iterator[tuple[str, SimulatedError]]:
+        for statement, load in self._attempts():
+            try:
+                load()
+            except RecursionError:
+                self._cut_short.append(f"`{statement}`: it is nested too deeply to follow")
+            except SimulatedError as error:
+                if error.is_reportable and error.traceback:
+                    yield statement, error
+                elif error.traceback:
+                    _, path, line = error.traceback[0]
+                    reason = f"`{statement}` beyond {path}:{line}, which may raise {error.kind}"
+                    self._cut_short.append(reason)
 
     def _lazy_names(self, module: str) -> Mapping[str, Sequence[str]]:
         name = self._matrix.package_of(module) or module.replace("_", "-")
         return self._matrix.profile(name).lazy_names
 
     def modules_of(self, package: PackageFiles) -> list[str]:
-        """The one that is named after it; else the few public ones that it has."""
+        """The module that is named after the package; else its few public ones."""
         located = {top: self._finder.find(top) for top in package.top_level if top.isidentifier()}
         tops = sorted(
             top
@@ -124,6 +131,7 @@ class ImportCheck:
         return named or (public if len(public) <= _MOST_MODULES_OF_A_PACKAGE else [])
 
     def _may_appear(self, module: str) -> bool:
+        """Whether a top-level module that no file supplies may exist all the same."""
         packages = self._site.packages
         if module in self._site.other_modules or (self._code and self._code.has_anywhere(module)):
             return True
@@ -142,54 +150,53 @@ class ImportCheck:
     def _is_beside_script(self, module: str) -> bool:
         return self._code is not None and self._code.has_beside(self._script, module)
 
-    def _check_code(self, code: UserCode, report: ImportReport, said: set[object]) -> None:
+    def _check_code(self, code: UserCode, report: ImportReport, reported: set[object]) -> None:
         for path in code.files:
             try:
                 steps = outline.outline(decode(code.read(path)), whole=True).steps
-            except UNPARSABLE as error:
-                report.unchecked.append(f"{code.shown(path)}: cannot be parsed ({error})")
+            except UNPARSABLE as reason:
+                report.unchecked.append(f"{code.shown(path)}: cannot be parsed ({reason})")
                 continue
             self._script = path
-            for step, fault in self.walker.run_script(Location(code, path, "source"), steps):
-                key = (fault.message, fault.trail[:1])
-                if not fault.is_reportable or key in said:
+            for step, error in self.walker.run_script(Location(code, path, "source"), steps):
+                if not error.is_reportable or error.identity in reported:
                     continue
-                said.add(key)
-                found = self._describe(fault, None)
-                if doubt := _doubt_about(step, fault, code, path):
+                reported.add(error.identity)
+                found = self._describe(error, None)
+                if doubt := _doubt_about(step, error, code, path):
                     found = replace(found, severity="warning", message=f"{found.message}, {doubt}")
                 report.findings.append(found)
 
-    def _describe(self, fault: FaultError, statement: str | None) -> Finding:
+    def _describe(self, error: SimulatedError, statement: str | None) -> Finding:
         packages, code = self._site.packages, self._code
 
         def shown(owner: str | None, path: str) -> str:
             return code.shown(path) if code and owner == USER_CODE else path
 
-        user, path, line = fault.trail[0]
+        user, path, line = error.traceback[0]
         path = shown(user, path)
         place = f"{path}:{line}" + (f" of {packages[user]}" if user and user in packages else "")
-        supplier = fault.supplier or self._matrix.package_of(fault.module or "")
-        providers, fix = [supplier], None
-        lacked = f"{fault.module}.{fault.name}" if fault.name else fault.module
+        provider = error.provider or self._matrix.package_of(error.module or "")
+        providers, fix = [provider], None
+        lacked = f"{error.module}.{error.name}" if error.name else error.module
         severity: Severity = "error"
-        if fault.module is None:
-            message = f"{place} raises {fault.kind}: {' '.join(fault.message.split())}"
-            words = set(re.findall(r"\w+", fault.message.lower()))
+        if error.module is None:
+            message = f"{place} raises {error.kind}: {' '.join(error.message.split())}"
+            words = set(re.findall(r"\w+", error.message.lower()))
             named = [name for name, p in packages.items() if p.top_level & words - STRAY_FOLDERS]
             providers += [name for name in named if name != user]
-        elif supplier and supplier in packages:
-            message = f"{place} needs {lacked}, which {packages[supplier]} does not have"
+        elif provider and provider in packages:
+            message = f"{place} needs {lacked}, which {packages[provider]} does not have"
         else:
-            message = f"{place} imports {fault.module}, which no package supplies"
-            absent = supplier or f"the package that supplies {fault.module}"
+            message = f"{place} imports {error.module}, which no package supplies"
+            absent = provider or f"the package that supplies {error.module}"
             fix = f"Add {absent} to the requirements."
             if self._site.unread:
                 message, severity = f"{message}, unless one that was not read does", "warning"
         link = BrokenLink(
             user if user in packages else None,
             next((name for name in providers if name in packages), None),
-            (lacked or fault.message, fault.kind),
+            (lacked or error.message, error.kind),
         )
         return finding(
             "package-api-mismatch",
@@ -201,18 +208,21 @@ class ImportCheck:
             ],
             file=path,
             evidence=[
-                *(f"{shown(owner, path)}:{line}" for owner, path, line in reversed(fault.trail)),
-                f"{fault.kind}: {fault.message}",
+                *(
+                    f"{shown(owner, path)}:{line}"
+                    for owner, path, line in reversed(error.traceback)
+                ),
+                f"{error.kind}: {error.message}",
             ],
             link=link,
         )
 
 
-def _doubt_about(step: Step, fault: FaultError, code: UserCode, path: str) -> str | None:
+def _doubt_about(step: Step, error: SimulatedError, code: UserCode, path: str) -> str | None:
     if step[0] == outline.FUNCTION:
         return "if that function is called"
     if step[0] == outline.IF and "__main__" in step[2] and code.is_imported(path):
         return "if that file is run as a script"
-    if code.edits_path and fault.module and fault.supplier is None:
+    if code.edits_path and error.module and error.provider is None:
         return "unless it is in a folder that your code puts on sys.path"
     return None

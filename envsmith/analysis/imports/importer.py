@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 
 from envsmith.analysis.imports.finder import Distribution, Finder, Location, holds_module
-from envsmith.analysis.imports.missing_names import Absence
+from envsmith.analysis.imports.missing_names import MissingNames
 from envsmith.analysis.imports.outline import Step
-from envsmith.analysis.imports.values import External, FaultError, Module
+from envsmith.analysis.imports.values import Module, SimulatedError, StdlibName
 from envsmith.model.target import Release
 
 _DEEPEST_IMPORT = 100
@@ -17,12 +17,14 @@ _DEEPEST_IMPORT = 100
 
 @dataclass(frozen=True)
 class Interpreter:
+    """The target's Python, and where else its modules may come from."""
+
     python: Release
     machine: str
     standard_modules: Collection[str]
     # In the standard library, but not on Linux.
-    foreign_modules: Collection[str]
-    # Modules whose sources list the names that compiled code adds, but for those of the pattern.
+    not_on_linux: Collection[str]
+    # Modules whose sources list all their names, but for those that match the pattern.
     listed_modules: Mapping[str, str]
     # Whether a top-level module that no file supplies may come from somewhere else.
     may_appear: Callable[[str], bool]
@@ -31,47 +33,45 @@ class Interpreter:
 
 
 class Importer:
+    """The model's sys.modules, which has the walker run each module once."""
+
     def __init__(
         self,
         finder: Finder,
         interpreter: Interpreter,
-        absence: Absence,
+        missing_names: MissingNames,
         run: Callable[[Module, Sequence[Step]], object],
-        changes: Iterable[str],
+        side_effects: Iterable[str],
     ) -> None:
-        self._finder, self._interpreter, self._absence, self._run = (
-            finder,
-            interpreter,
-            absence,
-            run,
-        )
+        self._finder, self._interpreter = finder, interpreter
+        self._missing_names, self._run = missing_names, run
         self.modules: dict[str, Module] = {}
         # Those whose failure to load would be caught by a `try` around their import.
         self.optional: set[str] = set()
         # What the modules so far have set outside themselves, as in an outline.
-        self.changes = set(changes)
+        self.side_effects = set(side_effects)
         self._running: list[Module] = []
         self._guards = 0
-        # The packages that have edited sys.path, and so may have copies of others of their own.
+        # The packages that have edited sys.path, and so may import their own copies of others.
         self._path_editors: set[Distribution] = set()
 
-    def load(self, name: str) -> Module | External:
-        """Import a module. Raises FaultError where Python would raise."""
+    def load(self, name: str) -> Module | StdlibName:
+        """Import a module. Raises SimulatedError where Python would raise."""
         is_from_script = self._running and self._running[-1].name == "__main__"
         if is_from_script and self._interpreter.is_beside_script(name.partition(".")[0]):
             return Module(name, None)
         if name not in self.modules:
             parent_name, _, last = name.rpartition(".")
             parent = self.load(parent_name) if parent_name else None
-            if isinstance(parent, External) or self._is_standard(name):
-                return External(name)
+            if isinstance(parent, StdlibName) or self._is_standard(name):
+                return StdlibName(name)
             if name not in self.modules:
                 self._execute(Module(name, self._locate(name, parent, last)))
         module = self.modules[name]
         if not self._guards:
             self.optional.discard(name)
-        if module.fault:
-            raise module.fault
+        if module.error:
+            raise module.error
         return module
 
     @contextlib.contextmanager
@@ -92,11 +92,12 @@ class Importer:
             self._running.pop()
 
     def _is_standard(self, name: str) -> bool:
-        if name in self._interpreter.foreign_modules:
-            raise FaultError("ModuleNotFoundError", is_reportable=False)
+        if name in self._interpreter.not_on_linux:
+            raise SimulatedError("ModuleNotFoundError", is_reportable=False)
         return name in self._interpreter.standard_modules
 
     def can_import(self, name: str) -> bool | None:
+        """None if that cannot be told."""
         top = name.partition(".")[0]
         if self._finder.find(name) or name in self._interpreter.standard_modules:
             return True
@@ -105,7 +106,7 @@ class Importer:
     def _locate(self, name: str, parent: Module | None, last: str) -> Location | None:
         user = self._running[-1] if self._running else Module("", None)
         location = self._finder.find(name) if parent is None or parent.location else None
-        if location or name in self.changes:
+        if location or name in self.side_effects:
             return location
         if parent is None and self._may_appear(name):
             return None
@@ -115,28 +116,28 @@ class Importer:
             parts = parent.name.split(".")
             ancestors = [self.modules[".".join(parts[: n + 1])] for n in range(len(parts))]
             is_own = parent.owner == user.owner  # A file that its build makes, or an alias.
-            if is_own or not self._absence.lacks_submodule(ancestors, last, user):
+            if is_own or not self._missing_names.lacks_submodule(ancestors, last, user):
                 return None
-        supplier = parent.owner if parent else None
-        raise FaultError("ModuleNotFoundError", f"No module named {name!r}", name, None, supplier)
+        message, provider = f"No module named {name!r}", parent.owner if parent else None
+        raise SimulatedError("ModuleNotFoundError", message, module=name, provider=provider)
 
     def _may_appear(self, name: str) -> bool:
-        if self._interpreter.may_appear(name):
+        if self._interpreter.may_appear(name) or name in self.side_effects:
             return True
-        return name in self.changes or any(holds_module(e, name) for e in self._path_editors)
+        return any(holds_module(editor, name) for editor in self._path_editors)
 
     def _execute(self, module: Module) -> None:
         self.modules[module.name] = module
         if self._guards:
             self.optional.add(module.name)
-        outline = module.location.outline if module.location else None
+        outline = module.outline
         if outline is None or len(self._running) > _DEEPEST_IMPORT:
             return
-        self.changes |= outline.changes
-        if module.location and "extends-path" in outline.tricks:
+        self.side_effects |= outline.side_effects
+        if module.location and "extends-path" in outline.features:
             self._path_editors.add(module.location.distribution)
         try:
             with self.running(module):
                 self._run(module, outline.steps)
-        except FaultError as fault:
-            module.fault = fault
+        except SimulatedError as error:
+            module.error = error

@@ -38,7 +38,9 @@ def _flattened(block: Iterable[Step], is_typing: bool = False) -> Iterator[tuple
             yield from _flattened((*step[2], *step[4], *step[5], *handled), is_typing)
 
 
-class Absence:
+class MissingNames:
+    """Searches a package's sources for every way in which a module could get a name."""
+
     def __init__(self, finder: Finder, listed: Mapping[str, str]) -> None:
         self._finder, self._listed = finder, listed
         self._declarations: dict[Location, Declarations] = {}
@@ -61,7 +63,7 @@ class Absence:
         if location is None or not location.is_package or location.outline is None:
             return False
         declared = self.declarations(module.name, location)
-        if "replaces-itself" not in module.tricks and "__getattr__" not in declared.names:
+        if "replaces-itself" not in module.features and "__getattr__" not in declared.names:
             return False
         # The names for type checkers mirror the table, unless they serve only annotations.
         quoted = "|".join(f"[\"']{name}[\"']" for name in list(declared.typed)[:8])
@@ -69,6 +71,7 @@ class Absence:
         return location.matches(f"{_LAZY_TABLE}|{_LAZINESS}" if is_mirrored else _LAZY_TABLE)
 
     def lazy_origin(self, module: Module, name: str) -> Imported | None:
+        """Where a lazy module would import the name from."""
         if module.location is None or not self.is_lazy(module):
             return None
         declared = self.declarations(module.name, module.location)
@@ -90,7 +93,7 @@ class Absence:
         """LlamaModel is likely below llama/, and the whole package may be thousands of files."""
         likely = [
             below
-            for below in self._finder.folders_of(distribution)
+            for below in self._finder.folders[distribution.name]
             if below.startswith(f"{folder}/")
             and name.lower().startswith(below.rpartition("/")[2].replace("_", ""))
         ]
@@ -106,42 +109,39 @@ class Absence:
     ) -> bool:
         """`refuses` says whether the module's `__getattr__` is known to raise for the name."""
         location = module.location
-        if location is None or location.outline is None or re.fullmatch(r"__\w+__", name):
+        if location is None or location.outline is None or location.is_also_compiled:
             return False
-        unlisted = self._listed.get(module.name)
-        if location.is_also_compiled or self._is_unlisted(module.name, name):
+        if re.fullmatch(r"__\w+__", name) or self._is_added_by_compiled_code(module.name, name):
             return False
-        owner, stub = location.distribution, location.stub
-        dotted, word = re.escape(module.name), re.escape(name)
-        declared, is_lazy = self.declarations(module.name, location), self.is_lazy(module)
+        if self._may_define(module, location, name, refuses):
+            return False
+        return not _may_be_patched_in(module.name, name, location.distribution, user)
+
+    def _may_define(
+        self, module: Module, location: Location, name: str, refuses: Callable[[], bool]
+    ) -> bool:
+        owner, stub, word = location.distribution, location.stub, re.escape(name)
+        names, is_lazy = self.declarations(module.name, location).names, self.is_lazy(module)
+        is_listed = bool(self._listed.get(module.name))
         # A lazy table's stars lead to thousands of files; `lazy_origin` has a faster way.
         is_declared = self._declares(module.name, location, name, set(), typed=not is_lazy)
         if is_declared or (stub and self._declares(module.name, stub, name, set())):
-            return False
-        if "replaces-itself" in module.tricks or (
-            "__getattr__" in declared.names and not refuses()
-        ):
-            is_of_the_class = name.startswith("_") and mentions(owner, name, rf"self\.{word}\b")
-            if not (is_lazy or unlisted) or is_of_the_class or self.lazy_origin(module, name):
-                return False
-            if mentions(owner, name, rf"""["']([\w.]+[.:])?{word}["']"""):
-                return False
-        elif is_declared is None:  # It gets names in ways that cannot be followed.
-            if not unlisted or name.startswith("_") or location.matches(rf"""["']{word}["']"""):
-                return False
-            if mentions(owner, name, rf"\b{dotted}\.{word}\b"):
-                return False
-        elif not declared.names and mentions(owner, "setattr", r"setattr\((?!self|cls)"):
-            return False  # An empty module is there to be filled.
-        if mentions(owner, "setattr(", rf"""setattr\(\s*sys\.modules\[["']{dotted}["']\]"""):
-            return False
-        # A file that patches a module must name it.
-        names_it = rf"(?m)\A(?=[\s\S]*?\b{re.escape(module.name.rpartition('.')[2])}\b)[\s\S]*?"
-        store = rf"^[ \t]*(?!self\b|cls\b)[\w.]+\.{word}\s*=[^=]"
-        patch = rf"""{names_it}({store}|setattr\((?!self|cls)[^,]+,\s*["']{word}["'])"""
-        return not any(mentions(source, name, patch) for source in {owner, user or owner})
+            return True
+        if "replaces-itself" in module.features or ("__getattr__" in names and not refuses()):
+            # It makes names on demand, from its class or from strings in its package.
+            if name.startswith("_") and mentions(owner, name, rf"self\.{word}\b"):
+                return True
+            if not (is_lazy or is_listed) or self.lazy_origin(module, name):
+                return True
+            return mentions(owner, name, rf"""["']([\w.]+[.:])?{word}["']""")
+        if is_declared is None:  # It gets names in ways that cannot be followed.
+            if not is_listed or name.startswith("_") or location.matches(rf"""["']{word}["']"""):
+                return True
+            return mentions(owner, name, rf"\b{re.escape(module.name)}\.{word}\b")
+        # An empty module is there to be filled.
+        return not names and mentions(owner, "setattr", r"setattr\((?!self|cls)")
 
-    def _is_unlisted(self, module: str, name: str) -> bool:
+    def _is_added_by_compiled_code(self, module: str, name: str) -> bool:
         pattern = self._listed.get(module) or self._listed.get(f"{module.partition('.')[0]}.*")
         return bool(pattern and re.fullmatch(pattern, name))
 
@@ -155,10 +155,10 @@ class Absence:
         declared = self.declarations(module, location)
         if name in declared.names or name in location.outline.globals:
             return True
-        tricks = location.outline.tricks
+        features = location.outline.features
         # A package's __init__ can reach itself by its name.
-        is_at_hand = "holds-itself" in tricks or location.is_package
-        is_open = "writes-names" in tricks or ("sets-attributes" in tricks and is_at_hand)
+        sees_itself = "holds-itself" in features or location.is_package
+        is_open = "writes-names" in features or ("sets-attributes" in features and sees_itself)
         for star in (*declared.stars, *declared.typed_stars):
             source = self._finder.find(star) or _made_by_compiled_code(location.distribution, star)
             if star in seen or (not typed and source.is_package and star not in declared.stars):
@@ -183,27 +183,46 @@ class Absence:
             return False
         if parent.outline and name in self.declarations(ancestors[-1].name, parent).names:
             return False
-        if parent.distribution.is_source and mentions(
-            parent.distribution, name, rf"\.{re.escape(name)}\b"
-        ):
+        owner, word, top = parent.distribution, re.escape(name), ancestors[0]
+        if owner.is_source and mentions(owner, name, rf"\.{word}\b"):
             return False  # Its build makes the module.
-        parts = "|".join(re.escape(part) for part in name.split("_") if part)
-        top, root = ancestors[0].name, ancestors[0].location
-        is_quoted = root and root.outline and root.matches(f"""["']{re.escape(name)}["']""")
-        if self._is_unlisted(ancestors[-1].name, name) or (
-            is_quoted and "hooks-imports" in ancestors[0].tricks
-        ):
+        if self._is_added_by_compiled_code(ancestors[-1].name, name):
             return False
-        for module in () if f"{top}.*" in self._listed else (*ancestors, user):
-            if "hooks-imports" in module.tricks and module is not user:
-                return False
-            aliaser = module.location if "aliases-modules" in module.tricks else None
-            if aliaser and (not aliaser.is_package or aliaser.matches(rf"(\b|_)({parts})")):
-                return False
+        hook = top.location if "hooks-imports" in top.features else None
+        if hook and hook.matches(f"""["']{word}["']"""):
+            return False
+        if f"{top.name}.*" not in self._listed and _may_supply(ancestors, user, name):
+            return False
         dotted = re.escape(f"{ancestors[-1].name}.{name}")
         alias = rf"""modules(\[|\.setdefault\()\s*["']{dotted}["']"""
-        sources = {parent.distribution, (user.location or parent).distribution}
+        sources = {owner, (user.location or parent).distribution}
         return not any(mentions(source, name, alias) for source in sources)
+
+
+def _may_be_patched_in(
+    module: str, name: str, owner: Distribution, user: Distribution | None
+) -> bool:
+    """Whether the module's package, or the one that imports it, assigns the name from outside."""
+    dotted, word = re.escape(module), re.escape(name)
+    if mentions(owner, "setattr(", rf"""setattr\(\s*sys\.modules\[["']{dotted}["']\]"""):
+        return True
+    # A file that patches a module must name it.
+    names_it = rf"(?m)\A(?=[\s\S]*?\b{re.escape(module.rpartition('.')[2])}\b)[\s\S]*?"
+    store = rf"^[ \t]*(?!self\b|cls\b)[\w.]+\.{word}\s*=[^=]"
+    patch = rf"""{names_it}({store}|setattr\((?!self|cls)[^,]+,\s*["']{word}["'])"""
+    return any(mentions(source, name, patch) for source in {owner, user or owner})
+
+
+def _may_supply(ancestors: list[Module], user: Module, name: str) -> bool:
+    """Whether an import hook or an edit of sys.modules in these may supply the submodule."""
+    parts = "|".join(re.escape(part) for part in name.split("_") if part)
+    for module in (*ancestors, user):
+        if "hooks-imports" in module.features and module is not user:
+            return True
+        aliaser = module.location if "aliases-modules" in module.features else None
+        if aliaser and (not aliaser.is_package or aliaser.matches(rf"(\b|_)({parts})")):
+            return True
+    return False
 
 
 def _made_by_compiled_code(distribution: Distribution, module: str) -> Location:
@@ -213,8 +232,7 @@ def _made_by_compiled_code(distribution: Distribution, module: str) -> Location:
 
 def _declarations(module: Module) -> Declarations:
     found, top = Declarations(), module.name.partition(".")[0]
-    outline = module.location.outline if module.location else None
-    for step, is_typing in _flattened(outline.steps if outline else ()):
+    for step, is_typing in _flattened(module.outline.steps if module.outline else ()):
         if step[0] == steps.BIND:
             found.names.update(step[2])
         elif step[0] == steps.IMPORT:

@@ -5,20 +5,21 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from packaging.version import Version
 
 from envsmith.analysis.imports.values import (
     CannotTellError,
-    KnownFunction,
+    FakeFunction,
     Something,
     TorchVersion,
     Unknown,
     VersionInfo,
 )
 
-_HEAVIEST = 20_000
+_LARGEST_VALUE = 20_000
 _ATTRIBUTES: dict[type, str] = {
     str: "startswith endswith split rsplit partition rpartition strip lstrip rstrip lower upper "
     "isdigit isnumeric removeprefix removesuffix",
@@ -41,7 +42,6 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Sub: operator.sub,
     ast.BitOr: operator.or_,
 }
-_COMPARISON_NAMES = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 def bounded(value: Any) -> Any:
@@ -50,7 +50,7 @@ def bounded(value: Any) -> Any:
     while waiting:
         item = waiting.pop()
         weight += 1 + (len(item) // 16 if isinstance(item, str | bytes) else 0)
-        if weight > _HEAVIEST or (isinstance(item, int) and item.bit_length() > 128):
+        if weight > _LARGEST_VALUE or (isinstance(item, int) and item.bit_length() > 128):
             raise CannotTellError
         if isinstance(item, dict):
             waiting += item.values()
@@ -59,13 +59,13 @@ def bounded(value: Any) -> Any:
     return value
 
 
-def _replace(text: str, old: str, new: str) -> str:
-    if len(text) * len(new) > _HEAVIEST:
+def _replace(text: str, old: str, new: str, /) -> str:
+    if len(text) * len(new) > _LARGEST_VALUE:
         raise CannotTellError
     return text.replace(old, new)
 
 
-def _join(separator: str, parts: Any) -> str:
+def _join(separator: str, parts: Any, /) -> str:
     if len(separator) > 16:
         raise CannotTellError
     return separator.join(parts)
@@ -73,14 +73,11 @@ def _join(separator: str, parts: Any) -> str:
 
 def attribute_of(value: object, name: str) -> Any:
     if isinstance(value, str) and name in ("replace", "join"):
-        return KnownFunction(
-            lambda *given: (_replace if name == "replace" else _join)(value, *given)
-        )
-    if any(
-        isinstance(value, kind) and name in names.split() for kind, names in _ATTRIBUTES.items()
-    ):
+        return FakeFunction(partial(_replace if name == "replace" else _join, value))
+    readable = (names.split() for kind, names in _ATTRIBUTES.items() if isinstance(value, kind))
+    if any(name in names for names in readable):
         found = getattr(value, name)
-        return KnownFunction(found) if callable(found) else found
+        return FakeFunction(found) if callable(found) else found
     return Unknown()
 
 
@@ -108,14 +105,14 @@ def calculate(kind: type, left: Any, right: Any) -> Any:
 
 def _isinstance(value: object, kinds: object) -> bool:
     models = kinds if isinstance(kinds, tuple) else (kinds,)
-    classes = [model.call if isinstance(model, KnownFunction) else None for model in models]
+    classes = [model.call if isinstance(model, FakeFunction) else None for model in models]
     if isinstance(value, Something) or not all(isinstance(kind, type) for kind in classes):
         raise CannotTellError
     return isinstance(value, tuple(classes))  # type: ignore[arg-type]
 
 
 def _map(function: object, items: Any) -> list[Any]:
-    if not isinstance(function, KnownFunction):
+    if not isinstance(function, FakeFunction):
         raise CannotTellError
     return [function.call(item) for item in items]
 
@@ -123,9 +120,9 @@ def _map(function: object, items: Any) -> list[Any]:
 _FUNCTIONS: tuple[Callable[..., Any], ...] = (
     *(all, any, bool, dict, float, frozenset, int, len, list, max, min, set, sorted, str, tuple),
 )
-BUILTINS = {function.__name__: KnownFunction(function) for function in _FUNCTIONS}
-BUILTINS |= {"isinstance": KnownFunction(_isinstance), "map": KnownFunction(_map)}
+BUILTINS = {function.__name__: FakeFunction(function) for function in _FUNCTIONS}
+BUILTINS |= {"isinstance": FakeFunction(_isinstance), "map": FakeFunction(_map)}
 OPERATORS = {
-    f"operator.{name}": KnownFunction(lambda left, right, kind=kind: compare(kind, left, right))
-    for name, kind in zip(_COMPARISON_NAMES, _ORDERINGS, strict=True)
+    f"operator.{function.__name__}": FakeFunction(partial(compare, kind))
+    for kind, function in _ORDERINGS.items()
 }

@@ -25,7 +25,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from envsmith.analysis.imports.dynamic_features import globals_in, settings_in, tricks_in
+from envsmith.analysis.imports.dynamic_features import features_in, globals_in, settings_in
 from envsmith.analysis.imports.parsing import parse, parse_skeleton
 
 IMPORT, FROM, USE, BIND, IF, TRY, RISK, RAISE, MAYBE, TYPING, CLASS, FUNCTION = range(12)
@@ -34,18 +34,20 @@ Step = tuple[Any, ...]
 # First line and column, last line and column.
 Span = tuple[int, int, int, int]
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _LEAVES = frozenset([type(None), ast.Name, ast.Constant, ast.Load])
 _COMPREHENSIONS = (ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
 
 
 class Outline(NamedTuple):
+    """What importing one file does."""
+
     steps: tuple[Step, ...]
     # Names that a function declares global, and so may bind or change at any time.
     globals: frozenset[str]
-    tricks: frozenset[str]
+    features: frozenset[str]  # Those of dynamic_features.py.
     # What it sets outside itself: a module's name, $VARIABLE, or .holder.attribute.
-    changes: frozenset[str]
+    side_effects: frozenset[str]
     # Its __all__, if that is a plain list.
     exported: frozenset[str] | None
 
@@ -58,11 +60,12 @@ def outline(text: str, package: str = "", *, whole: bool = False) -> Outline:
     tree = parse(text) if whole else parse_skeleton(text)
     outliner = _Outliner(package, ":=" in text)
     steps = outliner.block(tree.body)
-    for node in _unguarded_functions(tree.body) if whole else ():
-        steps += ((FUNCTION, node.lineno, outliner.function(node)),)
+    if whole:
+        functions = _unguarded_functions(tree.body)
+        steps += tuple((FUNCTION, node.lineno, outliner.function(node)) for node in functions)
     marshal.dumps(steps)  # Raises for one that is nested too deeply to be cached.
-    changes = frozenset(settings_in(text) | outliner.stores)
-    return Outline(steps, globals_in(text), tricks_in(text), changes, _exported(tree, text))
+    side_effects = frozenset(settings_in(text) | outliner.stores)
+    return Outline(steps, globals_in(text), features_in(text), side_effects, _exported(tree, text))
 
 
 def _exported(tree: ast.Module, text: str) -> frozenset[str] | None:
@@ -70,19 +73,16 @@ def _exported(tree: ast.Module, text: str) -> frozenset[str] | None:
         return None
     for node in tree.body:
         if isinstance(node, ast.Assign) and last_name(node.targets[0]) == "__all__":
-            items = (
-                node.value.elts if isinstance(node.value, ast.List | ast.Tuple) else [node.value]
-            )
+            value = node.value
+            items = value.elts if isinstance(value, ast.List | ast.Tuple) else [value]
             if all(isinstance(item, ast.Constant) for item in items):
                 return frozenset(str(getattr(item, "value", "")) for item in items)
     return None
 
 
-def _unguarded_functions(
-    body: Sequence[ast.stmt],
-) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:
+def _unguarded_functions(body: Sequence[ast.stmt]) -> Iterator[_Function]:
     for node in body:
-        if isinstance(node, _FUNCTIONS):
+        if isinstance(node, _Function):
             yield node
         elif isinstance(node, ast.ClassDef):
             yield from _unguarded_functions(node.body)
@@ -95,7 +95,7 @@ def _span(node: ast.stmt) -> Span:
 
 
 def _can_fail(default: ast.expr | None) -> bool:
-    """The skeleton keeps a signature for the same two things."""
+    """`parse_skeleton` keeps a signature only if it has one of the same two things."""
     if default is None or type(default) in _LEAVES:
         return False
     return any(isinstance(node, ast.Attribute | ast.Call) for node in ast.walk(default))
@@ -123,14 +123,14 @@ class _Outliner:
         """`may_bind` says whether any expression has a := in it."""
         self._package, self._may_bind = package, may_bind
         # The imported names that come from other packages.
-        self._foreign: set[str] = set()
+        self._third_party: set[str] = set()
         # For each name that an import bound, the last part of what it stands for.
         self._imported: dict[str, str] = {}
         self.stores: set[str] = set()
         self._runs_annotations = True
         self._try_depth = self._function_depth = 0
 
-    def function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> tuple[Step, ...]:
+    def function(self, node: _Function) -> tuple[Step, ...]:
         arguments = [arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)]
         self._function_depth += 1
         steps = self.block(node.body)
@@ -162,7 +162,7 @@ class _Outliner:
 
     def _statement(self, node: ast.stmt) -> Iterator[Step]:
         line = node.lineno
-        if isinstance(node, _FUNCTIONS):
+        if isinstance(node, _Function):
             if node.decorator_list or node.returns or node.args.args or node.args.kwonlyargs:
                 yield from self._signature(node)
             yield BIND, line, {node.name: _span(node)}
@@ -175,15 +175,15 @@ class _Outliner:
             if node.module == "__future__" and "annotations" in dict(names):
                 self._runs_annotations = False
             self._imported.update({alias: name for name, alias in names})
-            if not node.level and self._is_foreign(node.module or ""):
-                self._foreign.update(alias for _, alias in names)
+            if not node.level and self._is_third_party(node.module or ""):
+                self._third_party.update(alias for _, alias in names)
             yield FROM, line, node.module or "", node.level, names
         elif isinstance(node, ast.Import):
             for alias in node.names:
                 parts = alias.name.split(".")
                 self._imported[alias.asname or parts[0]] = parts[-1 if alias.asname else 0]
-                if self._is_foreign(alias.name):
-                    self._foreign.add(alias.asname or parts[0])
+                if self._is_third_party(alias.name):
+                    self._third_party.add(alias.asname or parts[0])
                 yield IMPORT, line, alias.name, alias.asname
         elif isinstance(node, ast.ClassDef):
             yield from self._class(node)
@@ -203,11 +203,11 @@ class _Outliner:
         else:
             yield from self._simple(node)
 
-    def _is_foreign(self, module: str) -> bool:
+    def _is_third_party(self, module: str) -> bool:
         top = module.partition(".")[0]
         return top != self._package and top not in sys.stdlib_module_names
 
-    def _signature(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[Step]:
+    def _signature(self, node: _Function) -> Iterator[Step]:
         given = node.args
         defaults = filter(_can_fail, (*given.defaults, *given.kw_defaults))
         yield from self._header([*node.decorator_list, *defaults], node)
@@ -231,14 +231,13 @@ class _Outliner:
             yield CLASS, node.lineno, tuple(self._shadowing_only(steps))
         yield BIND, node.lineno, {node.name: None}
 
-    def _shadowing_only(self, steps: Iterable[Step]) -> Iterator[Step]:
+    def _shadowing_only(self, steps: Sequence[Step]) -> Iterator[Step]:
         """A class's own names matter only where they hide an import from a later line."""
-        steps = list(steps)
         has_tests = any(step[0] in (IF, TRY) for step in steps)
         for step in steps:
             if step[0] != BIND:
                 yield step
-            elif names := step[2].keys() if has_tests else step[2].keys() & self._foreign:
+            elif names := step[2].keys() if has_tests else step[2].keys() & self._third_party:
                 yield BIND, step[1], dict.fromkeys(names)
 
     def _if(self, node: ast.If) -> Iterator[Step]:
@@ -268,7 +267,8 @@ class _Outliner:
             yield from self.block(node.body)
         else:  # Any other manager may swallow an error, or defer the imports.
             body = ((RISK, node.lineno, None), *self.block(node.body))
-            yield TRY, node.lineno, body, ((("BaseException",), ()),), (), ()
+            catch_all = (("BaseException",), ())
+            yield TRY, node.lineno, body, (catch_all,), (), ()
 
     def _loop(self, node: ast.stmt) -> Iterator[Step]:
         if self._try_depth:
@@ -317,10 +317,9 @@ class _Outliner:
 
     def _uses(self, expressions: Iterable[ast.AST | None]) -> Iterator[Step]:
         """The attributes of imported names that evaluating these is sure to take."""
-        if not self._foreign and not self._may_bind:
+        if not self._third_party and not self._may_bind:
             return
-        waiting = [node for node in expressions if type(node) not in _LEAVES]
-        waiting.reverse()
+        waiting = [node for node in expressions if type(node) not in _LEAVES][::-1]
         while waiting:
             node = waiting.pop()
             if type(node) in _LEAVES:
@@ -332,7 +331,7 @@ class _Outliner:
                     attributes, node = (node.attr, *attributes), node.value
                 if not isinstance(node, ast.Name):
                     waiting.append(node)
-                elif node.id in self._foreign:
+                elif node.id in self._third_party:
                     yield USE, line, node.id, attributes
             elif isinstance(node, ast.Call):
                 waiting += [*(word.value for word in node.keywords), *node.args[::-1], node.func]

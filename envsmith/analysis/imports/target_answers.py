@@ -11,8 +11,8 @@ from packaging.version import Version
 
 from envsmith.analysis.imports.finder import Finder
 from envsmith.analysis.imports.values import (
-    FaultError,
-    KnownFunction,
+    FakeFunction,
+    SimulatedError,
     Something,
     Unknown,
     VersionInfo,
@@ -25,24 +25,28 @@ _SET_BY_THE_HOST = re.compile(
 )
 
 
-def models(
+def target_answers(
     finder: Finder,
     python: Release,
     machine: str,
     can_import: Callable[[str], bool | None],
-    changes: Container[str],
+    side_effects: Container[str],
 ) -> dict[str, Any]:
+    """The model's value of each dotted name that guards ask about."""
+
     def version(name: str) -> str:
         if distribution := finder.distributions.get(canonicalize_name(name)):
             return str(distribution.version)
-        raise FaultError("PackageNotFoundError", is_reportable=False)
+        raise SimulatedError("PackageNotFoundError", is_reportable=False)
 
     def find_spec(name: str) -> object:
         is_there = can_import(name)
-        return Unknown() if is_there is None else Something() if is_there else None
+        if is_there is None:
+            return Unknown()
+        return Something() if is_there else None
 
     def variable(name: str, default: object = Unknown()) -> object:
-        return Unknown() if _SET_BY_THE_HOST.search(name) or f"${name}" in changes else default
+        return Unknown() if _SET_BY_THE_HOST.search(name) or f"${name}" in side_effects else default
 
     def metadata(name: str) -> object:
         version(name)
@@ -66,9 +70,9 @@ def models(
     for module in ("importlib.metadata", "importlib_metadata"):
         functions[f"{module}.version"] = version
         functions[f"{module}.metadata"] = functions[f"{module}.distribution"] = metadata
-        functions[f"{module}.packages_distributions"] = finder.suppliers
+        functions[f"{module}.packages_distributions"] = finder.packages_distributions
     return {
-        **{name: KnownFunction(function) for name, function in functions.items()},
+        **{name: FakeFunction(function) for name, function in functions.items()},
         "os.name": "posix",
         "sys.byteorder": "little",
         "sys.implementation.name": "cpython",

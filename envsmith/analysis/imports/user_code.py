@@ -1,4 +1,4 @@
-"""The user's own training code, dressed as a distribution for the import check."""
+"""The user's own training code, which `check --code` names."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from envsmith.analysis.file_tree import HostTree
-from envsmith.analysis.imports.dynamic_features import settings_in, stores_in, tricks_in
+from envsmith.analysis.imports.dynamic_features import features_in, settings_in, stores_in
 from envsmith.analysis.imports.parsing import decode
 from envsmith.errors import UsageError
 from envsmith.util.byte_source import DamagedError
@@ -23,13 +23,15 @@ _IMPORT = re.compile(r"^[ \t]*(?:from|import) (.*)", re.MULTILINE)
 T = TypeVar("T")
 
 
-class _NoMemory:
+class _NoMemo:
     def get(self, key: str, compute: Callable[[], T]) -> T:
         return compute()
 
 
 class UserCode:
-    name, version, is_source, memo = USER_CODE, "", False, _NoMemory()
+    """The user's Python files, with what the import check needs of a distribution."""
+
+    name, version, is_source, memo = USER_CODE, "", False, _NoMemo()
 
     def __init__(self, path: Path) -> None:
         if not path.exists():
@@ -42,15 +44,15 @@ class UserCode:
             raise UsageError.because("bad-input", f"{path} holds no Python files", fix)
         self._stems = {file.removesuffix(".py") for file in every}
         self._names = {part for stem in self._stems for part in stem.split("/")}
-        # A workaround in any file may serve them all.
-        self.changes: set[str] = set()
+        # A workaround in any file may apply to them all.
+        self.side_effects: set[str] = set()
         self.edits_path = False
         self._imported: set[str] = set()
         for file in self.files:
             with suppress(DamagedError):
                 text = decode(self.read(file))
-                self.changes |= settings_in(text) | stores_in(text)
-                self.edits_path |= "extends-path" in tricks_in(text)
+                self.side_effects |= settings_in(text) | stores_in(text)
+                self.edits_path |= "extends-path" in features_in(text)
                 self._imported.update(re.findall(r"\w+", " ".join(_IMPORT.findall(text))))
 
     def is_imported(self, path: str) -> bool:
@@ -71,6 +73,7 @@ class UserCode:
         return HostTree().read(str(self._root / path))
 
     def shown(self, path: str) -> str:
+        """The path as a message shows it."""
         return str(self._root / path)
 
     def has_beside(self, script: str, module: str) -> bool:

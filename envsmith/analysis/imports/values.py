@@ -1,4 +1,4 @@
-"""The values that guards are worked out with: Python's plain ones, and stand-ins for the rest."""
+"""The objects of the model: modules, errors, and values that are only partly known."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 from packaging.version import Version
 
 from envsmith.analysis.imports.finder import Location
-from envsmith.analysis.imports.outline import Span
+from envsmith.analysis.imports.outline import Outline, Span
 
 
 class CannotTellError(Exception):
@@ -30,6 +30,8 @@ class Something:
 
 
 class Unknown(Something):
+    """An object of which nothing is known, not even whether it is true."""
+
     __bool__ = _cannot_tell
 
 
@@ -48,20 +50,22 @@ def truth_of(value: object) -> bool | None:
 
 
 @dataclass(eq=False, repr=False)
-class External(Unknown):
+class StdlibName(Unknown):
     """A name in the standard library."""
 
     name: str
 
 
 @dataclass(eq=False, repr=False)
-class KnownFunction(Something):
+class FakeFunction(Something):
     """Our own version of a function that guards call."""
 
     call: Callable[..., Any]
 
 
 class Imported(NamedTuple):
+    """The value of a name that an import bound: a module, or a name in it."""
+
     module: str
     name: str | None = None
 
@@ -71,7 +75,7 @@ Binding = Span | Imported | None
 
 
 class Block(NamedTuple):
-    """Names that one step bound. A star import has its module in place of names."""
+    """The names that one step bound. A star import has its module in place of names."""
 
     line: int
     names: dict[str, Binding] | str
@@ -80,6 +84,8 @@ class Block(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Module(Something):
+    """A module, with the names that it has bound so far."""
+
     name: str
     # None for one that is there, but whose source cannot be seen.
     location: Location | None
@@ -90,16 +96,19 @@ class Module(Something):
     # For a block that binds names again, the positions of their blocks before.
     hidden: dict[int, dict[str, int]] = field(default_factory=dict)
     values: dict[tuple[str, Span], Any] = field(default_factory=dict)
-    fault: FaultError | None = None
+    error: SimulatedError | None = None
 
     @property
     def owner(self) -> str | None:
         return self.location.distribution.name if self.location else None
 
     @property
-    def tricks(self) -> frozenset[str]:
-        outline = self.location and self.location.outline
-        return outline.tricks if outline else frozenset()
+    def outline(self) -> Outline | None:
+        return self.location.outline if self.location else None
+
+    @property
+    def features(self) -> frozenset[str]:
+        return self.outline.features if self.outline else frozenset()
 
     def add(self, block: Block) -> None:
         if isinstance(block.names, str):
@@ -127,35 +136,45 @@ class Module(Something):
             return module
         parts = self.name.split(".")
         climb = level - 1 if self.location and self.location.is_package else level
-        return ".".join([*parts[: max(0, len(parts) - climb)], *([module] if module else [])])
+        package = parts[: max(0, len(parts) - climb)]
+        return ".".join([*package, module] if module else package)
 
 
 @dataclass(eq=False, repr=False)
 class Function(Something):
+    """A function of the analysed code, which a guard may call."""
+
     module: Module
     node: ast.FunctionDef
 
 
 class CodePlace(NamedTuple):
+    """One line of a traceback."""
+
     owner: str | None
     path: str
     line: int
 
 
 @dataclass(eq=False)
-class FaultError(Exception):
-    """An exception that the code under study would raise."""
+class SimulatedError(Exception):
+    """An exception that the analysed code would raise."""
 
     kind: str
     message: str = ""
     # The module that is missing, or that lacks the name.
     module: str | None = None
     name: str | None = None
-    supplier: str | None = None
+    provider: str | None = None
     # From where it is raised, out through each import.
-    trail: tuple[CodePlace, ...] = ()
+    traceback: tuple[CodePlace, ...] = ()
     # False where it steers the analysis, but is not sure enough to be reported.
     is_reportable: bool = True
+
+    @property
+    def identity(self) -> object:
+        """It is the same along whichever chain of imports the error is reached."""
+        return self.message, self.traceback[:1]
 
     def caught_by(self, kinds: Sequence[str]) -> bool | None:
         """None if a class of the package's own is involved, whose bases are not known."""
@@ -171,6 +190,8 @@ class FaultError(Exception):
 
 
 class VersionInfo(NamedTuple):
+    """The target's sys.version_info, whose patch release is not known."""
+
     major: int
     minor: int
     micro: Unknown

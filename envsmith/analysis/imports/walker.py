@@ -11,19 +11,19 @@ from envsmith.analysis.imports import outline as kinds
 from envsmith.analysis.imports.evaluator import Evaluator, Scope
 from envsmith.analysis.imports.finder import Finder, Location
 from envsmith.analysis.imports.importer import Importer, Interpreter
-from envsmith.analysis.imports.missing_names import Absence
+from envsmith.analysis.imports.missing_names import MissingNames
 from envsmith.analysis.imports.namespaces import Namespaces, parse_statement
 from envsmith.analysis.imports.outline import Step
-from envsmith.analysis.imports.target_answers import models
+from envsmith.analysis.imports.target_answers import target_answers
 from envsmith.analysis.imports.values import (
     Binding,
     Block,
     CannotTellError,
     CodePlace,
-    External,
-    FaultError,
     Imported,
     Module,
+    SimulatedError,
+    StdlibName,
 )
 
 
@@ -34,23 +34,29 @@ class _Context:
     is_certain: bool = True
     # In a `try`, a step that might raise makes those after it uncertain.
     is_guarded: bool = False
-    handling: FaultError | None = None
+    # The error whose `except` block these steps are.
+    handling: SimulatedError | None = None
+    # The conditions of the `if`s around them.
     tests: tuple[str, ...] = ()
 
 
 class Walker:
+    """Runs outlines. Each step's method returns whether the step is known to raise nothing."""
+
     def __init__(
-        self, finder: Finder, interpreter: Interpreter, changes: Iterable[str] = ()
+        self, finder: Finder, interpreter: Interpreter, side_effects: Iterable[str] = ()
     ) -> None:
-        """`changes` are those of the code that will do the importing, as in an outline."""
+        """`side_effects` are those of the code that will do the importing, as in an outline."""
         self._finder, self._python = finder, interpreter.python
-        absence = Absence(finder, interpreter.listed_modules)
-        self.importer = importer = Importer(finder, interpreter, absence, self._execute, changes)
-        self.modules, self.load = importer.modules, importer.load
-        known = models(
-            finder, self._python, interpreter.machine, importer.can_import, importer.changes
+        missing_names = MissingNames(finder, interpreter.listed_modules)
+        self.importer = importer = Importer(
+            finder, interpreter, missing_names, self._execute, side_effects
         )
-        self.names = Namespaces(finder, self.modules, self.load, known, absence, importer.changes)
+        self.modules, self.load = importer.modules, importer.load
+        effects, machine = importer.side_effects, interpreter.machine
+        known = target_answers(finder, self._python, machine, importer.can_import, effects)
+        self.names = Namespaces(finder, self.modules, self.load, known, missing_names, effects)
+        # The modelled names and their modules, which the standard library is known to have.
         self._modelled = {m.rsplit(".", up)[0] for m in self.names.models for up in range(3)}
         self._handlers: dict[int, Callable[[Step, _Context], bool]] = {
             kinds.IMPORT: self._import,
@@ -76,17 +82,17 @@ class Walker:
 
     def run_script(
         self, location: Location, steps: Sequence[Step]
-    ) -> Iterator[tuple[Step, FaultError]]:
-        """The fault of each top-level step, going on after it as if it had been mended."""
+    ) -> Iterator[tuple[Step, SimulatedError]]:
+        """The error of each top-level step, going on after it as if it had been fixed."""
         context = _Context(Module("__main__", location))
         with self.importer.running(context.module):
             for step in steps:
                 for part in _one_name_each(step):
                     try:
                         self._run([part], context)
-                    except FaultError as fault:
+                    except SimulatedError as error:
                         self._run([part], replace(context, is_certain=False))
-                        yield step, fault
+                        yield step, error
 
     def _execute(self, module: Module, steps: Sequence[Step]) -> None:
         self._run(steps, _Context(module))
@@ -97,8 +103,8 @@ class Walker:
         for step in steps:
             try:
                 is_sure = self._handlers[step[0]](step, context)
-            except FaultError as fault:
-                raise _passing(fault, context.module, step[1]) from None
+            except SimulatedError as error:
+                raise _with_frame(error, context.module, step[1]) from None
             if not is_sure and context.is_guarded and all_sure:
                 context = replace(context, is_certain=False)
             all_sure = all_sure and is_sure
@@ -114,14 +120,14 @@ class Walker:
     def _import(self, step: Step, context: _Context) -> bool:
         _, _, name, alias = step
         loaded = self.load(name) if context.is_certain else None
-        # Which submodules the standard library has is not known.
-        is_sure = loaded is not None and _is_seen(loaded)
-        is_sure &= not isinstance(loaded, External) or "." not in name or name in self._modelled
-        if context.module.name == "__main__" and not (loaded is not None and _is_seen(loaded)):
+        is_visible = loaded is not None and _has_visible_code(loaded)
+        if context.module.name == "__main__" and not is_visible:
             context = replace(context, is_certain=False)
         top = name.partition(".")[0]
         self._record(step, {alias or top: Imported(name if alias else top)}, context)
-        return is_sure
+        if isinstance(loaded, StdlibName) and name != top:
+            return name in self._modelled  # The standard library's submodules are not known.
+        return is_visible
 
     def _from(self, step: Step, context: _Context) -> bool:
         _, _, relative, level, names = step
@@ -131,30 +137,31 @@ class Walker:
         is_sure = context.is_certain
         if context.is_certain and name:
             source = self.load(name)
-            for taken, _ in names if context.is_guarded or self._matters(source, context) else ():
-                is_sure = self._take(source, taken, context) and is_sure
+            if context.is_guarded or self._matters(source, context):
+                for taken, _ in names:
+                    is_sure &= self._take(source, taken, context)
         bound: dict[str, Binding] = {alias: Imported(name, taken) for taken, alias in names}
         self._record(step, name if "*" in bound else bound, context)
         return is_sure
 
-    def _matters(self, source: Module | External, context: _Context) -> bool:
-        """Whether taking a name from it could import anything, or find a fault to report."""
-        if isinstance(source, External) or source.location is None:
+    def _matters(self, source: Module | StdlibName, context: _Context) -> bool:
+        """Whether taking a name from it could import anything, or find an error to report."""
+        if isinstance(source, StdlibName) or source.location is None:
             return False
         return source.location.is_package or source.owner != context.module.owner
 
-    def _take(self, source: Module | External, name: str, context: _Context) -> bool:
+    def _take(self, source: Module | StdlibName, name: str, context: _Context) -> bool:
         dotted = f"{source.name}.{name}"
-        if isinstance(source, External):
+        if isinstance(source, StdlibName):
             return dotted in self._modelled
         if name == "*" or source.location is None:
-            return _is_seen(source)
+            return _has_visible_code(source)
         bound = self.names.binding(source, name)
         if bound is None and source.location.is_package and self._finder.find(dotted):
-            return _is_seen(self.load(dotted))
-        if bound is None or not bound[1]:
+            return _has_visible_code(self.load(dotted))
+        if bound is None or not bound.is_certain:
             self._require(source, name, "ImportError", context)
-        return bound is not None and bound[1]
+        return bound is not None and bound.is_certain
 
     def _require(self, source: Module, name: str, kind: str, context: _Context) -> None:
         user = context.module.location
@@ -168,37 +175,37 @@ class Walker:
                 if kind == "ImportError"
                 else f"module {source.name!r} has no attribute {name!r}"
             )
-            raise FaultError(kind, message, source.name, name, source.owner)
+            raise SimulatedError(kind, message, source.name, name, source.owner)
 
     def _resolve_lazily(self, module: Module, name: str) -> bool:
-        origin, seen = self.names.absence.lazy_origin(module, name), set()
+        origin, seen = self.names.missing_names.lazy_origin(module, name), set()
         is_lazy = origin is not None
         while origin and origin.name and origin not in seen:
             seen.add(origin)
             try:
                 source = self.load(origin.module)
-            except FaultError as fault:
+            except SimulatedError as error:
                 # For an optional package that is not installed, the table has a placeholder.
-                if fault.supplier is None:
+                if error.provider is None:
                     break
                 raise
-            if isinstance(source, External) or self.names.binding(source, origin.name):
+            if isinstance(source, StdlibName) or self.names.binding(source, origin.name):
                 break
-            origin = self.names.absence.lazy_origin(source, origin.name)
+            origin = self.names.missing_names.lazy_origin(source, origin.name)
         return is_lazy
 
     def _use(self, step: Step, context: _Context) -> bool:
         _, _, root, attributes = step
         bound = self.names.binding(context.module, root) if context.is_certain else None
-        holder = self._module_of(bound[0]) if bound and bound[1] else None
+        holder = self._module_of(bound.to) if bound and bound.is_certain else None
         for name in attributes:
             if holder is None:
                 break
             bound = self.names.binding(holder, name)
             submodule = self.modules.get(f"{holder.name}.{name}")
-            if (bound is None or not bound[1]) and submodule is None:
+            if (bound is None or not bound.is_certain) and submodule is None:
                 self._require(holder, name, "AttributeError", context)
-            holder = self._module_of(bound[0]) if bound else submodule
+            holder = self._module_of(bound.to) if bound else submodule
         return True  # In a `try`, the statement's RISK step follows.
 
     def _module_of(self, binding: Binding) -> Module | None:
@@ -208,16 +215,16 @@ class Walker:
         if binding.name is None or source is None:
             return source
         other = self.names.binding(source, binding.name)
-        if other is None or other[0] == binding:
+        if other is None or other.to == binding:
             return self.modules.get(f"{binding.module}.{binding.name}")
-        is_module = other[1] and isinstance(other[0], Imported) and other[0].name is None
-        return self._module_of(other[0]) if is_module else None
+        is_module = other.is_certain and isinstance(other.to, Imported) and other.to.name is None
+        return self._module_of(other.to) if is_module else None
 
     def _if(self, step: Step, context: _Context) -> bool:
         _, line, test, body, orelse = step
-        node, truth = parse_statement(test) if context.is_certain else None, None
-        if isinstance(node, ast.Expr):
-            with self.importer.guard(), contextlib.suppress(FaultError):
+        truth = None
+        if context.is_certain and isinstance(node := parse_statement(test), ast.Expr):
+            with self.importer.guard(), contextlib.suppress(SimulatedError):
                 truth = Evaluator(self.names).truth(node.value, Scope(context.module, line))
         if truth is None:
             self._run((*body, *orelse), replace(context, is_certain=False))
@@ -231,32 +238,34 @@ class Walker:
         try:
             with self.importer.guard():
                 is_sure: bool | None = self._run(body, inside) or not handlers
-        except FaultError as fault:
-            answers = ((fault.caught_by(caught), steps) for caught, steps in handlers)
-            is_sure, rest = next((a for a in answers if a[0] is not False), (False, ()))
-            if is_sure is False:
+        except SimulatedError as error:
+            for caught, steps in handlers:
+                is_sure, rest = error.caught_by(caught), steps
+                if is_sure is not False:
+                    break
+            else:
                 raise
-            after = replace(context, handling=fault)
+            after = replace(context, handling=error)
         else:
             # These handlers wait for a library that does not load, which no source shows.
-            is_sure = is_sure and not any(
-                {"OSError", "RuntimeError"} & set(caught) for caught, _ in handlers
-            )
+            if any("OSError" in caught or "RuntimeError" in caught for caught, _ in handlers):
+                is_sure = False
         if not is_sure:
             rest = (*(inner for _, steps in handlers for inner in steps), *orelse)
             after = replace(context, is_certain=False)
         return all([self._run(rest, after), self._run(final, context), is_sure])
 
     def _risk(self, step: Step, context: _Context) -> bool:
+        _, line, span = step
         location = context.module.location
-        if not (context.is_certain and context.is_guarded and step[2] and location):
+        if not (context.is_certain and context.is_guarded and span and location):
             return False
-        node, evaluator = parse_statement(location.statement(step[2])), Evaluator(self.names)
+        node, evaluator = parse_statement(location.statement(span)), Evaluator(self.names)
         try:
-            evaluator.run([node] if node else [], Scope(context.module, step[1]))
+            evaluator.run([node] if node else [], Scope(context.module, line))
         except CannotTellError:
             return False
-        except FaultError:
+        except SimulatedError:
             if evaluator.doubts:
                 return False
             raise
@@ -271,10 +280,9 @@ class Walker:
         # A script that stops itself wants an argument or a setting, not another package.
         is_about_packages = bool(context.tests) or kind in ("ImportError", "ModuleNotFoundError")
         is_reportable = is_about_packages and context.module.name != "__main__"
-        test = " and ".join(context.tests)
-        raise FaultError(
-            kind, f"{message} (as {test})" if test else message, is_reportable=is_reportable
-        )
+        if context.tests:
+            message += f" (as {' and '.join(context.tests)})"
+        raise SimulatedError(kind, message, is_reportable=is_reportable)
 
     def _annotation(self, step: Step, context: _Context) -> bool:
         return self._python >= (3, 14) or self._run(step[2], context)
@@ -290,16 +298,18 @@ class Walker:
             context.module.keep_only(outside)
 
 
-def _is_seen(module: Module | External) -> bool:
-    return isinstance(module, External) or module.location is not None
+def _has_visible_code(module: Module | StdlibName) -> bool:
+    return isinstance(module, StdlibName) or module.location is not None
 
 
-def _passing(fault: FaultError, module: Module, line: int) -> FaultError:
-    """The fault, with this module on its trail."""
+def _with_frame(error: SimulatedError, module: Module, line: int) -> SimulatedError:
+    """The error, with this module in its traceback."""
     assert module.location
-    if fault.trail and fault.trail[-1][:2] == (module.owner, module.location.path):
-        return fault
-    return replace(fault, trail=(*fault.trail, CodePlace(module.owner, module.location.path, line)))
+    place = CodePlace(module.owner, module.location.path, line)
+    last = error.traceback[-1] if error.traceback else None
+    if last and (last.owner, last.path) == (place.owner, place.path):
+        return error
+    return replace(error, traceback=(*error.traceback, place))
 
 
 def _one_name_each(step: Step) -> list[Step]:
