@@ -53,7 +53,7 @@ def main() -> int:
         libraries = list(pool.map(lambda target: compiled(source, target), targets()))
         for library in libraries:
             code = read_library(MemoryBytes(library.read_bytes())).gpu_code
-            is_served = code.coverage(Release.parse(gpu.capability)).served > 0
+            is_served = code.coverage(Release.parse(gpu.capability)).runnable > 0
             launch = ctypes.CDLL(library).launch
             launch.restype = ctypes.c_char_p
             result = launch().decode()

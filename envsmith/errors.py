@@ -14,6 +14,8 @@ _FULL_DISK = re.compile(r"(?i)no space left on device|disk quota exceeded")
 
 
 class EnvsmithError(Exception):
+    """The base of all errors that end a command."""
+
     exit_status: ClassVar[int]
 
     def __init__(self, first: Finding, *more: Finding) -> None:
@@ -40,13 +42,13 @@ class BrokenError(EnvsmithError):
 
 
 class UsageError(EnvsmithError):
-    """Bad flags or bad input."""
+    """The flags or the input are wrong."""
 
     exit_status = 2
 
 
 class UnfinishedError(EnvsmithError):
-    """The network, the engine or the disk stopped the work."""
+    """The network, Docker or the disk stopped the work."""
 
     exit_status = 3
 
@@ -60,7 +62,7 @@ class UnreachableError(UnfinishedError):
 
 
 def full_disk_behind(findings: Iterable[Finding]) -> UnfinishedError | None:
-    """A program that cannot write fails in ways of its own, which say nothing of its subject."""
+    """The error for a full disk, if a program's output in these findings shows one."""
     for found in findings:
         is_other = found.cause not in ("disk-error", "shared-memory-too-small")
         lines = list(filter(_FULL_DISK.search, (found.message, *found.evidence)))
@@ -79,6 +81,7 @@ def _full_disk(evidence: list[str]) -> UnfinishedError:
 
 
 def root_of(error: EnvsmithError | OSError) -> EnvsmithError:
+    """The error to report: a full disk if that is behind it, otherwise the error itself."""
     if isinstance(error, OSError):
         if _FULL_DISK.search(str(error)):
             return _full_disk([str(error)])

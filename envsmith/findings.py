@@ -16,7 +16,7 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 @dataclass(frozen=True)
 class Cause:
-    """causes.yaml says what each field is."""
+    """One entry of causes.yaml, which explains each field."""
 
     kind: str
     fix: str
@@ -102,15 +102,15 @@ def finding(
     """A finding of a catalogued cause, with the catalogue's next step unless a better is known."""
     entry = catalogue()[cause]
     return Finding(
-        cause,
-        severity,
-        entry.kind,
-        tuple(packages),
-        file,
-        tuple(map(shown, evidence)),
-        shown(message),
-        shown(fix or entry.fix),
-        link,
+        cause=cause,
+        severity=severity,
+        kind=entry.kind,
+        packages=tuple(packages),
+        file=file,
+        evidence=tuple(map(shown, evidence)),
+        message=shown(message),
+        fix=shown(fix or entry.fix),
+        link=link,
     )
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from packaging.version import Version
 
 from envsmith.analysis import rule_check as rules
-from envsmith.analysis.binary.link_check import BinaryCheck, BinaryReport, Extension
+from envsmith.analysis.binary.link_check import BinaryCheck, Extension
 from envsmith.analysis.binary.torch_process import entry_libraries
 from envsmith.analysis.binary.used_libraries import Selection, select
 from envsmith.analysis.collisions import find_collisions
@@ -39,13 +39,15 @@ _ALWAYS_LOADED = re.compile(r"torch/lib/libtorch_(cpu|python|cuda(_cu|_cpp)?)\.s
 
 @dataclass(frozen=True)
 class CheckReport:
+    """What the checks found in one set of packages, and what they could not check."""
+
     # From the packages' own files.
     measured: tuple[Finding, ...]
     # From the matrix and the packages' metadata.
     declared: tuple[Finding, ...] = ()
     extensions: tuple[Extension, ...] = ()
     unchecked: tuple[str, ...] = ()
-    # What compiling PTX calls for.
+    # The minimum driver for compiling PTX.
     ptx_driver: Version | None = None
 
     @property
@@ -62,9 +64,11 @@ class CheckReport:
 
 @dataclass
 class Checker:
+    """Runs the import check, the binary check and the matrix's rules."""
+
     matrix: Matrix
     remote: Remote
-    # A search judges many sets that share most of their packages.
+    # A search checks many sets that share most of their packages.
     _packages: dict[Artifact, PackageFiles] = field(default_factory=dict)
 
     def site_of(self, locked: Iterable[LockedPackage], system: System | None = None) -> Site:
@@ -81,13 +85,9 @@ class Checker:
             list(pool.map(lambda package: (package.files, package.requirement_lines), unread))
 
     def check(
-        self,
-        site: Site,
-        conditions: Conditions,
-        *,
-        follows_imports: bool = True,
+        self, site: Site, conditions: Conditions, *, follows_imports: bool = True
     ) -> CheckReport:
-        with _without_collection(), self._pool(_PARALLEL_LIBRARIES) as pool:
+        with _without_gc(), self._pool(_PARALLEL_LIBRARIES) as pool:
             try:
                 self.read_listings(site)
                 return self._check(site, conditions, pool, follows_imports)
@@ -110,38 +110,35 @@ class Checker:
             self.remote.cancelled.clear()
 
     def _check(
-        self,
-        site: Site,
-        conditions: Conditions,
-        pool: ThreadPoolExecutor,
-        follows_imports: bool,
+        self, site: Site, conditions: Conditions, pool: ThreadPoolExecutor, follows_imports: bool
     ) -> CheckReport:
         matrix = self.matrix
         stack = rules.stack_of(site, conditions, matrix)
-        python, lore = conditions.target.python, matrix.binaries
-        selections = {
-            p: select(site, p, python, stack.cuda, matrix) for p in site.packages.values()
-        }
+        python, facts = conditions.target.python, matrix.binaries
+        selections = {p: select(p, python, stack.cuda, matrix) for p in site.packages.values()}
         # Libraries are fetched and unpacked on other cores while this one follows the imports.
         reading = [pool.submit(read) for read in _library_reads(site, selections)]
         imports = ImportCheck(site, conditions, matrix).run() if follows_imports else ImportReport()
         for job in reading:
             job.result()
-        binaries = self._binaries(site, conditions, selections, imports)
+        binary_check = BinaryCheck(site, conditions, matrix)
+        for package, selection in selections.items():
+            binary_check.check_package(package, selection, imports)
+        binaries = binary_check.report
         failed = {e.package for e in binaries.extensions if e.verdict == "fails"}
-        sound = {e.package for e in binaries.extensions} - failed
+        passed = {e.package for e in binaries.extensions} - failed
         measured = (
             *binaries.findings,
             *imports.findings,
-            *find_collisions(site, binaries.loaded, lore),
+            *find_collisions(site, binaries.loaded, facts),
             *site.findings,
         )
         declared = [
-            *rules.host_faults(site, stack, conditions, matrix),
-            *rules.broken_rules(site, stack, matrix, sound),
+            *rules.host_errors(site, stack, conditions, matrix),
+            *rules.broken_rules(site, stack, matrix, passed),
             *rules.unmet_requirements(site, conditions, matrix),
         ]
-        if site.torch_lacks_cuda:  # It is the root of every other fault of a GPU package.
+        if site.torch_lacks_cuda:  # It is the root of every other error of a GPU package.
             measured = (declared.pop(0), *measured)
         return CheckReport(
             measured,
@@ -156,26 +153,15 @@ class Checker:
             max(binaries.drivers, default=None),
         )
 
-    def _binaries(
-        self,
-        site: Site,
-        conditions: Conditions,
-        selections: dict[PackageFiles, Selection],
-        imports: ImportReport,
-    ) -> BinaryReport:
-        check = BinaryCheck(site, conditions, self.matrix)
-        for package, selection in selections.items():
-            check.examine(package, selection, imports)
-        return check.report
-
     def _not_looked_at(self, site: Site, conditions: Conditions) -> Iterator[str]:
         if not conditions.target.gpus:
             yield "GPU code and the rules about GPUs: no GPU was named"
         for package in site.packages.values():
             sdist = self.matrix.sdists.get(package.name)
-            if package.is_source and (
-                sdist.compiles if sdist else NEEDS_COMPILING in package.files
-            ):
+            if not package.is_source:
+                continue
+            compiles = sdist.compiles if sdist else NEEDS_COMPILING in package.files
+            if compiles:
                 yield f"{package} is not link-checked: the index has only its source"
 
 
@@ -186,11 +172,11 @@ def _library_reads(
         with suppress(BrokenError):  # It is met again, and reported, where the library is needed.
             package.library(path)
 
-    wanted = [(package, path) for package, chosen in selections.items() for path in chosen.paths]
+    needed = [(package, path) for package, chosen in selections.items() for path in chosen.paths]
     if torch := site.packages.get("torch"):
-        paths = filter(_ALWAYS_LOADED.fullmatch, site.library_paths(torch))
-        wanted[:0] = [(torch, path) for path in {*paths, *entry_libraries(site, torch)}]
-    unread = [(package, path) for package, path in wanted if f"library {path}" not in package.memo]
+        paths = filter(_ALWAYS_LOADED.fullmatch, torch.library_paths)
+        needed[:0] = [(torch, path) for path in {*paths, *entry_libraries(torch)}]
+    unread = [(package, path) for package, path in needed if f"library {path}" not in package.memo]
     for package, path in unread:
         if isinstance(package.contents, Wheel):
             package.contents.expect([path])
@@ -199,14 +185,15 @@ def _library_reads(
 
 def _is_repeated(found: Finding, measured: Iterable[Finding]) -> bool:
     return any(
-        (other.cause, other.severity) in ((found.cause, found.severity), (found.cause, "error"))
+        other.cause == found.cause
+        and other.severity in (found.severity, "error")
         and set(other.packages) == set(found.packages)
         for other in measured
     )
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def _without_gc() -> Iterator[None]:
     """Syntax trees and outlines are millions of objects with no cycles, and imports nest deeply."""
     limit, was_enabled = sys.getrecursionlimit(), gc.isenabled()
     gc.disable()

@@ -21,11 +21,12 @@ STRAY_FOLDERS = frozenset(
 )
 
 
-def find_collisions(site: Site, loaded: Collection[str], lore: BinaryFacts) -> Iterator[Finding]:
+def find_collisions(site: Site, loaded: Collection[str], facts: BinaryFacts) -> Iterator[Finding]:
     sharing: dict[tuple[str, str], list[PackageFiles]] = {}
     for package in site.packages.values():
-        for top in package.top_level - STRAY_FOLDERS if not package.is_source else ():
-            sharing.setdefault((package.root, top), []).append(package)
+        if not package.is_source:
+            for top in package.top_level - STRAY_FOLDERS:
+                sharing.setdefault((package.root, top), []).append(package)
     pairs = {pair: None for packages in sharing.values() for pair in combinations(packages, 2)}
     for one, other in pairs:
         paths = sorted(
@@ -37,7 +38,7 @@ def find_collisions(site: Site, loaded: Collection[str], lore: BinaryFacts) -> I
         )
         if not paths:
             continue
-        cuda = [path for path in paths if lore.supplier_of(posixpath.basename(path)) == "cuda"]
+        cuda = [path for path in paths if facts.supplier_of(posixpath.basename(path)) == "cuda"]
         vital = [path for path in paths if path in loaded] or cuda
         first = (vital or paths)[0]
         more = f" and {len(paths) - 1} more paths" if len(paths) > 1 else ""
@@ -57,7 +58,5 @@ def _is_marker(path: str, *packages: PackageFiles) -> bool:
     folder = path.removesuffix("__init__.py")
     if folder == path:
         return False
-    beside = (
-        p for package in packages for p in package.files if p.startswith(folder) and p != path
-    )
-    return not any(p.endswith(".py") and "/" not in p[len(folder) :] for p in beside)
+    below = (p for package in packages for p in package.files if p.startswith(folder))
+    return not any(p != path and p.endswith(".py") and "/" not in p[len(folder) :] for p in below)

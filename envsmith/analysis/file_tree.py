@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Protocol
 
 from envsmith.analysis.binary.elf import read_library
@@ -13,6 +14,8 @@ from envsmith.util.byte_source import DamagedError, FileBytes
 
 
 class Tree(Protocol):
+    """Read-only access to the files of a machine or an image."""
+
     def resolve(self, path: str) -> str | None:
         """The path with no links in it, if anything is there."""
 
@@ -43,6 +46,8 @@ def _stamp(status: os.stat_result) -> str:
 
 
 class HostTree:
+    """The files of this machine."""
+
     def resolve(self, path: str) -> str | None:
         return os.path.realpath(path) if os.path.exists(path) else None
 
@@ -64,17 +69,14 @@ class HostTree:
         for entry in entries:
             if entry.name.endswith((".h", ".hpp", ".cuh", "__pycache__")):
                 continue
-            try:
+            with suppress(OSError):
                 if entry.is_file():
                     yield prefix + entry.name, _stamp(entry.stat())
                 elif entry.is_dir():
                     real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
-                    if not entry.is_symlink() or not any(
-                        f"{a}/".startswith(f"{real}/") for a in above
-                    ):
+                    leads_up = (f"{seen}/".startswith(f"{real}/") for seen in above)
+                    if not (entry.is_symlink() and any(leads_up)):
                         yield from self._files(real, f"{prefix}{entry.name}/", above | {real})
-            except OSError:
-                continue
 
     def stamp(self, path: str) -> str | None:
         return _stamp(os.stat(path)) if os.path.isfile(path) else None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import marshal
 import posixpath
+import re
 import sys
 import tarfile
 import zipfile
@@ -36,16 +37,19 @@ TarOpener = Callable[[], AbstractContextManager[BinaryIO]]
 _KEPT_SUFFIXES = (".py", ".pyi", ".pth", ".cfg", ".egg-info", "/pylock.toml", "/cpp_lib.json")
 _KEPT_NAMES = ("METADATA", "RECORD", "INSTALLER", "REQUESTED", "PKG-INFO", "top_level.txt")
 _LOADER_FILES = ("/etc/ld.so.cache", "/etc/ld.so.preload")
+_IGNORED = re.compile(f"/{re.escape(WHITEOUT)}|/__pycache__/")
 _MOST_LINKS = 40
 
 
 class ImageTree:
+    """The files of an image."""
+
     def __init__(self, digest: str, layers: Iterable[TarOpener], cache: Cache) -> None:
         key = cache_key(digest, FACTS_FORMAT, sys.implementation.cache_tag)
         with cache.exclusive(Section.IMAGES, f"{key}.zip") as path:
             if not zipfile.is_zipfile(path):
                 with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
-                    _digest_layers(layers, archive, cache)
+                    _archive_layers(layers, archive, cache)
         self._archive, self._digest = zipfile.ZipFile(path), key
         index = json.loads(self._archive.read("index"))
         # A file's value is its member in the archive, or "" if its content was not kept.
@@ -103,7 +107,7 @@ class ImageTree:
         return Library(**facts)
 
 
-def _digest_layers(layers: Iterable[TarOpener], archive: zipfile.ZipFile, cache: Cache) -> None:
+def _archive_layers(layers: Iterable[TarOpener], archive: zipfile.ZipFile, cache: Cache) -> None:
     files: dict[str, str] = {}
     links: dict[str, str] = {}
     try:
@@ -116,21 +120,18 @@ def _digest_layers(layers: Iterable[TarOpener], archive: zipfile.ZipFile, cache:
                 for member in tar:
                     path = member_path(member.name)
                     for gone in whited_out(path, below):
-                        files.pop(gone, links.pop(gone, None))
+                        files.pop(gone, None)
+                        links.pop(gone, None)
                     below.discard(path)
-                    files.pop(path, links.pop(path, None))
+                    files.pop(path, None)
+                    links.pop(path, None)
                     if member.issym():
                         links[path] = member.linkname
                     elif member.islnk():
                         files[path] = files.get(member_path(member.linkname), "")
-                    elif (
-                        member.isfile()
-                        and f"/{WHITEOUT}" not in path
-                        and "/__pycache__/" not in path
-                    ):
-                        data = _kept(
-                            path, cast(BinaryIO, tar.extractfile(member)), member.size, cache
-                        )
+                    elif member.isfile() and not _IGNORED.search(path):
+                        content = cast(BinaryIO, tar.extractfile(member))
+                        data = _kept(path, content, member.size, cache)
                         files[path] = "" if data is None else str(len(archive.filelist))
                         if data is not None:
                             archive.writestr(files[path], isal_zlib.compress(data, 1))
@@ -149,7 +150,5 @@ def _kept(path: str, stream: BinaryIO, size: int, cache: Cache) -> bytes | None:
         except DamagedError as error:
             facts = str(error), isinstance(error, ForeignFileError)
         return marshal.dumps(facts)
-    is_wanted = path.endswith(_KEPT_SUFFIXES) or posixpath.basename(path) in _KEPT_NAMES
-    return (
-        stream.read() if (is_wanted or path in _LOADER_FILES) and size <= LARGEST_SOURCE else None
-    )
+    is_kept = path.endswith(_KEPT_SUFFIXES) or posixpath.basename(path) in _KEPT_NAMES
+    return stream.read() if (is_kept or path in _LOADER_FILES) and size <= LARGEST_SOURCE else None

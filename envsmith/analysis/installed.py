@@ -6,8 +6,8 @@ import csv
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
@@ -25,10 +25,15 @@ from envsmith.util.cache.memo import Memo
 from envsmith.util.cache.store import Cache, cache_key
 
 _INFO = re.compile(r"[^/]+\.dist-info/METADATA|([^/]+\.egg-info|EGG-INFO)(/PKG-INFO)?")
+# A folder's files: each with its stamp, and grouped by the first part of their paths.
+_Stamps = Mapping[str, str]
+_ByTop = Mapping[str, list[str]]
 
 
 @dataclass(frozen=True)
 class Installation:
+    """An installed environment."""
+
     site: Site
     python: Release
     machine: str
@@ -64,7 +69,7 @@ class _Record(NamedTuple):
 
 
 @dataclass
-class _Survey:
+class _Scan:
     tree: Tree
     cache: Cache
     packages: dict[str, PackageFiles] = field(default_factory=dict)
@@ -85,15 +90,14 @@ class _Survey:
             by_top[path.partition("/")[0]].append(path)
         infos = [p for p in stamps if p.count("/") < 2 and "-" in p and _INFO.fullmatch(p)]
         owned = [self._distribution(root, path, stamps, by_top) for path in sorted(infos)]
-        self._adopt_strays(root, self._merged([found for found in owned if found]), stamps, by_top)
+        self._add_packages(root, self._merged(list(filter(None, owned))), stamps, by_top)
         for path in sorted(by_top):
             if path.endswith(".pth"):
-                self._follow(root, text_at(self.tree, f"{root}/{path}"))
+                self._follow_pth(root, text_at(self.tree, f"{root}/{path}"))
             elif path.startswith("__editable__") and path.endswith("_finder.py"):
                 mapping = re.search(r"MAPPING\b.*", text_at(self.tree, f"{root}/{path}"))
-                self._note_unread(
-                    re.findall(r"'(\w+)[\w.]*':", mapping[0] if mapping else ""), path
-                )
+                if mapping:
+                    self._note_unread(re.findall(r"'(\w+)[\w.]*':", mapping[0]), path)
 
     def add_loose_folder(self, folder: str) -> None:
         """A checkout may hold anything, so only the names of its modules are taken."""
@@ -106,15 +110,17 @@ class _Survey:
         if modules:
             self.unchecked.append(f"the modules that {origin} puts on the path were not read")
 
-    def _follow(self, root: str, pth: str) -> None:
+    def _follow_pth(self, root: str, pth: str) -> None:
         for line in map(str.strip, pth.splitlines()):
             if line and not line.startswith(("#", "import ", "import\t")):
                 folder = posixpath.join(root, line)
-                is_site = folder.rstrip("/").endswith((".egg", "-packages"))
-                (self.add_site if is_site else self.add_loose_folder)(folder)
+                if folder.rstrip("/").endswith((".egg", "-packages")):
+                    self.add_site(folder)
+                else:
+                    self.add_loose_folder(folder)
 
     def _distribution(
-        self, root: str, info: str, stamps: Mapping[str, str], by_top: Mapping[str, list[str]]
+        self, root: str, info: str, stamps: _Stamps, by_top: _ByTop
     ) -> _Record | None:
         metadata = text_at(self.tree, f"{root}/{info}").replace("\r\n", "\n").partition("\n\n")[0]
         folder = f"{root}/{info.partition('/')[0]}"
@@ -141,17 +147,12 @@ class _Survey:
         code = (path for path in absent if path.endswith(".py") or is_library_name(path))
         gone = [path for path in code if not re.match(r"\.\./|/|.*\btests?/", path)]
         if gone:
-            self.findings.append(
-                finding(
-                    "package-damaged",
-                    f"{name} lacks {len(gone)} of the files that it installed, such as {gone[0]}",
-                    severity="warning",
-                    fix=f"Install {name} again.",
-                    packages=[name],
-                    file=gone[0],
-                    evidence=gone[:20],
-                )
-            )
+            message = f"{name} lacks {len(gone)} of the files that it installed, such as {gone[0]}"
+            self._note_damage(name, message, f"Install {name} again.", gone[:20])
+
+    def _note_damage(self, name: str, message: str, fix: str, files: Sequence[str] = ()) -> None:
+        found = finding("package-damaged", message, fix=fix, packages=[name], evidence=files)
+        self.findings.append(replace(found, severity="warning", file=files[0] if files else None))
 
     def _merged(self, records: list[_Record]) -> list[_Record]:
         """An interrupted upgrade leaves two records of a package, and likely the newer files."""
@@ -162,37 +163,26 @@ class _Survey:
             if first.version != record.version:
                 message = f"{record.name} is installed as both {record.version} and {first.version}"
                 fix = f"Uninstall {record.name} until it is gone, and install it again."
-                self.findings.append(
-                    finding(
-                        "package-damaged",
-                        message,
-                        severity="warning",
-                        fix=fix,
-                        packages=[record.name],
-                    )
-                )
+                self._note_damage(record.name, message, fix)
         return list(newest.values())
 
-    def _adopt_strays(
-        self,
-        root: str,
-        found: list[_Record],
-        stamps: Mapping[str, str],
-        by_top: Mapping[str, list[str]],
+    def _add_packages(
+        self, root: str, records: list[_Record], stamps: _Stamps, by_top: _ByTop
     ) -> None:
         """Python imports a file whether or not a RECORD lists it."""
         unowned: dict[str, str] = {}
-        claimed = set[str]().union(*(files for *_, files in found))
+        claimed = {path for record in records for path in record.files}
         for paths in by_top.values():
             if strays := [path for path in paths if path not in claimed]:
-                holders = [files for *_, files in found if not files.keys().isdisjoint(paths)]
-                (holders[0] if len(holders) == 1 else unowned).update(dict.fromkeys(strays, ""))
-        for name, version, metadata, files in [*found, (UNOWNED_FILES, Version("0"), "", unowned)]:
-            if name == UNOWNED_FILES and name in self.packages:
-                self.other_modules.update(
-                    path.partition("/")[0].partition(".")[0] for path in files
-                )
-            elif name not in self.packages and (files or name != UNOWNED_FILES):
+                holders = [r.files for r in records if not r.files.keys().isdisjoint(paths)]
+                files = holders[0] if len(holders) == 1 else unowned
+                files.update(dict.fromkeys(strays, ""))
+        if UNOWNED_FILES in self.packages:  # Those of an earlier folder.
+            self.other_modules.update(path.partition("/")[0].partition(".")[0] for path in unowned)
+        elif unowned:
+            records = [*records, _Record(UNOWNED_FILES, Version("0"), "", unowned)]
+        for name, version, metadata, files in records:
+            if name not in self.packages:
                 state = "\n".join(f"{path} {stamps[path]}" for path in sorted(files))
                 memo = Memo(self.cache, cache_key(root, metadata, state))
                 contents = _Files(self.tree, root, files, metadata)
@@ -237,10 +227,8 @@ def _site_folders(tree: Tree, prefix: str, python: Release) -> Iterator[str]:
 
 def _python_of(tree: Tree, prefix: str) -> Release | None:
     pythons = _pythons_in(tree, prefix)
-    interpreter = (
-        tree.resolve(f"{prefix}/bin/python3") or tree.resolve(f"{prefix}/bin/python") or ""
-    )
-    named = (python for python in pythons if interpreter.endswith(f"/python{python}"))
+    program = tree.resolve(f"{prefix}/bin/python3") or tree.resolve(f"{prefix}/bin/python") or ""
+    named = (python for python in pythons if program.endswith(f"/python{python}"))
     return next(named, pythons[-1] if pythons else None)
 
 
@@ -262,24 +250,24 @@ def read_installation(
     if python is None:
         message = f"{prefix} is not a virtual or conda environment: it has no lib/python3.X"
         raise UsageError.because("bad-input", message, "Name the folder that holds bin/python.")
-    survey = _Survey(tree, cache)
+    scan = _Scan(tree, cache)
     for folder in _site_folders(tree, prefix, python):
-        survey.add_site(folder)
-    if not survey.packages.keys() - {UNOWNED_FILES}:
-        survey.unchecked.append(f"no installed package was found in {prefix}")
+        scan.add_site(folder)
+    if not scan.packages.keys() - {UNOWNED_FILES}:
+        scan.unchecked.append(f"no installed package was found in {prefix}")
     for folder in filter(None, variables.get("PYTHONPATH", "").split(":")):
-        survey.add_loose_folder(folder)
+        scan.add_loose_folder(folder)
     homes = (prefix, posixpath.dirname(_settings(tree, prefix).get("home", "")))
     own_folders = [f"{home}/lib" for home in homes if tree.resolve(f"{home}/conda-meta")]
     system = System(tree, Memo(cache, cache_key("system", prefix)), machine, variables, own_folders)
     if system.glibc is None:
-        survey.unchecked.append("the system's libraries: no glibc was found in the usual places")
+        scan.unchecked.append("the system's libraries: no glibc was found in the usual places")
     site = Site(
-        survey.packages,
+        scan.packages,
         system if system.glibc else None,
         is_installed=True,
-        other_modules=frozenset(survey.other_modules),
-        unchecked=tuple(survey.unchecked),
-        findings=tuple(survey.findings),
+        other_modules=frozenset(scan.other_modules),
+        unchecked=tuple(scan.unchecked),
+        findings=tuple(scan.findings),
     )
-    return Installation(site, python, machine, frozenset(survey.requested))
+    return Installation(site, python, machine, frozenset(scan.requested))

@@ -1,4 +1,4 @@
-"""Open an image or a base, in the engine or in a layout, for the checks to look into."""
+"""Open an image or a base, in Docker or in an OCI layout, for the checks to look into."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from envsmith.util.cache.store import cache_key
 
 @dataclass(frozen=True)
 class ImageFiles:
+    """An image's files, environment variables and CPU architecture."""
+
     digest: str
     tree: ImageTree
     variables: dict[str, str]
@@ -41,11 +43,9 @@ def open_image(reference: str, machine: str, context: Context) -> ImageFiles:
             details = engine.api.inspect_image(digest)
         layers = [partial(exported_files, engine, digest)]
         settings, architecture = details.get("Config") or {}, details.get("Architecture")
-    machine = next(
-        (name for name, known in ARCHITECTURES.items() if known == architecture), machine
-    )
+    machines = (name for name, known in ARCHITECTURES.items() if known == architecture)
     tree = ImageTree(digest, layers, context.cache)
-    return ImageFiles(digest, tree, environment_of(settings), machine)
+    return ImageFiles(digest, tree, environment_of(settings), next(machines, machine))
 
 
 def system_of_image(image: BaseImage, machine: str, context: Context) -> System:

@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
 from envsmith.analysis.binary.elf import ForeignFileError
-from envsmith.analysis.binary.library import Library
+from envsmith.analysis.binary.library import Library, is_library_name
 from envsmith.errors import BrokenError
 from envsmith.findings import finding
 from envsmith.model.request import name_of
@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 
 class Contents(Protocol):
+    """Where a package's files are read from: a wheel, an sdist or a folder."""
+
     def listing(self) -> Mapping[str, str]:
         """Each file's path from site-packages, with a checksum where one is known."""
 
@@ -39,6 +41,8 @@ class Contents(Protocol):
 
 @dataclass(eq=False)
 class PackageFiles:
+    """One package's files, with cached facts about them."""
+
     name: str
     version: Version
     # The site-packages folder that holds it, or would.
@@ -69,6 +73,10 @@ class PackageFiles:
         return self.memo.get(
             "top level", lambda: {path.partition("/")[0].partition(".")[0] for path in self.files}
         )
+
+    @cached_property
+    def library_paths(self) -> list[str]:
+        return self.memo.get("libraries", lambda: sorted(filter(is_library_name, self.files)))
 
     @cached_property
     def has_path_file(self) -> bool:
@@ -102,8 +110,10 @@ class PackageFiles:
         """None for a file that is named like a library, and is something else."""
 
         def read() -> dict[str, object] | None:
+            if self._symbol_bytes > _MOST_SYMBOL_BYTES:
+                megabytes = _MOST_SYMBOL_BYTES >> 20
+                raise OversizedError(f"the package has more than {megabytes} MB of symbols")
             try:
-                self._require_room()
                 library = self.contents.library(path)
             except ForeignFileError:
                 return None
@@ -115,23 +125,16 @@ class PackageFiles:
             self._libraries[path] = Library(**plain) if plain else None  # type: ignore[arg-type]
         return self._libraries[path]
 
-    def _require_room(self) -> None:
-        if self._symbol_bytes > _MOST_SYMBOL_BYTES:
-            raise OversizedError(
-                f"the package has more than {_MOST_SYMBOL_BYTES >> 20} MB of symbols"
-            )
-
     def _reading(self, path: str | None, read: Callable[[], T]) -> T:
         try:
             return read()
         except DamagedError as error:
-            message = f"cannot read {f'{path} of ' if path else ''}{self}: {error}"
-            fix = (
-                f"Fetch or install {self.name} again; if that changes nothing, use another release."
-            )
+            name, what = self.name, f"{path} of {self}" if path else self
+            message = f"cannot read {what}: {error}"
+            fix = f"Fetch or install {name} again; if that changes nothing, use another release."
             cause = "package-oversized" if isinstance(error, OversizedError) else "package-damaged"
             raise BrokenError(
-                finding(cause, message, fix=fix, packages=[self.name], file=path)
+                finding(cause, message, fix=fix, packages=[name], file=path)
             ) from error
 
 

@@ -1,18 +1,17 @@
-"""The set of packages that is judged, and the machine that it is judged for."""
+"""The set of packages that is checked, and the machine that it is checked for."""
 
 from __future__ import annotations
 
 import posixpath
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
 
-from envsmith.analysis.binary.library import is_library_name
-from envsmith.analysis.binary.loader import Filesystem, Placed
+from envsmith.analysis.binary.loader import Filesystem, LibraryFile
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.system import System
 from envsmith.findings import Finding
@@ -31,6 +30,8 @@ def is_placeholder(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Conditions:
+    """The machine and the use that a set of packages is checked for."""
+
     target: Target
     # The packages that will be imported. The rest matter only as far as these reach them.
     requested: Collection[str]
@@ -49,32 +50,25 @@ class Conditions:
 
 @dataclass
 class Site:
+    """A set of packages, as they are or would be installed in site-packages."""
+
     packages: Mapping[str, PackageFiles]
     # The operating system's libraries, where they can be seen.
     system: System | None = None
     is_installed: bool = False
     # Top-level modules that come from outside the packages' own files, such as editable installs.
     other_modules: frozenset[str] = frozenset()
-    # Packages that belong to the set, and whose files cannot be had.
+    # Packages that belong to the set, and whose files cannot be read.
     unread: frozenset[str] = frozenset()
     unchecked: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
-    _libraries: dict[str, list[str]] = field(default_factory=dict)
-
-    def library_paths(self, package: PackageFiles) -> list[str]:
-        if package.name not in self._libraries:
-            paths = package.memo.get(
-                "libraries", lambda: sorted(filter(is_library_name, package.files))
-            )
-            self._libraries[package.name] = paths
-        return self._libraries[package.name]
 
     @cached_property
     def _owners(self) -> dict[str, tuple[PackageFiles, str]]:
         return {
             posixpath.normpath(f"{package.root}/{path}"): (package, path)
             for package in reversed(list(self.packages.values()))
-            for path in self.library_paths(package)
+            for path in package.library_paths
         }
 
     @cached_property
@@ -84,29 +78,29 @@ class Site:
             holders.setdefault(posixpath.basename(path), []).append((package, path))
         return holders
 
-    def placed(self, package: PackageFiles, path: str) -> Placed | None:
+    def placed(self, package: PackageFiles, path: str) -> LibraryFile | None:
         library = package.library(path)
         where = posixpath.normpath(f"{package.root}/{path}")
-        return Placed(where, library, package.name) if library else None
+        return LibraryFile(where, library, package.name) if library else None
 
-    def shown(self, placed: Placed) -> str:
-        """Its path from site-packages; whole if it is the system's."""
+    def shown(self, placed: LibraryFile) -> str:
+        """Its path from site-packages, or its absolute path if it is the system's."""
         return self._owners[placed.path][1] if placed.owner else placed.path
 
     def filesystem(self) -> Filesystem:
         system = self.system
 
-        def library_at(path: str) -> Placed | None:
-            is_real = system is not None and self.is_installed
-            path = system.canonical(path) if system and is_real else posixpath.normpath(path)
+        def library_at(path: str) -> LibraryFile | None:
+            path = (
+                system.canonical(path) if system and self.is_installed else posixpath.normpath(path)
+            )
             if path in self._owners:
                 return self.placed(*self._owners[path])
             return system.library_at(path) if system else None
 
-        def system_library(name: str) -> Placed | None:
-            return next(
-                filter(None, map(library_at, system.candidates(name) if system else ())), None
-            )
+        def system_library(name: str) -> LibraryFile | None:
+            paths = system.candidates(name) if system else ()
+            return next(filter(None, map(library_at, paths)), None)
 
         return Filesystem(library_at, system_library, system.library_path if system else ())
 

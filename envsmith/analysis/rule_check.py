@@ -12,7 +12,7 @@ from envsmith.findings import Finding, finding
 from envsmith.model.request import driver_meets, driver_text, name_of, public
 
 # Rules with these causes describe PyPI's files, and another build of that release may differ.
-_ABOUT_BYTES = (
+_ABOUT_PYPI_FILES = (
     "cuda-library-missing",
     "cxx11-abi-mismatch",
     "glibc-too-old",
@@ -35,9 +35,9 @@ def stack_of(site: Site, conditions: Conditions, matrix: Matrix) -> Stack:
 
 
 def broken_rules(
-    site: Site, stack: Stack, matrix: Matrix, sound: Collection[str]
+    site: Site, stack: Stack, matrix: Matrix, passed: Collection[str]
 ) -> Iterator[Finding]:
-    """`sound` names the packages whose libraries were read and found in order."""
+    """`passed` names the packages whose libraries were read and have no error."""
     for name in sorted(stack.from_source & matrix.prebuilt.keys()):
         message = f"{site.packages[name]} has to be compiled with nvcc, which takes hours"
         fix = (
@@ -45,7 +45,7 @@ def broken_rules(
         )
         yield finding("source-build-needed", message, severity="warning", fix=fix, packages=[name])
     for rule in matrix.conflicts_in(stack):
-        if not _is_refuted(rule, site, sound):
+        if not _is_refuted(rule, site, passed):
             escape = next(rule.escapes(), None)
             yield rule.describe(stack, f"Use {escape}." if escape else None)
     for need in matrix.undeclared:
@@ -58,13 +58,13 @@ def broken_rules(
             )
 
 
-def _is_refuted(rule: Conflict, site: Site, sound: Collection[str]) -> bool:
+def _is_refuted(rule: Conflict, site: Site, passed: Collection[str]) -> bool:
     subject = site.packages[list(rule.when)[-1]]
     may_differ = site.is_installed or subject.version.local is not None or not subject.is_main
-    return rule.cause in _ABOUT_BYTES and may_differ and subject.name in sound
+    return rule.cause in _ABOUT_PYPI_FILES and may_differ and subject.name in passed
 
 
-def host_faults(
+def host_errors(
     site: Site, stack: Stack, conditions: Conditions, matrix: Matrix
 ) -> Iterator[Finding]:
     torch, driver = site.packages.get("torch"), conditions.driver
@@ -75,10 +75,10 @@ def host_faults(
             severity="error" if conditions.target.gpus else "warning",
             packages=["torch"],
         )
-    elif driver and stack.cuda and not driver_meets(driver, floor := matrix.min_driver(stack)):
+    elif driver and stack.cuda and not driver_meets(driver, minimum := matrix.min_driver(stack)):
         message = (
-            f"{torch} (CUDA {stack.cuda}) and what comes with it need driver {driver_text(floor)}, "
-            f"and the target has {driver_text(driver)}"
+            f"{torch} (CUDA {stack.cuda}) and what comes with it need driver "
+            f"{driver_text(minimum)}, and the target has {driver_text(driver)}"
         )
         yield finding("driver-too-old", message, packages=["torch"])
     if stack.cuda and conditions.cuda not in (None, stack.cuda):
@@ -99,22 +99,22 @@ def unmet_requirements(site: Site, conditions: Conditions, matrix: Matrix) -> It
             is_set_aside = not site.unread.isdisjoint([name_of(requirement), UNREAD_DEPENDENCIES])
             if other is None and is_set_aside and not site.is_installed:
                 continue  # It is listed as unchecked.
-            wanted = f"{requirement.name}{requirement.specifier}"
+            required = f"{requirement.name}{requirement.specifier}"
             absent = "it is not installed" if site.is_installed else "the set lacks it"
             found = f"the set has {other.version}" if other else absent
             yield finding(
                 "requirement-conflict",
-                f"{package} requires {wanted}, and {found}",
+                f"{package} requires {required}, and {found}",
                 # An installer refuses such a set, but one that is installed may well work.
                 severity="warning" if site.is_installed else "error",
-                fix=f"Use {wanted}, or another release of {package.name}.",
+                fix=f"Use {required}, or another release of {package.name}.",
                 packages=[package.name, name_of(requirement)],
-                evidence=[wanted],
+                evidence=[required],
             )
 
 
 def requirement_lines(package: PackageFiles, matrix: Matrix) -> list[str]:
-    """The matrix's word counts for the sdists that it describes."""
+    """For an sdist that the matrix describes, they come from the matrix."""
     sdist = matrix.sdists.get(package.name) if package.is_source and package.is_main else None
     if sdist and package.version in sdist.described:
         return sdist.requirements_of(package.version)

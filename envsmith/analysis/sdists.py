@@ -26,6 +26,8 @@ _COMPILED_SOURCES = (".c", ".cc", ".cpp", ".cu", ".pyx", ".rs")
 
 
 class SdistContents:
+    """The files of an sdist, laid out as its build would probably install them."""
+
     def __init__(self, download: Callable[[], Path], memo: Memo) -> None:
         self._download, self._memo = download, memo
         self._unpacked: dict[str, bytes] | None = None
@@ -34,11 +36,10 @@ class SdistContents:
     def _files(self) -> dict[str, bytes]:
         if self._unpacked is None:
             files = source_files(self._download(), _is_kept)
-            compiles = any(path.endswith(_COMPILED_SOURCES) for path in files)
-            kept = {
-                path.removeprefix("src/"): data for path, data in files.items() if data is not None
-            }
-            self._unpacked = _with_module_names(kept | ({NEEDS_COMPILING: b""} if compiles else {}))
+            kept = {p.removeprefix("src/"): data for p, data in files.items() if data is not None}
+            if any(path.endswith(_COMPILED_SOURCES) for path in files):
+                kept[NEEDS_COMPILING] = b""
+            self._unpacked = _with_module_names(kept)
         return self._unpacked
 
     def listing(self) -> Mapping[str, str]:
@@ -72,7 +73,9 @@ def requirements_in_record(record: str) -> Iterator[str]:
     for line in filter(None, map(str.strip, record.splitlines())):
         if line.startswith("["):
             extra, _, marker = line.strip("[]").partition(":")
-            markers = [f"({marker})"] * bool(marker) + [f"extra == {extra!r}"] * bool(extra)
+            markers = [f"({marker})"] if marker else []
+            if extra:
+                markers.append(f"extra == {extra!r}")
         else:
             yield f"{line}; {' and '.join(markers)}" if markers else line
 
@@ -96,7 +99,8 @@ def source_files(archive: Path, is_wanted: Callable[[str], object]) -> dict[str,
     try:
         for name, size, open_it in _members(archive):
             path = name.partition("/")[2]
-            total, kept = total + size, kept + size * bool(is_wanted(path))
+            total += size
+            kept += size if is_wanted(path) else 0
             if total > _LARGEST or kept > _MOST_SOURCE or len(files) > _MOST_FILES:
                 raise DamagedError("it unpacks to far more than any real sdist")
             files[path] = stream.read(size) if is_wanted(path) and (stream := open_it()) else None
@@ -113,8 +117,5 @@ def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], IO[bytes] |
         return
     with tarfile.open(archive, "r|*") as tar:
         for member in tar:
-            yield (
-                member.name,
-                member.size,
-                partial(tar.extractfile, member) if member.isfile() else lambda: None,
-            )
+            open_it = partial(tar.extractfile, member) if member.isfile() else lambda: None
+            yield member.name, member.size, open_it

@@ -6,11 +6,12 @@ import posixpath
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from envsmith.analysis.binary.library import Library
-from envsmith.analysis.binary.loader import Placed
+from envsmith.analysis.binary.loader import LibraryFile
 from envsmith.analysis.file_tree import Tree, text_at
 from envsmith.model.target import Release
 from envsmith.util.byte_source import DamagedError
@@ -22,6 +23,8 @@ _CACHE_ENTRY = struct.Struct("<iII4xQ")
 
 
 class System:
+    """The shared libraries of a machine or an image."""
+
     def __init__(
         self,
         tree: Tree,
@@ -37,7 +40,7 @@ class System:
         self.library_path = [folder for folder in folders if folder.startswith("/")]
         preloads = f"{variables.get('LD_PRELOAD', '')} {text_at(tree, '/etc/ld.so.preload')}"
         self.preloads = preloads.replace(":", " ").split()
-        self._placed: dict[str, Placed | None] = {}
+        self._placed: dict[str, LibraryFile | None] = {}
 
     def canonical(self, path: str) -> str:
         """With the folder's links resolved. The file's own may lead into an installer's cache."""
@@ -50,7 +53,7 @@ class System:
         for folder in (f"lib/{self._machine}-linux-gnu", "lib64", "lib"):
             yield from (f"/{folder}/{name}", f"/usr/{folder}/{name}")
 
-    def library_at(self, path: str) -> Placed | None:
+    def library_at(self, path: str) -> LibraryFile | None:
         def read() -> dict[str, Any] | None:
             try:
                 return self._tree.library(path).to_plain()
@@ -60,10 +63,9 @@ class System:
         if path not in self._placed:
             stamp = self._tree.stamp(path)
             plain = stamp and self.memo.get(f"{path} {stamp}", read)
-            is_usable = plain and plain["machine"] == self._machine
-            self._placed[path] = (
-                Placed(path, Library(**plain), None) if plain and is_usable else None
-            )
+            self._placed[path] = None
+            if plain and plain["machine"] == self._machine:
+                self._placed[path] = LibraryFile(path, Library(**plain), None)
         return self._placed[path]
 
     @cached_property
@@ -76,7 +78,7 @@ class System:
     @cached_property
     def _cached_paths(self) -> dict[str, list[str]]:
         paths: dict[str, list[str]] = {}
-        try:
+        with suppress(ValueError, struct.error):  # The loader, too, goes on without it.
             data = self._tree.read("/etc/ld.so.cache")
             data = data[data.index(_CACHE_MAGIC) :]
             (count,) = struct.unpack_from("<I", data, len(_CACHE_MAGIC))
@@ -84,6 +86,4 @@ class System:
             for _, *offsets, _ in _CACHE_ENTRY.iter_unpack(table):
                 name, path = (data[at : data.index(0, at, at + 4096)].decode() for at in offsets)
                 paths.setdefault(name, []).append(path)
-        except (ValueError, struct.error):
-            pass  # The loader, too, goes on without it.
         return paths

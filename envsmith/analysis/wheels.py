@@ -1,4 +1,4 @@
-"""The contents of wheels, read where they lie."""
+"""The contents of wheels, read without installing them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from envsmith.analysis.binary.elf import ELF_MAGIC, ForeignFileError, read_library
 from envsmith.analysis.binary.fingerprints import shipped_fingerprints
 from envsmith.analysis.binary.library import Library
-from envsmith.analysis.package import LARGEST_SOURCE, PackageFiles
+from envsmith.analysis.package import LARGEST_SOURCE, Contents, PackageFiles
 from envsmith.analysis.sdists import SdistContents
 from envsmith.model.lock import LockedPackage
 from envsmith.sources.links import Link
@@ -32,14 +32,15 @@ _SCHEMES = {"purelib": "", "platlib": "", "data": "../../../", "scripts": "../..
 
 def locked_package(locked: LockedPackage, remote: Remote) -> PackageFiles:
     artifact = locked.artifact
-    memo, is_main = Memo(remote.cache, artifact.sha256), artifact.source == "pypi"
+    memo = Memo(remote.cache, artifact.sha256)
     if artifact.is_wheel:
-        wheel = Wheel(lambda: remote.open(artifact), memo, remote.cache)
-        return PackageFiles(
-            locked.name, locked.version, SITE_PACKAGES, wheel, memo, is_main=is_main
-        )
-    sdist = SdistContents(lambda: remote.download(artifact), memo)
-    return PackageFiles(locked.name, locked.version, SITE_PACKAGES, sdist, memo, True, is_main)
+        contents: Contents = Wheel(lambda: remote.open(artifact), memo, remote.cache)
+    else:
+        contents = SdistContents(lambda: remote.download(artifact), memo)
+    is_source, is_main = not artifact.is_wheel, artifact.source == "pypi"
+    return PackageFiles(
+        locked.name, locked.version, SITE_PACKAGES, contents, memo, is_source, is_main
+    )
 
 
 def requirements_of_link(link: Link, remote: Remote) -> list[str]:
@@ -65,6 +66,8 @@ def library_from(pieces: Iterable[bytes], size: int, cache: Cache) -> Library:
 
 
 class Wheel:
+    """A wheel on disk or on a server, of which only the needed parts are read."""
+
     def __init__(self, opener: Callable[[], ZipSource], memo: Memo, cache: Cache) -> None:
         self._opener, self._memo, self._cache = opener, memo, cache
         self._opened: ZipSource | None = None
@@ -102,16 +105,13 @@ class Wheel:
         return b"".join(member_pieces(self._source, self.member(path), LARGEST_SOURCE))
 
     def library(self, path: str) -> Library:
-        if known := shipped_fingerprints().library(path, self.checksum(path)):
+        shipped = shipped_fingerprints()
+        if known := shipped.library(path, self.checksum(path)):
             return known
         self.expect([path])
         if isinstance(source := self._source, RemoteFile):
-            unknown = [
-                wanted
-                for wanted in self._expected
-                if not shipped_fingerprints().knows(wanted, self.checksum(wanted))
-            ]
-            source.expect(sum(self.member(wanted).stored_size for wanted in unknown))
+            unknown = [p for p in self._expected if not shipped.knows(p, self.checksum(p))]
+            source.expect(sum(self.member(p).stored_size for p in unknown))
         return self.measure(path)
 
     def expect(self, paths: Iterable[str]) -> None:

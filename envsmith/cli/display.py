@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class StderrProgress(Progress):
+    """Shows a command's steps and transfers on stderr."""
+
     def __init__(self) -> None:
         # Transfers overlap, and a terminal has room for one live display.
         self._bars: Bars | None = None

@@ -30,6 +30,8 @@ _EVIDENCE_LINES = 8
 
 @dataclass
 class Output:
+    """Prints a command's text, or collects its JSON if --json is given."""
+
     as_json: bool
     findings: list[Finding] = field(default_factory=list)
     keys: dict[str, Any] = field(default_factory=dict)
@@ -66,7 +68,7 @@ class Output:
     def show(self, findings: Iterable[Finding], *, err: bool = False) -> None:
         if self.as_json:
             return
-        # Libraries that load the same faulty one have the same thing to say.
+        # Libraries that load the same broken one have the same thing to say.
         shown = list({found.message: found for found in by_importance(findings)}.values())
         for found, following in zip_longest(shown, shown[1:]):
             label = click.style(found.severity, fg=_COLOURS[found.severity], bold=True)

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 
 class Outlet(io.RawIOBase):
-    """After a write fails it drops the rest, and keeps the reason."""
+    """A stream that, after a write fails, drops the rest and keeps the reason."""
 
     def __init__(self, stream: TextIO) -> None:
         self._owner = stream  # It would close the file if it were collected.

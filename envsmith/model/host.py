@@ -22,6 +22,8 @@ _MEMORY_SIZES = {
 
 @dataclass(frozen=True)
 class HostGpu:
+    """A GPU of this machine, as nvidia-smi describes it."""
+
     name: str
     # None where nvidia-smi is too old to say.
     capability: str | None
@@ -63,5 +65,5 @@ def host_glibc() -> Release | None:
 
 
 def host_machine() -> str:
-    """As Linux spells it."""
+    """The CPU architecture, as Linux spells it."""
     return {"arm64": "aarch64", "AMD64": "x86_64"}.get(platform.machine(), platform.machine())

@@ -24,6 +24,8 @@ FORMAT_VERSION = 2
 
 @dataclass(frozen=True)
 class Artifact:
+    """A file to download, and its hash."""
+
     filename: str
     url: str
     sha256: str
@@ -37,9 +39,8 @@ class Artifact:
         if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit.revision or ""):
             raise ValueError(f"{name} is not pinned to a commit")
         key = hashlib.sha256(f"{commit.revision} {commit.subdirectory}".encode()).hexdigest()
-        return cls(
-            f"{name}-{commit.revision}.tar.gz", redact_password(str(commit)), key, None, "url"
-        )
+        url = redact_password(str(commit))
+        return cls(f"{name}-{commit.revision}.tar.gz", url, key, size=None, source="url")
 
     def __post_init__(self) -> None:
         # Both become parts of paths in the cache.
@@ -77,6 +78,8 @@ class Compilation:
 
 @dataclass(frozen=True)
 class Toolkit:
+    """The CUDA toolkit that compiles extensions."""
+
     release: Release
     # A source's name, or "system" for one that must be in the base or on the host.
     origin: str
@@ -98,6 +101,8 @@ class SourceBuild:
 
 @dataclass(frozen=True)
 class LockedPackage:
+    """One release of a package, and the file that it is installed from."""
+
     name: str
     version: Version
     artifact: Artifact
@@ -116,14 +121,18 @@ class LockedPackage:
 
 @dataclass(frozen=True)
 class BasePin:
+    """The base image that a lock is built on."""
+
     reference: str
-    # A manifest's digest in a registry or layout; an image id in an engine.
+    # A manifest's digest in a registry or layout; an image id in Docker.
     digest: str | None = None
     location: Literal["registry", "engine", "layout"] = "registry"
 
 
 @dataclass(frozen=True)
 class Lock:
+    """A resolved environment: all that is needed to build it again."""
+
     request: Request
     target: Target
     packages: tuple[LockedPackage, ...]
@@ -131,7 +140,7 @@ class Lock:
     min_driver: Version
     base: BasePin
     left_out: Mapping[str, str]
-    # Ceilings that the matrix set, such as numpy<2, and the reason for each.
+    # Upper bounds that the matrix set, such as numpy<2, and the reason for each.
     bounds: Mapping[str, str]
     notes: tuple[Finding, ...]
     degraded: bool = False

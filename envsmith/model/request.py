@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -18,7 +19,8 @@ from envsmith.util.parsing import parse_boolean
 from envsmith.util.urls import is_url
 
 RESOLVERS = ("uv", "pip-tools")
-_REVOCABLE = ("toolkit", "deepspeed_ops", "wheelhouse")
+_CAN_BE_TURNED_OFF = ("toolkit", "deepspeed_ops", "wheelhouse")
+_URL_SCHEME = re.compile(r"(git\+)?(https?|file)://|git\+(ssh|git)://")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class Request:
+    """What to lock, as the flags, envsmith.yaml or an earlier lock give it."""
+
     gpus: tuple[str, ...] = ()
     cuda: Release | None = None
     driver: Version | None = None
@@ -54,7 +58,7 @@ class Request:
     resolver: str | None = None
     # The user's own matrix file.
     matrix: str | None = None
-    # None leaves these three as they were. False, or no text, takes them back.
+    # For these three, None keeps an earlier request's value, and False or "" turns it off.
     toolkit: bool | None = None
     deepspeed_ops: bool | None = None
     wheelhouse: str | None = None
@@ -66,15 +70,15 @@ class Request:
     def overlaid(self, other: Request) -> Request:
         """This request, with whatever `other` says winning. Packages are merged by name."""
         values = {f.name: getattr(other, f.name) for f in fields(other)}
-        given = {k: v for k, v in values.items() if v or (k in _REVOCABLE and v is not None)}
+        given = {
+            k: v for k, v in values.items() if v or (k in _CAN_BE_TURNED_OFF and v is not None)
+        }
         variables = dict(self.build_environment) | dict(other.build_environment)
         given["build_environment"] = tuple(sorted(item for item in variables.items() if item[1]))
         given["run_setup"] = tuple(sorted({*self.run_setup, *other.run_setup}))
         named = {*map(name_of, other.required), *other.without}
-        given["required"] = (
-            *(r for r in self.required if name_of(r) not in named),
-            *other.required,
-        )
+        kept = (r for r in self.required if name_of(r) not in named)
+        given["required"] = (*kept, *other.required)
         given["without"] = (*(name for name in self.without if name not in named), *other.without)
         return replace(self, **given)
 
@@ -163,7 +167,7 @@ def with_url(requirement: Requirement, url: str) -> Requirement:
 
 
 def public(version: Version) -> Version:
-    """Less any local part, such as +cu118."""
+    """The version without its local part, such as +cu118."""
     return Version(version.public) if version.local else version
 
 
@@ -176,18 +180,16 @@ def cuda_in_tag(text: str | None) -> Release | None:
     return Release(int(tag[1]), int(tag[2])) if tag else None
 
 
+def _invalid(text: str, what: str, fix: str) -> UsageError:
+    return UsageError.because("bad-input", f"{text!r} is not {what}", fix)
+
+
 def _release(text: str, what: str, major: int | None, example: str) -> Release:
-    try:
+    with suppress(ValueError):
         release = Release.parse(text.strip())
-    except ValueError:
-        release = None
-    if release is None or major not in (None, release.major):
-        raise UsageError.because(
-            "bad-input",
-            f"{text!r} is not a {what} version",
-            f"Give major.minor, such as {example}.",
-        )
-    return release
+        if major in (None, release.major):
+            return release
+    raise _invalid(text, f"a {what} version", f"Give major.minor, such as {example}.")
 
 
 def parse_cuda(text: str) -> Release:
@@ -205,11 +207,8 @@ def parse_glibc(text: str) -> Release:
 
 def parse_driver(text: str) -> Version:
     if not re.fullmatch(r"[0-9]{3,4}(\.[0-9]+){0,2}", text.strip()):
-        raise UsageError.because(
-            "bad-input",
-            f"{text!r} is not a driver version",
-            "Give what nvidia-smi prints after `Driver Version`, such as 535.104.05.",
-        )
+        fix = "Give what nvidia-smi prints after `Driver Version`, such as 535.104.05."
+        raise _invalid(text, "a driver version", fix)
     return Version(text)
 
 
@@ -218,9 +217,9 @@ def driver_text(version: Version) -> str:
     return ".".join(f"{part:02d}" for part in version.release)
 
 
-def driver_meets(driver: Version, floor: Version) -> bool:
+def driver_meets(driver: Version, minimum: Version) -> bool:
     """Compare only the parts that were given: driver 525 stands for its whole branch."""
-    return driver.release >= floor.release[: len(driver.release)]
+    return driver.release >= minimum.release[: len(driver.release)]
 
 
 def parse_requirement(text: str) -> Requirement:
@@ -228,12 +227,10 @@ def parse_requirement(text: str) -> Requirement:
     try:
         requirement = Requirement(text.strip())
     except InvalidRequirement as error:
-        raise UsageError.because("bad-input", f"{text!r} is not a requirement", fix) from error
-    if requirement.url and not re.match(
-        r"(git\+)?(https?|file)://|git\+(ssh|git)://", fill_in(requirement.url)
-    ):
+        raise _invalid(text, "a requirement", fix) from error
+    if requirement.url and not _URL_SCHEME.match(fill_in(requirement.url)):
         fix = "Write NAME @ git+https://..., https://... or file:///..."
-        raise UsageError.because("bad-input", f"{requirement.url!r} is not a URL", fix)
+        raise _invalid(requirement.url, "a URL", fix)
     return requirement
 
 
@@ -253,8 +250,7 @@ def parse_switch(text: str) -> bool:
 
 def parse_resolver(text: str) -> str:
     if text not in RESOLVERS:
-        fix = f"Use {' or '.join(RESOLVERS)}."
-        raise UsageError.because("bad-input", f"{text!r} is not a resolver", fix)
+        raise _invalid(text, "a resolver", f"Use {' or '.join(RESOLVERS)}.")
     return text
 
 
@@ -262,6 +258,4 @@ def parse_package_name(text: str) -> str:
     try:
         return canonicalize_name(text.strip(), validate=True)
     except ValueError as error:
-        raise UsageError.because(
-            "bad-input", f"{text!r} is not a package name", "Give a name alone, such as deepspeed."
-        ) from error
+        raise _invalid(text, "a package name", "Give a name alone, such as deepspeed.") from error

@@ -37,6 +37,8 @@ class Release(NamedTuple):
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU model, and the CPU architecture of the hosts that have it."""
+
     name: str
     capability: Release
     machine: str = "x86_64"
@@ -53,19 +55,22 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Target:
+    """The GPUs, Python and glibc that an environment is for."""
+
     gpus: tuple[Gpu, ...]
     python: Release
     glibc: Release
-    # Where no GPU says, or an installed environment does.
-    processor: str | None = None
+    # It is set for an installed environment. Otherwise it follows from the GPUs.
+    cpu_architecture: str | None = None
 
     @property
     def machine(self) -> str:
-        return self.processor or (self.gpus[0].machine if self.gpus else "x86_64")
+        """The CPU architecture: x86_64 or aarch64."""
+        return self.cpu_architecture or (self.gpus[0].machine if self.gpus else "x86_64")
 
     @property
     def tag_ranks(self) -> Mapping[tags.Tag, int]:
-        """Higher is better."""
+        """The rank of each wheel tag that the target accepts. Higher is better."""
         return _tag_ranks(self)
 
     def wheel_tags(self) -> list[tags.Tag]:

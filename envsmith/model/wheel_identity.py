@@ -1,4 +1,4 @@
-"""What names a compiled wheel, and where the lock says that it is shared."""
+"""The id of a wheel that envsmith compiles, and its place in the wheelhouse."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NOT_COMPILED_AGAINST = ("triton", "nvidia-ml-py", "cuda-bindings", "cuda-pathfi
 
 
 def build_id(lock: Lock, package: LockedPackage) -> str:
-    """Everything in the lock that shapes the wheel. Only the compiler is not known there."""
+    """A hash of everything in the lock that shapes the wheel. The compiler is not known there."""
     recipe, work = package.source_build, package.compilation
     assert recipe is not None
     assert work is not None
@@ -36,12 +36,12 @@ def build_id(lock: Lock, package: LockedPackage) -> str:
 
 
 def build_tag(lock: Lock, package: LockedPackage) -> str:
-    """It stands in the wheel's name, so that one wheelhouse can hold every build of a release."""
+    """It is part of the wheel's name, so that one wheelhouse can hold every build of a release."""
     return f"0envsmith{build_id(lock, package)}"
 
 
 def wheelhouse_folder(wheelhouse: str | None) -> Path | None:
-    """None for an index."""
+    """The wheelhouse's folder, or None if it is an index."""
     if not wheelhouse:
         return None
     return local_path(wheelhouse) if is_url(wheelhouse) else Path(wheelhouse).expanduser()

@@ -77,7 +77,7 @@ def test_a_librarys_needs_are_read(compiler):
 )
 def test_which_gpus_run_an_image(image, runs, does_not):
     code = code_of(fatbin(image))
-    served = [gpu for gpu in runs + does_not if code.coverage(Release.parse(gpu)).served]
+    served = [gpu for gpu in runs + does_not if code.coverage(Release.parse(gpu)).runnable]
     assert served == runs
 
 

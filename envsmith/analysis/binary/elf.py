@@ -41,7 +41,7 @@ _NUMPY_TEST, _NUMPY_2_MODULE = b"module compiled against ABI version", b"numpy._
 
 
 class ForeignFileError(DamagedError):
-    """It may be whole, but Linux on x86-64 or ARM64 does not load it as a shared library."""
+    """The file may be intact, but is not a shared library for Linux on x86-64 or ARM64."""
 
 
 class _Tag(IntEnum):
@@ -86,9 +86,8 @@ class _Reader:
         segments = list(self._table(_SEGMENT, segments_at, segment_count))
         self._loads = [segment[1:] for segment in segments if segment[0] == _PT_LOAD]
         for offset, _, size in self._loads:
-            require_within(
-                source, offset, size
-            )  # The loader would map this, and die on touching it.
+            # The loader would map this, and die on touching it.
+            require_within(source, offset, size)
         dynamic = next((segment for segment in segments if segment[0] == _PT_DYNAMIC), None)
         if dynamic is None:
             raise ForeignFileError("it is not a shared library")

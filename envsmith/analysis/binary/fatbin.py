@@ -53,7 +53,7 @@ class KernelImage:
 
 @dataclass(frozen=True)
 class Coverage:
-    """How a library's fatbins serve one GPU."""
+    """How many of a library's fatbins one GPU can run."""
 
     native: int
     through_ptx: int
@@ -62,12 +62,14 @@ class Coverage:
     ptx: Release | None
 
     @property
-    def served(self) -> int:
+    def runnable(self) -> int:
         return self.native + self.through_ptx
 
 
 @dataclass(frozen=True)
 class GpuCode:
+    """The GPU code of a library. A fatbin holds the images of one source file."""
+
     # For each combination of images, as text, the number of fatbins that hold exactly it.
     fatbins: Mapping[tuple[str, ...], int]
 

@@ -19,26 +19,23 @@ _USABLE_SHARE, _UNREMARKABLE_SHARE = 0.1, 0.4
 
 
 def _is_usable(coverage: Coverage) -> bool:
-    return coverage.served >= _USABLE_SHARE * coverage.total
+    return coverage.runnable >= _USABLE_SHARE * coverage.total
 
 
-def ptx_driver(coverage: Coverage, matrix: Matrix) -> Version | None:
+def _ptx_driver(coverage: Coverage, matrix: Matrix) -> Version | None:
     """The driver that can compile the PTX, if most of a library would run only that way."""
     if coverage.ptx is None or coverage.through_ptx <= coverage.native or not _is_usable(coverage):
         return None
     known = matrix.binaries.cuda_of_ptx
-    cuda = (
-        known.get(coverage.ptx)
-        or known[max((v for v in known if v <= coverage.ptx), default=min(known))]
-    )
+    cuda = known[max((v for v in known if v <= coverage.ptx), default=min(known))]
     released = matrix.driver_released_with
     return released[min((v for v in released if v >= cuda), default=max(released))]
 
 
-def judge_kernels(
+def check_kernels(
     package: PackageFiles, code: Mapping[str, GpuCode], conditions: Conditions, matrix: Matrix
 ) -> Iterator[tuple[Finding, Version | None]]:
-    """Each finding, with the driver that it calls for."""
+    """Each finding, with the minimum driver that it implies."""
     is_requested = package.name in {"torch", *conditions.requested}
     is_needed = is_requested and not matrix.profile(package.name).optional_kernels
     for gpu in conditions.target.gpus:
@@ -46,14 +43,14 @@ def judge_kernels(
         main = max(code, key=lambda path: coverages[path].total, default="")
         for path, coverage in coverages.items():
             if not _is_usable(coverage):
-                others_serve = any(map(_is_usable, coverages.values()))
-                is_core = (path == main and package.name == "torch") or not others_serve
-                yield _unserved(package, path, code[path], gpu, is_needed, is_core), None
-            elif driver := ptx_driver(coverage, matrix):
+                others_run = any(map(_is_usable, coverages.values()))
+                is_core = (path == main and package.name == "torch") or not others_run
+                yield _unsupported(package, path, code[path], gpu, is_needed, is_core), None
+            elif driver := _ptx_driver(coverage, matrix):
                 yield _through_ptx(package, path, gpu, driver, conditions), driver
-            elif coverage.served < _UNREMARKABLE_SHARE * coverage.total:
+            elif coverage.runnable < _UNREMARKABLE_SHARE * coverage.total:
                 message = (
-                    f"only {coverage.served} of the {coverage.total} sets of kernels in {path} "
+                    f"only {coverage.runnable} of the {coverage.total} sets of kernels in {path} "
                     f"of {package} run on {gpu}"
                 )
                 yield _about(package, path, code[path], message, "warning"), None
@@ -73,11 +70,11 @@ def _about(
     )
 
 
-def _unserved(
+def _unsupported(
     package: PackageFiles, path: str, code: GpuCode, gpu: Gpu, is_needed: bool, is_core: bool
 ) -> Finding:
     coverage, names = code.coverage(gpu.capability), " ".join(code.counts())
-    amount = f"only {coverage.served} of {coverage.total} sets of" if coverage.served else "no"
+    amount = f"only {coverage.runnable} of {coverage.total} sets of" if coverage.runnable else "no"
     message = f"{path} of {package} has {amount} kernels for {gpu}; it has {names}"
     # A library that is all for one generation is an option, which its package tests for.
     is_option = all(name.endswith(("a", "f")) for name in code.counts())
@@ -86,15 +83,15 @@ def _unserved(
 
 
 def _through_ptx(
-    package: PackageFiles, path: str, gpu: Gpu, floor: Version, conditions: Conditions
+    package: PackageFiles, path: str, gpu: Gpu, minimum: Version, conditions: Conditions
 ) -> Finding:
     driver = conditions.driver
     message = (
-        f"{path} of {package} has only PTX for {gpu}, which takes driver {driver_text(floor)} "
+        f"{path} of {package} has only PTX for {gpu}, which takes driver {driver_text(minimum)} "
         "or newer to compile, at the first launch"
     )
     severity: Severity = "warning" if driver is None else "note"
-    if driver and not driver_meets(driver, floor):
+    if driver and not driver_meets(driver, minimum):
         message, severity = f"{message}; the target has {driver_text(driver)}", "error"
     cause = "driver-too-old" if severity == "error" else "ptx-only"
     return finding(cause, message, severity=severity, packages=[package.name], file=path)

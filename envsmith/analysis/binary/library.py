@@ -1,4 +1,4 @@
-"""What a shared library needs and offers."""
+"""What a shared library needs and exports."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ def is_library_name(path: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Library:
+    """All that the checks use of a shared library, in values that can be cached."""
+
     machine: str
     soname: str | None
     needs: tuple[str, ...]

@@ -10,11 +10,10 @@ from typing import Literal
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envsmith.analysis.binary import torch_versions as provenance
-from envsmith.analysis.binary.kernels import judge_kernels
-from envsmith.analysis.binary.link_errors import LinkJudge
-from envsmith.analysis.binary.loader import Load, Placed
-from envsmith.analysis.binary.numpy_abi import numpy_faults
+from envsmith.analysis.binary import torch_versions
+from envsmith.analysis.binary.kernels import check_kernels
+from envsmith.analysis.binary.link_errors import LinkErrors
+from envsmith.analysis.binary.loader import LibraryFile, Load
 from envsmith.analysis.binary.torch_process import import_torch
 from envsmith.analysis.binary.used_libraries import Selection
 from envsmith.analysis.imports.import_check import ImportReport
@@ -26,11 +25,13 @@ from envsmith.findings import BrokenLink, Finding, by_importance, finding
 from envsmith.model.request import name_of
 
 Verdict = Literal["fails", "matches", "unproven"]
-_TORCH_FAULTS = ("torch-abi-mismatch", "cxx11-abi-mismatch", "cuda-library-missing")
+_TORCH_CAUSES = ("torch-abi-mismatch", "cxx11-abi-mismatch", "cuda-library-missing")
 
 
 @dataclass(frozen=True)
 class Extension:
+    """A compiled library of a package, and whether it fits the set's torch."""
+
     package: str
     file: str
     verdict: Verdict
@@ -38,114 +39,135 @@ class Extension:
 
 @dataclass
 class BinaryReport:
+    """The binary check's findings, and what it learnt on the way."""
+
     findings: list[Finding] = field(default_factory=list)
     extensions: list[Extension] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
-    # What compiling PTX calls for.
+    # The minimum drivers for compiling PTX.
     drivers: list[Version] = field(default_factory=list)
     # The libraries that torch or an extension loads, by their paths from site-packages.
     loaded: set[str] = field(default_factory=set)
 
 
 class BinaryCheck:
+    """Imports torch in the model of the loader, and then checks one package at a time."""
+
     def __init__(self, site: Site, conditions: Conditions, matrix: Matrix) -> None:
         self._site, self._conditions, self._matrix = site, conditions, matrix
-        self._lore, self._torch = matrix.binaries, site.packages.get("torch")
+        self._facts, self._torch = matrix.binaries, site.packages.get("torch")
         self.report = BinaryReport()
-        self._process, loads = import_torch(site, self._lore)
-        self._judge = LinkJudge(site, conditions, self._lore, self._process)
-        faults = [fault for load in loads for fault in self._judge.faults(load)]
-        # torch's libraries need the same things, so each lack is said once, at its worst.
-        for fault in by_importance(faults):
-            if not any(_repeats(fault, said) for said in self.report.findings):
-                self.report.findings.append(fault)
+        self._process, loads = import_torch(site, self._facts)
+        errors = [error for load in loads for error in self._link_errors(load)]
+        # torch's libraries need the same things, so each error is reported once, at its worst.
+        for error in by_importance(errors):
+            alike = (other for other in self.report.findings if other.cause == error.cause)
+            if not any(set(error.evidence) <= set(other.evidence) for other in alike):
+                self.report.findings.append(error)
         scope = list(dict.fromkeys(placed for load in loads for placed in load.scope))
         self.report.loaded.update(map(site.shown, scope))
         if self._torch:
             own = [p for p in scope if p.owner == "torch" and p.name.startswith("libtorch")]
-            self.report.findings += self._judge_kernels(self._torch, own)
+            self.report.findings += self._check_kernels(self._torch, own)
 
-    def examine(self, package: PackageFiles, selection: Selection, imports: ImportReport) -> None:
+    def check_package(
+        self, package: PackageFiles, selection: Selection, imports: ImportReport
+    ) -> None:
         if selection.absent:
             self.report.findings.append(self._no_library_for_cuda(package, selection.absent))
-        loads, faults, found = self._load_each(package, selection.paths)
+        loads, errors, found = self._load_each(package, selection.paths)
         extensions = [p for p, load in loads.items() if p in selection.chosen or _links_torch(load)]
         if self._torch is None and "torch" in {*self._site.unread, *self._site.other_modules}:
             for path in extensions:
                 self.report.extensions.append(Extension(package.name, path, "unproven"))
                 self.report.unchecked.append(f"{path} is not link-checked: torch was not read")
-                del faults[path], loads[path]
+                del errors[path], loads[path]
             extensions = []
         # Where none of a package's libraries loads, they cannot all be optional.
         is_used = package.name in {*self._conditions.requested, *imports.packages}
-        all_fail = is_used and all(_fails(faults[path]) for path in loads)
-        for path, its in faults.items():
-            is_the_only_kind = all_fail and (path in loads or not loads)
-            is_needed = path in imports.libraries or (
-                is_the_only_kind and path not in imports.optional_libraries
-            )
-            found += self._weighed(its, is_needed=is_needed, is_extension=path in extensions)
+        all_fail = is_used and all(_fails(errors[path]) for path in loads)
+        for path, own in errors.items():
+            is_needed = path in imports.libraries
+            if all_fail and (path in loads or not loads) and path not in imports.optional_libraries:
+                is_needed = True
+            found += self._with_severity(own, is_needed=is_needed, is_extension=path in extensions)
         found = self._with_torch_releases(package, _one_codec_note(found), loads, extensions)
-        found += numpy_faults(self._site, package, loads, imports)
-        found += self._judge_kernels(package, [load.scope[0] for load in loads.values()])
+        found += _numpy_errors(self._site, package, loads, imports)
+        found += self._check_kernels(package, [load.scope[0] for load in loads.values()])
         self.report.findings += found
+        self._give_verdicts(
+            package, selection.paths, {p: loads[p] for p in extensions}, errors, found
+        )
+
+    def _give_verdicts(
+        self,
+        package: PackageFiles,
+        paths: list[str],
+        extensions: Mapping[str, Load],
+        errors: Mapping[str, list[Finding]],
+        found: list[Finding],
+    ) -> None:
         failed = {one.file for one in found if one.severity == "error"}
+        about_kernels = (one for one in found if one.cause == "gpu-arch-unsupported")
+        lack_kernels = {one.file for one in about_kernels if one.severity == "warning"}
         unproven = []
-        lacking = {
-            f.file for f in found if (f.cause, f.severity) == ("gpu-arch-unsupported", "warning")
-        }
-        for path in selection.paths:
+        for path in paths:
             if path in failed:
                 self.report.extensions.append(Extension(package.name, path, "fails"))
-            elif path in extensions:
-                is_sound = not faults[path] and path not in lacking
-                is_proven = is_sound and self._was_built_for_this(package, loads[path])
-                verdict: Verdict = "matches" if is_proven else "unproven"
+            elif load := extensions.get(path):
+                verdict: Verdict = "unproven"
+                if not errors[path] and path not in lack_kernels:
+                    if self._was_built_for_this(package, load):
+                        verdict = "matches"
+                    else:
+                        unproven.append(path)
                 self.report.extensions.append(Extension(package.name, path, verdict))
-                self.report.loaded.update(map(self._site.shown, loads[path].scope))
-                unproven += [] if is_proven or not is_sound else [path]
+                self.report.loaded.update(map(self._site.shown, load.scope))
         if unproven and not failed:
-            self.report.findings.append(self._unproven(package, unproven))
+            self.report.findings.append(self._unproven(package, unproven[0]))
 
     def _load_each(
         self, package: PackageFiles, paths: list[str]
     ) -> tuple[dict[str, Load], dict[str, list[Finding]], list[Finding]]:
-        """The loads, each library's faults, and the damage that kept any from being read."""
-        loads, faults, damage = {}, {}, list[Finding]()
+        """The loads, each library's errors, and the damage that kept any from being read."""
+        loads, errors, damage = {}, {}, list[Finding]()
         for path in paths:
             try:
                 if root := self._site.placed(package, path):
                     loads[path] = self._load(package, root)
-                faults[path] = self._faults(package, path, loads.get(path))
+                errors[path] = self._errors(package, path, loads.get(path))
             except BrokenError as error:
                 loads.pop(path, None)
                 if error.findings[0].cause == "package-oversized":
                     self.report.unchecked.append(f"{path} is not link-checked: {error}")
                 else:
                     damage += error.findings
-        return loads, faults, damage
+        return loads, errors, damage
 
-    def _load(self, package: PackageFiles, root: Placed) -> Load:
-        def preloaded(name: str) -> Placed | None:
+    def _load(self, package: PackageFiles, root: LibraryFile) -> Load:
+        def preloaded(name: str) -> LibraryFile | None:
             """Packages open each other's libraries in an order that works.
 
             Those of torch and CUDA are the exception: an extension counts on torch to have done it.
             """
             holders = self._site.by_file_name.get(name, [])
-            if holders and self._lore.supplier_of(name) in ("torch", "cuda"):
+            if holders and self._facts.supplier_of(name) in ("torch", "cuda"):
                 declared = {package.name, *map(name_of, package.requires)} - {"torch"}
                 holders = [(holder, path) for holder, path in holders if holder.name in declared]
-            elif self._lore.supplier_of(name) != "system":
+            elif self._facts.supplier_of(name) != "system":
                 holders = [(holder, path) for holder, path in holders if holder is package]
             holders = sorted(holders, key=lambda held: held[0] is not package)
             return self._site.placed(*holders[0]) if holders else None
 
         return self._process.fork().dlopen(root, preloaded=preloaded)
 
-    def _faults(self, package: PackageFiles, path: str, load: Load | None) -> list[Finding]:
+    def _link_errors(self, load: Load) -> list[Finding]:
+        return LinkErrors(self._site, self._conditions, self._facts, self._process, load).find()
+
+    def _errors(self, package: PackageFiles, path: str, load: Load | None) -> list[Finding]:
         machine = load.scope[0].library.machine if load else None
         if load and machine == self._conditions.target.machine:
-            return self._judge.faults(load)
+            return self._link_errors(load)
         if not (".cpython-" in path or ".abi3." in path or posixpath.basename(path)[0] == "_"):
             return []  # Data, a linker script, or one of several platforms' copies.
         what = f"is built for {machine}" if machine else "is not a Linux shared library"
@@ -153,24 +175,23 @@ class BinaryCheck:
         fix = f"Install a build of {package.name} for Linux on {self._conditions.target.machine}."
         return [finding("package-damaged", message, fix=fix, packages=[package.name], file=path)]
 
-    def _weighed(
-        self, faults: list[Finding], *, is_needed: bool, is_extension: bool
+    def _with_severity(
+        self, errors: list[Finding], *, is_needed: bool, is_extension: bool
     ) -> Iterator[Finding]:
         """Most packages have optional libraries, which are meant to fail on some machines."""
-        for fault in faults:
-            is_system = fault.cause == "system-library-missing"
+        for error in errors:
+            is_system = error.cause == "system-library-missing"
             if is_needed or (is_extension and not is_system):
-                yield fault
+                yield error
             elif is_extension:
-                yield replace(fault, severity="warning")
-            elif not is_system and fault.packages[0] in self._conditions.requested:
-                yield replace(
-                    fault, severity="warning", message=f"{fault.message}; it may be optional"
-                )
+                yield replace(error, severity="warning")
+            elif not is_system and error.packages[0] in self._conditions.requested:
+                message = f"{error.message}; it may be optional"
+                yield replace(error, severity="warning", message=message)
 
-    def _judge_kernels(self, package: PackageFiles, libraries: list[Placed]) -> list[Finding]:
+    def _check_kernels(self, package: PackageFiles, libraries: list[LibraryFile]) -> list[Finding]:
         code = {self._site.shown(p): p.library.gpu_code for p in libraries if p.library.fatbins}
-        judged = list(judge_kernels(package, code, self._conditions, self._matrix))
+        judged = list(check_kernels(package, code, self._conditions, self._matrix))
         self.report.drivers += [driver for _, driver in judged if driver]
         return [found for found, _ in judged]
 
@@ -181,15 +202,15 @@ class BinaryCheck:
         loads: Mapping[str, Load],
         extensions: list[str],
     ) -> list[Finding]:
-        wrong = [f for f in found if f.cause in _TORCH_FAULTS and f.file in extensions]
+        wrong = [f for f in found if f.cause in _TORCH_CAUSES and f.file in extensions]
         libraries = [loads[path].scope[0].library for path in extensions]
-        if not wrong or not any(map(provenance.torch_symbols, libraries)):
+        if not wrong or not any(map(torch_versions.torch_symbols, libraries)):
             return found
-        releases = provenance.linkable_releases(libraries, self._matrix)
+        releases = torch_versions.linkable_releases(libraries, self._matrix)
         built = self._built_for(package)
         facts = [f"was built for torch{built}"] if built else []
         if releases and not (self._torch and self._torch.version in releases):
-            facts.append(f"links against torch {provenance.as_ranges(releases, self._matrix)}")
+            facts.append(f"links against torch {torch_versions.as_ranges(releases, self._matrix)}")
         if not facts:
             return found
         advice = f"{package} {' and '.join(facts)}"
@@ -200,7 +221,7 @@ class BinaryCheck:
         ]
 
     def _built_for(self, package: PackageFiles) -> SpecifierSet | None:
-        return provenance.built_for(package, self._conditions.target, self._matrix)
+        return torch_versions.built_for(package, self._conditions.target, self._matrix)
 
     def _was_built_for_this(self, package: PackageFiles, load: Load) -> bool:
         own = [placed.library for placed in load.scope if placed.owner == package.name]
@@ -211,22 +232,22 @@ class BinaryCheck:
         version, built = self._torch.version.public, self._built_for(package)
         if built is not None:
             return built.contains(version, prereleases=True)
-        users = [library for library in own if provenance.torch_symbols(library)]
-        wanted = package.requirement_on("torch", self._conditions.target)
-        is_allowed = wanted is None or wanted.specifier.contains(version, prereleases=True)
-        return is_allowed and bool(users) and all(map(provenance.uses_stable_abi, users))
+        users = [library for library in own if torch_versions.torch_symbols(library)]
+        required = package.requirement_on("torch", self._conditions.target)
+        is_allowed = required is None or required.specifier.contains(version, prereleases=True)
+        return is_allowed and bool(users) and all(map(torch_versions.uses_stable_abi, users))
 
-    def _unproven(self, package: PackageFiles, paths: list[str]) -> Finding:
+    def _unproven(self, package: PackageFiles, path: str) -> Finding:
         built = self._built_for(package)
-        origin = (
-            f"was built for torch{built}" if built else "does not say which torch it was built for"
-        )
+        origin = "does not say which torch it was built for"
+        if built:
+            origin = f"was built for torch{built}"
         return finding(
             "extension-unproven",
             f"{package} links against {self._torch}, but {origin}; it may still crash or misbehave",
             severity="warning" if built else "note",
             packages=[package.name, "torch"],
-            file=paths[0],
+            file=path,
         )
 
     def _no_library_for_cuda(self, package: PackageFiles, path: str) -> Finding:
@@ -242,24 +263,41 @@ class BinaryCheck:
         )
 
 
+def _numpy_errors(
+    site: Site, package: PackageFiles, loads: Mapping[str, Load], imports: ImportReport
+) -> list[Finding]:
+    """NumPy 2 refuses modules built for NumPy 1. One is reported, a required one first."""
+    numpy = site.packages.get("numpy")
+    if numpy is None or numpy.version.major < 2:
+        return []
+    old = [path for path, load in loads.items() if any(p.library.needs_numpy_1 for p in load.scope)]
+    needed = [path for path in old if path in imports.libraries]
+    # Where that is all of a package's libraries, they cannot all be optional.
+    if not needed and len(old) == len(loads) and package.name in imports.packages:
+        needed = [path for path in old if path not in imports.optional_libraries]
+    return [
+        finding(
+            "numpy-abi-mismatch",
+            f"{path} of {package} was compiled for NumPy 1, and cannot use {numpy}",
+            severity="error" if needed else "warning",
+            fix=f"Use numpy<2, or a release of {package.name} that was built for NumPy 2.",
+            packages=[package.name, "numpy"],
+            file=path,
+            link=BrokenLink(package.name, "numpy", ()),
+        )
+        for path in (needed or old)[:1]
+    ]
+
+
 def _links_torch(load: Load) -> bool:
-    names = (*(placed.name for placed in load.scope[1:]), *load.missing)
-    root = load.scope[0].library
-    return (
-        "libc10.so" in names
-        or "libtorch_cpu.so" in names
-        or "libtorch.so" in names
-        or bool(provenance.torch_symbols(root))
-    )
+    names = {*(placed.name for placed in load.scope[1:]), *load.missing}
+    needs_library = not names.isdisjoint(["libc10.so", "libtorch_cpu.so", "libtorch.so"])
+    return needs_library or bool(torch_versions.torch_symbols(load.scope[0].library))
 
 
-def _repeats(fault: Finding, said: Finding) -> bool:
-    return fault.cause == said.cause and set(fault.evidence) <= set(said.evidence)
-
-
-def _fails(faults: list[Finding]) -> bool:
+def _fails(errors: list[Finding]) -> bool:
     return any(
-        fault.severity == "error" or fault.cause == "system-library-missing" for fault in faults
+        error.severity == "error" or error.cause == "system-library-missing" for error in errors
     )
 
 
@@ -270,9 +308,7 @@ def _one_codec_note(found: list[Finding]) -> list[Finding]:
         return found
     names = tuple(dict.fromkeys(name for one in hosts for name in one.evidence))
     stems = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
-    message = (
-        f"{len(hosts)} libraries of {hosts[0].packages[0]} load only if the system has {stems}"
-    )
     link = BrokenLink(hosts[0].packages[0], None, names)
+    message = f"{len(hosts)} libraries of {link.user} load only if the system has {stems}"
     note = replace(hosts[0], severity="note", message=message, evidence=names, file=None, link=link)
     return [*(one for one in found if one not in hosts), note]

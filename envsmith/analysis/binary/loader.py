@@ -11,7 +11,9 @@ from envsmith.analysis.binary.library import Library
 
 
 @dataclass(frozen=True)
-class Placed:
+class LibraryFile:
+    """A library at a path in the file system."""
+
     path: str
     library: Library
     # The package that installed it; None for the system's.
@@ -29,9 +31,11 @@ class Placed:
 
 @dataclass(frozen=True)
 class Filesystem:
-    library_at: Callable[[str], Placed | None]
+    """Where the loader looks for libraries."""
+
+    library_at: Callable[[str], LibraryFile | None]
     # The loader's last resort: its cache and the default folders.
-    system_library: Callable[[str], Placed | None]
+    system_library: Callable[[str], LibraryFile | None]
     library_path: Sequence[str] = ()
 
 
@@ -39,7 +43,7 @@ class Filesystem:
 class Unbound:
     """Symbols that a library imports and nothing in its scope exports."""
 
-    user: Placed
+    user: LibraryFile
     # The library that they were versioned by at link time, or "".
     versioned_by: str
     symbols: tuple[str, ...]
@@ -47,33 +51,37 @@ class Unbound:
 
 @dataclass(frozen=True)
 class Load:
+    """The result of one dlopen."""
+
     # The library, then all that it needs, breadth first.
-    scope: tuple[Placed, ...]
+    scope: tuple[LibraryFile, ...]
     # Those of them that the process did not have yet.
-    new: tuple[Placed, ...]
+    new: tuple[LibraryFile, ...]
     # Each name that could not be found, and the first library that needs it.
-    missing: dict[str, Placed]
+    missing: dict[str, LibraryFile]
     unbound: tuple[Unbound, ...]
     # Library, the library that it needs, and the symbol versions that the latter lacks.
-    lacking_versions: tuple[tuple[Placed, Placed, tuple[str, ...]], ...]
+    lacking_versions: tuple[tuple[LibraryFile, LibraryFile, tuple[str, ...]], ...]
 
 
 @dataclass
 class Process:
+    """The libraries that a simulated process has loaded."""
+
     filesystem: Filesystem
     # By soname, and by the name that they were asked for by.
-    loaded: dict[str, Placed] = field(default_factory=dict)
-    global_scope: list[Placed] = field(default_factory=list)
+    loaded: dict[str, LibraryFile] = field(default_factory=dict)
+    global_scope: list[LibraryFile] = field(default_factory=list)
 
     def fork(self) -> Process:
         return replace(self, loaded=dict(self.loaded), global_scope=list(self.global_scope))
 
     def dlopen(
         self,
-        root: Placed,
+        root: LibraryFile,
         *,
         is_global: bool = False,
-        preloaded: Callable[[str], Placed | None] = lambda name: None,
+        preloaded: Callable[[str], LibraryFile | None] = lambda name: None,
     ) -> Load:
         """`preloaded` gives a library that the caller would have opened itself beforehand."""
         before = set(self.loaded.values())
@@ -86,15 +94,16 @@ class Process:
         return Load(scope, new, missing, unbound, tuple(self._lacking_versions(new)))
 
     def _closure(
-        self, root: Placed, preloaded: Callable[[str], Placed | None]
-    ) -> tuple[tuple[Placed, ...], dict[str, Placed]]:
+        self, root: LibraryFile, preloaded: Callable[[str], LibraryFile | None]
+    ) -> tuple[tuple[LibraryFile, ...], dict[str, LibraryFile]]:
         self._remember(root, root.path)
-        scope, missing = {root: None}, dict[str, Placed]()
+        scope, missing = {root: None}, dict[str, LibraryFile]()
         waiting = deque([(root, list[str]())])
         while waiting:
             user, inherited = waiting.popleft()
             # A library with a RUNPATH ignores every RPATH, but passes on those above it.
-            rpath = [*user.folders(() if user.library.runpath else user.library.rpath), *inherited]
+            own = [] if user.library.runpath else user.folders(user.library.rpath)
+            rpath = [*own, *inherited]
             for name in user.library.needs:
                 found = self.loaded.get(name) or self._search(name, user, rpath) or preloaded(name)
                 if found is None:
@@ -106,21 +115,22 @@ class Process:
                     waiting.append((found, rpath))
         return tuple(scope), {n: user for n, user in missing.items() if n not in self.loaded}
 
-    def _remember(self, placed: Placed, name: str) -> None:
+    def _remember(self, placed: LibraryFile, name: str) -> None:
         self.loaded.setdefault(name, placed)
         self.loaded.setdefault(placed.library.soname or name, placed)
 
-    def _search(self, name: str, user: Placed, rpath: Sequence[str]) -> Placed | None:
+    def _search(self, name: str, user: LibraryFile, rpath: Sequence[str]) -> LibraryFile | None:
         files, runpath = self.filesystem, user.library.runpath
         if "/" in name:
             return next(filter(None, map(files.library_at, user.folders([name]))), None)
-        for folder in (*(() if runpath else rpath), *files.library_path, *user.folders(runpath)):
+        first = () if runpath else rpath
+        for folder in (*first, *files.library_path, *user.folders(runpath)):
             found = files.library_at(f"{folder}/{name}")
             if found and found.library.machine == user.library.machine:
                 return found
         return files.system_library(name)
 
-    def _unbound(self, user: Placed, visible: Sequence[Placed]) -> Iterator[Unbound]:
+    def _unbound(self, user: LibraryFile, visible: Sequence[LibraryFile]) -> Iterator[Unbound]:
         for file, symbols in user.library.imports.items():
             if file and file not in self.loaded:
                 continue  # It is missing, or is the host's and cannot be seen from here.
@@ -133,12 +143,12 @@ class Process:
                 yield Unbound(user, file, tuple(sorted(left)))
 
     def _lacking_versions(
-        self, users: Iterable[Placed]
-    ) -> Iterator[tuple[Placed, Placed, tuple[str, ...]]]:
+        self, users: Iterable[LibraryFile]
+    ) -> Iterator[tuple[LibraryFile, LibraryFile, tuple[str, ...]]]:
         for user in users:
             for file, versions in user.library.versions_needed.items():
-                supplier = self.loaded.get(file)
-                defined = supplier.library.versions_defined if supplier else ()
+                provider = self.loaded.get(file)
+                defined = provider.library.versions_defined if provider else ()
                 lacking = tuple(version for version in versions if version not in defined)
-                if supplier and defined and lacking:
-                    yield user, supplier, lacking
+                if provider and defined and lacking:
+                    yield user, provider, lacking

@@ -1,4 +1,4 @@
-"""Symbols' names, and whose they are."""
+"""Demangle symbols, and tell which project and which C++ ABI they belong to."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ import fnmatch
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from envsmith.analysis.binary.loader import Load, Placed, Process
+from envsmith.analysis.binary.loader import LibraryFile, Load, Process
 from envsmith.analysis.imports.parsing import UNPARSABLE, decode, parse
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Site
@@ -18,30 +18,33 @@ _MODULE = re.compile(r"torch/_C\.[\w.-]*so")
 _PRELOAD = re.compile(r"lib[\w-]+\.so[.*\[\]\d-]*")
 
 
-def entry_libraries(site: Site, torch: PackageFiles) -> list[str]:
-    paths = site.library_paths(torch)
+def entry_libraries(torch: PackageFiles) -> list[str]:
+    """The libraries that `import torch` opens itself, in order."""
+    paths = torch.library_paths
     module = list(filter(_MODULE.fullmatch, paths))
     rest = module[:1] or [path for path in paths if path.startswith("torch/lib/")]
     return list(dict.fromkeys([p for p in paths if p == _GLOBAL_DEPENDENCIES] + rest))
 
 
-def import_torch(site: Site, lore: BinaryFacts) -> tuple[Process, list[Load]]:
+def import_torch(site: Site, facts: BinaryFacts) -> tuple[Process, list[Load]]:
     """The process, and the loads whose failure would stop the import."""
     process, loads = Process(site.filesystem()), list[Load]()
     files = process.filesystem
-    for name in site.system.preloads if site.system else ():
-        if placed := files.library_at(name) if "/" in name else files.system_library(name):
+    preloads = site.system.preloads if site.system else []
+    for name in preloads:
+        find = files.library_at if "/" in name else files.system_library
+        if placed := find(name):
             process.dlopen(placed, is_global=True)
-    torch = site.packages.get("torch")
-    for path in entry_libraries(site, torch) if torch else ():
-        assert torch
+    if (torch := site.packages.get("torch")) is None:
+        return process, loads
+    for path in entry_libraries(torch):
         if (placed := site.placed(torch, path)) is None:
             continue
         if path != _GLOBAL_DEPENDENCIES:
             loads.append(process.dlopen(placed, preloaded=lambda name: _own(site, torch, name)))
             continue
         always, on_failure = torch.memo.get("preloads", lambda: _preload_patterns(torch))
-        if "cuda" in map(lore.supplier_of, process.fork().dlopen(placed).missing):
+        if "cuda" in map(facts.supplier_of, process.fork().dlopen(placed).missing):
             loads += [process.dlopen(found) for found in _matching(site, on_failure)]
         loads.append(process.dlopen(placed, is_global=True))
         for found in _matching(site, always):
@@ -49,12 +52,12 @@ def import_torch(site: Site, lore: BinaryFacts) -> tuple[Process, list[Load]]:
     return process, loads
 
 
-def _own(site: Site, torch: PackageFiles, name: str) -> Placed | None:
+def _own(site: Site, torch: PackageFiles, name: str) -> LibraryFile | None:
     path = f"torch/lib/{name}"
-    return site.placed(torch, path) if path in site.library_paths(torch) else None
+    return site.placed(torch, path) if path in torch.library_paths else None
 
 
-def _matching(site: Site, patterns: Sequence[str]) -> Iterator[Placed]:
+def _matching(site: Site, patterns: Sequence[str]) -> Iterator[LibraryFile]:
     for pattern in patterns:
         for name in fnmatch.filter(site.by_file_name, pattern):
             for package, path in site.by_file_name[name]:
@@ -73,8 +76,7 @@ def _preload_patterns(torch: PackageFiles) -> tuple[list[str], list[str]]:
     except (*UNPARSABLE, KeyError):
         return [], []
     functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
-    loader = functions.get("_load_global_deps")
-    for node in ast.walk(loader) if loader else ():
+    for node in ast.walk(functions.get("_load_global_deps", ast.Pass())):
         if isinstance(node, ast.Try) and "RTLD_GLOBAL" in ast.unparse(node.body[0]):
             return _patterns(node.body, functions), _patterns(node.handlers, functions)
     return [], []

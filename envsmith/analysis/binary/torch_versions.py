@@ -20,6 +20,7 @@ from envsmith.model.target import Target
 
 # What a wheel that envsmith compiled says of its build.
 BUILD_RECORD = "envsmith-build.json"
+_TORCH_IN_VERSION = re.compile(r"(?:torch|pt)\.?(\d)(?:\.(\d+)|(\d)(?!\d))")
 
 
 def built_for(package: PackageFiles, target: Target, matrix: Matrix) -> SpecifierSet | None:
@@ -29,9 +30,7 @@ def built_for(package: PackageFiles, target: Target, matrix: Matrix) -> Specifie
     text = package.text(record) if record and record in package.files else ""
     if match := re.search(r'"torch":\s*"(\d+\.\d+\.\d+)', text):
         return SpecifierSet(f"=={match[1]}")
-    if match := re.search(
-        r"(?:torch|pt)\.?(\d)(?:\.(\d+)|(\d)(?!\d))", package.version.local or ""
-    ):
+    if match := _TORCH_IN_VERSION.search(package.version.local or ""):
         return SpecifierSet(f"=={match[1]}.{match[2] or match[3]}.*")
     requirement = package.requirement_on("torch", target)
     if requirement and (pin := pinned_version(requirement)):
@@ -55,9 +54,8 @@ def linkable_releases(libraries: Sequence[Library], matrix: Matrix) -> list[Vers
     """The PyPI releases of torch that have these libraries' symbols and CUDA major."""
     symbols = frozenset(name for library in libraries for name in torch_symbols(library))
     releases = _releases_exporting(symbols, libraries[0].machine)
-    runtimes = (
-        re.match(r"libcudart\.so\.(\d+)", n) for library in libraries for n in library.needs
-    )
+    needs = (name for library in libraries for name in library.needs)
+    runtimes = (re.match(r"libcudart\.so\.(\d+)", name) for name in needs)
     majors = {int(match[1]) for match in runtimes if match}
     return sorted(
         build.version

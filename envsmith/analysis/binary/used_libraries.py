@@ -8,11 +8,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from envsmith.analysis.package import PackageFiles
-from envsmith.analysis.package_set import Site
 from envsmith.compat.matrix import Matrix
 from envsmith.model.target import Release
 
-_PYTHON_TAG = re.compile(r"\.(cpython-|pypy)(\d+)")
+_PYTHON_TAG = re.compile(r"\.(cpython-|pypy)\d+")
 _CUDA_IN_NAME = re.compile(r"(?<=[_-])cu(?:da)?(\d{2})(\d)(?=[_.-])")
 # Libraries that a repair tool copied in. They load with their users.
 _BUNDLED = re.compile(r"\.libs/|-[0-9a-f]{8}\.so|\.[0-9a-f]{8}\.so")
@@ -22,6 +21,8 @@ _NEVER_LOADED = re.compile(r"[_/-](rocm|hip|xpu|npu|hpu|mps|amd)[\d_./-]|-darwin
 
 @dataclass(frozen=True)
 class Selection:
+    """The libraries of one package that are to be checked."""
+
     paths: list[str]
     # Those of them that were chosen for torch's CUDA version.
     chosen: list[str]
@@ -30,18 +31,15 @@ class Selection:
 
 
 def select(
-    site: Site, package: PackageFiles, python: Release, cuda: Release | None, matrix: Matrix
+    package: PackageFiles, python: Release, cuda: Release | None, matrix: Matrix
 ) -> Selection:
     if package.name == "torch" or package.name.startswith("nvidia-"):
-        return Selection([], [])  # These are judged as far as something loads them.
+        return Selection([], [])  # These are checked as far as something loads them.
     paths = []
     families: defaultdict[str, dict[Release, str]] = defaultdict(dict)
-    for path in site.library_paths(package):
+    for path in package.library_paths:
         tag = _PYTHON_TAG.search(path)
-        is_for_another_python = tag and tag.groups() != (
-            "cpython-",
-            f"{python.major}{python.minor}",
-        )
+        is_for_another_python = tag and tag[0] != f".cpython-{python.major}{python.minor}"
         if is_for_another_python or _BUNDLED.search(path) or _NEVER_LOADED.search(path):
             continue
         folder, name = posixpath.split(path)

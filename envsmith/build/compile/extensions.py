@@ -97,5 +97,5 @@ def _link_checked(
 
 def _has_kernels(site: Site, name: str) -> bool:
     package = site.packages[name]
-    libraries = map(package.library, site.library_paths(package))
+    libraries = map(package.library, package.library_paths)
     return any(library and library.gpu_code.fatbins for library in libraries)
