@@ -9,7 +9,7 @@ from itertools import islice
 from packaging.utils import canonicalize_name
 
 from envsmith.explain.log_lines import EXCEPTION, LogLine
-from envsmith.model.error_patterns import lore
+from envsmith.model.error_patterns import log_facts
 
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+(?:\S*?\.egg[/\\]+)?(\w+)")
 _EXTENSION = re.compile(r"(\w+)\.(?:cpython-[\w-]+|abi3)\.so")
@@ -42,11 +42,13 @@ _MOST_PACKAGES = 4
 def packages_in(message: str, before: Sequence[LogLine]) -> tuple[str, ...]:
     """Those that the message names, and then the one whose code was running."""
     modules = [*_INSTALLED.findall(message), *_named(message)]
-    modules += [name for name in _EXTENSION.findall(message) if name in lore()["distributions"]]
+    modules += [name for name in _EXTENSION.findall(message) if name in log_facts().distributions]
     modules += _being_built(message, before)
     running = (module for module in map(_module_of, _frames(before)) if module)
     modules += islice((module for module in running if module not in modules), 1)
-    names = (canonicalize_name(lore()["distributions"].get(m, m)) for m in modules if m != "nvidia")
+    names = (
+        canonicalize_name(log_facts().distributions.get(m, m)) for m in modules if m != "nvidia"
+    )
     return tuple(dict.fromkeys(names))[:_MOST_PACKAGES]
 
 
@@ -62,13 +64,13 @@ def is_between_packages(message: str, before: Sequence[LogLine]) -> bool:
     if absent := re.search(r"No\s*module\s*named\s*'?(\w+)(\.?)", message):
         # A whole package has only to be installed, and one that lacks a part of itself is damaged.
         is_own = absent[1] in (_module_of(innermost), innermost.rpartition("/")[2])
-        is_part = absent[2] and absent[1] in lore()["libraries"]
+        is_part = absent[2] and absent[1] in log_facts().libraries
         return not is_own and bool(is_part or absent[1] in _ONCE_STANDARD)
     if ".forward()" in message and not any(
         _known(message)
     ):  # A trainer calls the user's own model.
         return False
-    if "object has no" in message and _module_of(innermost) not in lore()["libraries"]:
+    if "object has no" in message and _module_of(innermost) not in log_facts().libraries:
         return any(_known(message))
     if "required positional" in message and not _module_of(innermost):
         return False
@@ -85,16 +87,16 @@ def _being_built(message: str, before: Sequence[LogLine]) -> list[str]:
 def _named(message: str) -> Iterator[str]:
     yield from _known(message)
     prose = re.sub(r"\S*/\S*", "", message).lower().replace("flash-attn", "flash_attn")
-    words = {lore()["distributions"].get(word, word) for word in re.findall(r"\w+", prose)}
-    yield from (name for name in lore()["libraries"] if {name, name.replace("_", "-")} & words)
+    words = {log_facts().distributions.get(word, word) for word in re.findall(r"\w+", prose)}
+    yield from (name for name in log_facts().libraries if {name, name.replace("_", "-")} & words)
     yield from re.findall(r"\blib(bitsandbytes)_", message)
 
 
 def _known(message: str) -> Iterator[str]:
     modules = (name.partition(".")[0] for name in _MODULE.findall(message))
-    yield from (name for name in modules if name in lore()["libraries"])
+    yield from (name for name in modules if name in log_facts().libraries)
     for subject in filter(None, (name for names in _SUBJECT.findall(message) for name in names)):
-        yield from (of for of, names in lore()["names"].items() if re.fullmatch(names, subject))
+        yield from (of for of, names in log_facts().names.items() if re.fullmatch(names, subject))
 
 
 def _frames(before: Sequence[LogLine]) -> Iterator[str]:
@@ -111,4 +113,4 @@ def _module_of(path: str) -> str | None:
         return match[1]
     # A checkout, or a path that was shortened. Many projects have a folder named datasets.
     folders = (part for part in re.split(r"[/\\]", path)[:-1] if part != "datasets")
-    return next((folder for folder in folders if folder in lore()["libraries"]), None)
+    return next((folder for folder in folders if folder in log_facts().libraries), None)

@@ -10,10 +10,10 @@ from functools import cache
 from envsmith.analysis.binary.symbols import demangle
 from envsmith.explain.blame import is_between_packages, packages_in
 from envsmith.explain.log_lines import EXCEPTION, LogLine
-from envsmith.model.error_patterns import PatternSet, Sign, log_signs, spans
+from envsmith.model.error_patterns import LogPattern, PatternSet, log_patterns, spans
 
 # An error that matches no sign.
-OTHER_ERROR = Sign("symptom", "")
+OTHER_ERROR = LogPattern("")
 _WARNING = re.compile(r"[Ww]arning\b|\bWARN(ING)?\b|^\[?W\d{0,4} ")
 _CHATTER = re.compile(r"\b(INFO|DEBUG)\b|^\[?I\d{4} ")
 _ERROR = re.compile(r"[Ee]rror ?:|ERROR|fatal|NCCL WARN|Assertion")
@@ -27,7 +27,7 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class Sighting:
-    sign: Sign
+    sign: LogPattern
     place: tuple[int, ...]
     line: int
     text: str
@@ -41,7 +41,7 @@ class Sighting:
 
 @cache
 def _patterns() -> PatternSet:
-    return PatternSet(sign.pattern for sign in log_signs())
+    return PatternSet(sign.pattern for sign in log_patterns())
 
 
 def sightings_in(lines: Sequence[LogLine]) -> Iterator[Sighting]:
@@ -55,7 +55,7 @@ def sightings_in(lines: Sequence[LogLine]) -> Iterator[Sighting]:
         claimed: list[Span] = [(0, taken.pop(line.place, 0))]
         is_known = claimed[0][1] > 0
         for index in _patterns().matching(joined):
-            sign = log_signs()[index]
+            sign = log_patterns()[index]
             for start, end in _matches(sign, line.text, joined):
                 if any(start < other[1] and other[0] < end for other in claimed):
                     continue
@@ -68,7 +68,7 @@ def sightings_in(lines: Sequence[LogLine]) -> Iterator[Sighting]:
             yield Sighting(OTHER_ERROR, line.place, line.number, _excerpt(line.text, (0, 0)))
 
 
-def _matches(sign: Sign, text: str, joined: str) -> list[Span]:
+def _matches(sign: LogPattern, text: str, joined: str) -> list[Span]:
     own = [span for span, _ in zip(spans(sign.pattern, text), range(_MOST_MATCHES), strict=False)]
     if len(joined) == len(text) or (own and sign.role != "harmless"):
         return own
@@ -92,7 +92,7 @@ def _overhang(pieces: list[LogLine], end: int) -> dict[tuple[int, int], int]:
     return lengths
 
 
-def _sighting(sign: Sign, pieces: list[LogLine], span: Span) -> Sighting | None:
+def _sighting(sign: LogPattern, pieces: list[LogLine], span: Span) -> Sighting | None:
     line = pieces[0]
     if sign.role in ("harmless", "echo"):
         return Sighting(sign, line.place, line.number, _excerpt(line.text, span))

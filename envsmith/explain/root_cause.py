@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from envsmith.explain.matches import OTHER_ERROR, Sighting
 from envsmith.findings import Severity, catalogue
-from envsmith.model.error_patterns import log_signs
+from envsmith.model.error_patterns import log_patterns
 
 # In lines.
 _SOON = 400
@@ -68,7 +68,7 @@ def _leads_to(cause: str) -> set[str]:
 def _guesses(symptoms: list[Sighting]) -> list[Suspect]:
     if not symptoms:
         return []
-    sign = min((symptom.sign for symptom in symptoms), key=log_signs().index)
+    sign = min((symptom.sign for symptom in symptoms), key=log_patterns().index)
     seen = tuple(symptom for symptom in symptoms if symptom.sign == sign)
     return [
         Suspect(cause, "warning" if rank else "error", seen, is_guess=True)

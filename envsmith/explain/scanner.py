@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from envsmith.explain.log_lines import lines_of
 from envsmith.explain.matches import Sighting, sightings_in
-from envsmith.model.error_patterns import PatternSet, Sign, log_signs
+from envsmith.model.error_patterns import LogPattern, PatternSet, log_patterns
 
 _BLOCK = 64 << 10
 # Of the block before, for the traceback that leads up to a message.
@@ -41,10 +41,10 @@ class _Block:
 
 class Scanner:
     def __init__(self) -> None:
-        self._signs = [sign for sign in log_signs() if sign.role not in ("harmless", "echo")]
+        self._signs = [sign for sign in log_patterns() if sign.role not in ("harmless", "echo")]
         self._triggers = PatternSet([*(sign.pattern for sign in self._signs), *_TROUBLE])
         self._readings: Counter[int] = Counter()
-        self._kept: dict[tuple[Sign, bool], dict[tuple[int, ...], Sighting]] = {}
+        self._kept: dict[tuple[LogPattern, bool], dict[tuple[int, ...], Sighting]] = {}
         self._pending = bytearray()
         self._unread: deque[_Block] = deque()
         self._tail = b""

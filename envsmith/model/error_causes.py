@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from envsmith.findings import Finding, finding
-from envsmith.model.error_patterns import PatternSet, cause_signs
+from envsmith.model.error_patterns import PatternSet, cause_patterns
 
 _UNDEFINED_SYMBOL = re.compile(r"undefined symbol: ([\w$.]+)")
 _MISSING_LIBRARY = re.compile(r"([\w.+-]+\.so[.\d]*): cannot open shared object")
@@ -13,8 +13,8 @@ _MISSING_LIBRARY = re.compile(r"([\w.+-]+\.so[.\d]*): cannot open shared object"
 
 def cause_in(text: str) -> str | None:
     """For what envsmith itself ran, where no error can be the fault of the user's code."""
-    matching = PatternSet(sign.pattern for sign in cause_signs()).matching(text)
-    return cause_signs()[matching[0]].causes[0] if matching else None
+    matching = PatternSet(sign.pattern for sign in cause_patterns()).matching(text)
+    return cause_patterns()[matching[0]].causes[0] if matching else None
 
 
 def refused_gpus(message: str, refusal: str) -> Finding:

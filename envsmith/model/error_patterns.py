@@ -5,7 +5,7 @@ RE2 takes time in proportion to the text, whatever a log holds, and tries all pa
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,64 +14,69 @@ from typing import Any, Literal
 import re2
 
 from envsmith.findings import catalogue
-from envsmith.util.bundled import shipped_yaml
+from envsmith.util.yaml_convert import convert
+from envsmith.util.yaml_nodes import read_yaml
 
 Role = Literal["harmless", "echo", "sure", "warning", "in-library", "symptom"]
 _AUTOMATON_BYTES = 48 << 20
 
 
 @dataclass(frozen=True)
-class Sign:
-    role: Role
+class LogPattern:
+    """A message to look for in a log, and what it shows. symptoms.yaml describes the fields."""
+
     pattern: str
+    role: Role = "symptom"
     causes: tuple[str, ...] = ()
     says: str = ""
     after: str | None = None
     may_be_clean_up: bool = False
 
 
-@cache
-def lore() -> dict[str, Any]:
-    document: dict[str, Any] = shipped_yaml(Path(__file__).with_name("symptoms.yaml"))
-    return document
+@dataclass(frozen=True)
+class LogFacts:
+    """The contents of symptoms.yaml, whose comments describe each part."""
+
+    symptoms: tuple[LogPattern, ...]
+    echoes: tuple[str, ...]
+    harmless: tuple[str, ...]
+    distributions: Mapping[str, str]
+    libraries: tuple[str, ...]
+    names: Mapping[str, str]
 
 
 @cache
-def cause_signs() -> tuple[Sign, ...]:
-    roles: tuple[Role, ...] = ("sure", "warning", "in-library")
-    return tuple(
-        Sign(role, pattern, (name,))
-        for name, cause in catalogue().items()
-        for role, patterns in zip(
-            roles, (cause.patterns, cause.warnings, cause.in_library), strict=True
-        )
-        for pattern in patterns
-    )
+def log_facts() -> LogFacts:
+    return convert(read_yaml(Path(__file__).with_name("symptoms.yaml"), trusted=True), LogFacts)
 
 
 @cache
-def log_signs() -> tuple[Sign, ...]:
-    """In order of precedence. A cause that has no `means` is one that only the smoke can tell."""
+def cause_patterns() -> tuple[LogPattern, ...]:
+    found: list[LogPattern] = []
+    for name, cause in catalogue().items():
+        found += (LogPattern(text, "sure", (name,)) for text in cause.patterns)
+        found += (LogPattern(text, "warning", (name,)) for text in cause.warnings)
+        found += (LogPattern(text, "in-library", (name,)) for text in cause.in_library)
+    return tuple(found)
+
+
+@cache
+def log_patterns() -> tuple[LogPattern, ...]:
+    """Return all patterns, in order of precedence."""
+    # A cause with no `means` is one that only the smoke test can tell.
+    explained = (one for one in cause_patterns() if catalogue()[one.causes[0]].means)
     return (
-        *(Sign("harmless", pattern) for pattern in lore()["harmless"]),
-        *(Sign("echo", pattern) for pattern in lore()["echoes"]),
-        *(s for s in cause_signs() if catalogue()[s.causes[0]].means and s.role != "in-library"),
-        *(
-            Sign(
-                "symptom",
-                s["pattern"],
-                tuple(s["causes"]),
-                s.get("says", ""),
-                s.get("after"),
-                "may-be-clean-up" in s,
-            )
-            for s in lore()["symptoms"]
-        ),
-        *(sign for sign in cause_signs() if sign.role == "in-library"),
+        *(LogPattern(text, "harmless") for text in log_facts().harmless),
+        *(LogPattern(text, "echo") for text in log_facts().echoes),
+        *(one for one in explained if one.role != "in-library"),
+        *log_facts().symptoms,
+        *(one for one in cause_patterns() if one.role == "in-library"),
     )
 
 
 class PatternSet:
+    """Many patterns, tried in one pass over a text."""
+
     def __init__(self, patterns: Iterable[str]) -> None:
         options = re2.Options()
         options.max_mem = _AUTOMATON_BYTES

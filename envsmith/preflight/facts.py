@@ -1,21 +1,26 @@
-"""matrices/jobs.yaml"""
+"""Facts about model families, flash-attn and GPU memory, from matrices/jobs.yaml."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any, Literal
+from typing import Annotated, Literal
 
 from packaging.specifiers import SpecifierSet
 
 from envsmith.model.target import Gpu
-from envsmith.util.bundled import bundled, shipped_yaml
+from envsmith.util.bundled import bundled
+from envsmith.util.yaml_convert import Key, convert
+from envsmith.util.yaml_nodes import read_yaml
 
 
 @dataclass(frozen=True)
 class Family:
+    """What models of some types have in common that their config.json does not say."""
+
     types: tuple[str, ...] = ()
     positions: Literal["learned", "rotary", "none"] = "rotary"
     reserved: int = 0
@@ -30,49 +35,37 @@ class Family:
 
 @dataclass(frozen=True)
 class FlashLimit:
+    """The largest attention head that some releases of flash-attn can train."""
+
     versions: SpecifierSet
     largest_head: int
-    small_gpus: bool
-    with_dropout: bool
+    small_gpus: bool = False
+    with_dropout: bool = False
+
+
+@dataclass(frozen=True)
+class JobFacts:
+    """The contents of jobs.yaml, whose comments describe each part."""
+
+    source: Mapping[str, str]
+    families: tuple[Family, ...]
+    flash_limits: Annotated[tuple[FlashLimit, ...], Key("flash-attn")]
+    common_words: tuple[str, ...]
+    common_ids: Mapping[str, tuple[int, ...]]
+    memory: Mapping[str, tuple[int, ...]]
+    instance_memory: Mapping[int, tuple[str, ...]]
 
 
 @cache
-def _document() -> Any:
-    return shipped_yaml(bundled("matrices") / "jobs.yaml")
-
-
-def family_of(model_type: str) -> Family | None:
-    row = next((row for row in _document()["families"] if model_type in row["types"]), None)
-    return Family(**{key.replace("-", "_"): value for key, value in row.items()}) if row else None
-
-
-def flash_limits() -> list[FlashLimit]:
-    return [
-        FlashLimit(
-            SpecifierSet(row["versions"]),
-            row["largest-head"],
-            row.get("small-gpus", False),
-            row.get("with-dropout", False),
-        )
-        for row in _document()["flash-attn"]
-    ]
-
-
-def common_words() -> list[str]:
-    return list(_document()["common-words"])
-
-
-def common_ids() -> dict[str, list[int]]:
-    """For each of some tokenizers, the ids of the common words."""
-    return dict(_document()["common-ids"])
+def job_facts() -> JobFacts:
+    return convert(read_yaml(bundled("matrices") / "jobs.yaml", trusted=True), JobFacts)
 
 
 def memory_sizes(gpu: Gpu, spelling: str) -> tuple[int, ...]:
-    """In gigabytes: every size that a GPU of this name may have. None is known for sm_80."""
-    known = _document()["memory"].get(gpu.name, [])
-    sizes = tuple(known) if isinstance(known, list) else (known,)
+    """Return every size, in gigabytes, that a GPU of this name may have. sm_80 has none."""
+    sizes = job_facts().memory.get(gpu.name, ())
     instance = spelling.strip().lower().removeprefix("ml.")
-    for size, patterns in _document()["instance-memory"].items():
+    for size, patterns in job_facts().instance_memory.items():
         if any(fnmatchcase(instance, pattern.lower()) for pattern in patterns):
             return (size,)
     # In a slice's name, such as 3g.20gb, the first number counts compute units. So does 1g on GCP.

@@ -9,7 +9,7 @@ from packaging.version import Version
 from envsmith.compat.matrix import Matrix
 from envsmith.findings import Finding, Severity, finding
 from envsmith.model.target import Gpu, Release
-from envsmith.preflight.facts import flash_limits
+from envsmith.preflight.facts import job_facts
 from envsmith.preflight.job import Job
 from envsmith.preflight.model import Model
 
@@ -44,11 +44,12 @@ def attention_faults(
     if job.attention != "flash":
         return
     version = (versions or {}).get("flash-attn")
+    release = version or _NEWEST
     name = f"flash-attn {version}" if version else "flash-attn 2"
-    limits = [row for row in flash_limits() if row.versions.contains(version or _NEWEST, True)]
+    limits = [row for row in job_facts().flash_limits if row.versions.contains(release, True)]
     fix = "Use attn_implementation=sdpa."
     profile = matrix.profile("flash-attn")
-    old = [gpu for gpu in gpus if not profile.runs_on(gpu.capability, version or _NEWEST)]
+    old = [gpu for gpu in gpus if not profile.runs_on(gpu.capability, release)]
     for gpu in old:
         message = f"the job asks for {name}, which does not run on {gpu}"
         yield finding("gpu-arch-unsupported", message, fix=fix, packages=["flash-attn"])
@@ -112,19 +113,16 @@ def quantisation_faults(
         # Some of FSDP's wrapping policies leave such weights whole, and so get by.
         reason = "only bitsandbytes' 4-bit weights can be sharded"
         yield found(reason, fix, "error" if is_deepspeed else "warning")
-    elif job.trainer == "ludwig":
-        reason = "Ludwig cannot combine them"
+    elif job.trainer.sharded_quantization_fix:
+        reason = f"{job.trainer.title or job.trainer.name} cannot combine them"
         reason += f", and neither can {', '.join(behind)}" if behind else ""
-        yield found(
-            reason,
-            "Set zero_optimization.stage to 2, use the local backend, or drop `quantization`.",
-        )
+        yield found(reason, job.trainer.sharded_quantization_fix)
     elif behind:
         yield found(
             f"{', '.join(behind)} cannot combine them", f"{fix} Or run `envsmith lock {wanted}`."
         )
     elif job.storage_dtype == "uint8" or (
-        job.storage_dtype is None and job.trainer not in ("axolotl", "llamafactory")
+        job.storage_dtype is None and not job.trainer.stores_4bit_as_floats
     ):
         advice = "Set bnb_4bit_quant_storage to the model's dtype, such as bfloat16."
         reason = "they must be stored as floats, and by default are not"

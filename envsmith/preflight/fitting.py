@@ -55,8 +55,9 @@ def settled(job: Job, model: Model, longest: int, versions: Mapping[str, Version
     bits = job.bits or (model.quantised[1] if model.quantised else None)
     precision = job.precision or ("bf16" if job.picks_precision else None)
     is_half = job.picks_precision or bits or (job.lora and precision)
-    as_stored = transformers is not None and transformers.major >= 5 and job.trainer != "trl"
-    dtype = "bf16" if is_half else (model.dtype if as_stored else None) or "fp32"
+    dtype = "bf16" if is_half else "fp32"
+    if not is_half and transformers and transformers.major >= 5 and job.trainer.keeps_stored_dtype:
+        dtype = model.dtype or dtype
     is_old = transformers is not None and transformers < Version("4.36")
     attention = "eager" if is_old or "t5" in model.model_type else "sdpa"
     length = min(filter(None, (longest, job.length)), default=None)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from envsmith.findings import Finding, Severity, finding
-from envsmith.preflight.facts import common_ids, common_words
+from envsmith.preflight.facts import job_facts
 from envsmith.preflight.scan import Sample
 from envsmith.preflight.tokenizer import Tokenizer
 
@@ -149,9 +149,10 @@ def _against_text(samples: Sequence[Sample], tokenizer: Tokenizer) -> Finding | 
 def _likely_maker(samples: Sequence[Sample], tokenizer: Tokenizer, trip: RoundTrip) -> str | None:
     counts = Counter(id_ for sample in samples for id_ in sample.ids)
     text = sum(count for id_, count in counts.items() if id_ not in tokenizer.markers)
-    spaced = (f"word {word}" if word.isalpha() else f"word{word}" for word in common_words())
+    words = job_facts().common_words
+    spaced = (f"word {word}" if word.isalpha() else f"word{word}" for word in words)
     own = {id_ for phrase in spaced for id_ in tokenizer.encode(phrase)[-1:]}
-    for name, ids in common_ids().items():
+    for name, ids in job_facts().common_ids.items():
         telling = {id_ for id_ in ids if id_ in counts and id_ not in own}
         # Digits and letters are common in many texts, whatever their ids mean elsewhere.
         if not trip.changes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-Dtype = Literal["fp32", "fp16", "bf16", "fp8", "uint8"]
+from envsmith.preflight.trainers import Dtype, Trainer
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Job:
     # Its script or program, and whether it is the command of its line that trains, or one of them.
     name: str = ""
     trains: bool = True
-    trainer: str | None = None
+    trainer: Trainer = field(default_factory=Trainer)
     model: str | None = None
     revision: str | None = None
     tokenizer: str | None = None

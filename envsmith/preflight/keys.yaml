@@ -98,8 +98,8 @@ irrelevant: >-
   ^CUDA_(HOME|LAUNCH_BLOCKING|DEVICE_)|^ACCELERATE_LOG_LEVEL$
 
 # Keys and code that show a command to train, and not to prepare data or to evaluate.
-training_keys: ^(learning_rate|lr|do_train|max_steps|gradient_accumulation_steps|optim|fsdp)$|epochs$|train_batch_size$
-training_code: Trainer\b|\.backward\(|\.fit\(
+training-keys: ^(learning_rate|lr|do_train|max_steps|gradient_accumulation_steps|optim|fsdp)$|epochs$|train_batch_size$
+training-code: Trainer\b|\.backward\(|\.fit\(
 
 # Commands that change nothing that is checked.
 harmless: [echo, printf, date, hostname, pwd, ls, cat, tee, head, tail, grep, mkdir, sleep, wait, set, ulimit, exit,

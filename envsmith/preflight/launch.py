@@ -10,7 +10,8 @@ from pathlib import Path
 
 from envsmith.preflight.scripts import module_file
 from envsmith.preflight.shell import ShellCommand, assignments, commands_of
-from envsmith.preflight.statements import Statement, setting_of, vocabulary
+from envsmith.preflight.statements import Statement, known_keys, setting_of
+from envsmith.preflight.trainers import Trainer, known_trainers
 
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
 _MODULES = {
@@ -19,7 +20,6 @@ _MODULES = {
     "accelerate.commands.launch": "accelerate",
     "deepspeed.launcher.runner": "deepspeed",
 }
-_TRAINERS = ("axolotl", "ludwig", "llamafactory", "trl")
 _PYTHON = re.compile(r"python[\d.]*")
 _FLAG = re.compile(r"--?[A-Za-z]")
 _UNFILLED = re.compile(r"\"?(\$[\w{(@*]|`)")
@@ -32,8 +32,7 @@ class Launch:
     name: str = ""
     launcher: str | None = None
     script: Path | None = None
-    # One whose settings are all in its flags and config.
-    trainer: str | None = None
+    trainer: Trainer | None = None
     folder: Path = Path()
     statements: tuple[Statement, ...] = ()
     unchecked: tuple[str, ...] = ()
@@ -52,7 +51,7 @@ def parse_launches(arguments: Sequence[str]) -> tuple[list[Launch], list[str]]:
         words = command.words
         start = next((i for i, word in enumerate(words) if _starts_the_job(word)), None)
         program = next(word for word in words if word == words[-1] or not assignments([word]))
-        if program in vocabulary()["harmless"]:
+        if program in known_keys().harmless:
             continue
         if program == "cd":
             unchecked.append(f"`{' '.join(words)}`, since that folder is not here")
@@ -83,7 +82,7 @@ def _launch(command: ShellCommand, start: int) -> Launch:
     unchecked = []
     if launcher == "accelerate" and variables.pop("ACCELERATE_MIXED_PRECISION", ""):
         unchecked.append("ACCELERATE_MIXED_PRECISION, which `accelerate launch` sets anew")
-    trainer, script = _target(program, command.folder)
+    trainer, script = _trainer_or_script(program, command.folder)
     if not (trainer or script):
         unchecked.append(
             f"the code of `{program}`, which is no file here; it may set more than its flags"
@@ -100,17 +99,18 @@ def _launch(command: ShellCommand, start: int) -> Launch:
     return Launch(program, launcher, script, trainer, command.folder, statements, tuple(unchecked))
 
 
-def _target(program: str, folder: Path) -> tuple[str | None, Path | None]:
-    """The trainer or the script."""
+def _trainer_or_script(program: str, folder: Path) -> tuple[Trainer | None, Path | None]:
     if program.endswith(".py"):
         return None, folder / os.path.expanduser(program)
-    trainer = next((name for name in _TRAINERS if re.match(rf"{name}($|[.-])", program)), None)
-    return trainer, None if trainer else module_file(program, folder, "__main__.py")
+    for name, trainer in known_trainers().items():
+        if program == name or program.startswith((f"{name}.", f"{name}-")):
+            return trainer, None
+    return None, module_file(program, folder, "__main__.py")
 
 
 def _starts_the_job(word: str) -> bool:
     name = Path(word).name.removesuffix("-cli")
-    is_known = name in (*_LAUNCHERS, *_TRAINERS) or bool(_PYTHON.fullmatch(name))
+    is_known = name in (*_LAUNCHERS, *known_trainers()) or bool(_PYTHON.fullmatch(name))
     return "=" not in word and (is_known or word.endswith(".py"))
 
 
@@ -127,7 +127,7 @@ def _launcher_flags(words: list[str]) -> tuple[list[Statement], list[str]]:
         if "=" in word:
             value = word.partition("=")[2]
         elif (
-            _key(word) in vocabulary()["switches"]
+            _key(word) in known_keys().switches
             or index == len(words)
             or words[index].endswith(".py")
             or _FLAG.match(words[index])

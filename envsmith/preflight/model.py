@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from envsmith.errors import UsageError
-from envsmith.preflight.facts import Family, family_of
-from envsmith.preflight.job import Dtype
+from envsmith.preflight.facts import Family, job_facts
 from envsmith.preflight.reading import dtype_named
 from envsmith.preflight.repository import ModelFiles
+from envsmith.preflight.trainers import Dtype
 
 Task = Literal["tokens", "row-classes", "token-classes", "other"]
 _TASKS: dict[str, Task] = {
@@ -108,7 +108,7 @@ def model_from(outer: Mapping[str, Any], name: str) -> Model:
     text = next((part for part in inner if isinstance(part, dict)), None)
     config = {**outer, **(text or {})}
     model_type = str(config.get("model_type", ""))
-    known = family_of(model_type)
+    known = next((family for family in job_facts().families if model_type in family.types), None)
     family = known or Family()
     if config.get("alibi") or config.get("position_embedding_type") == "alibi":
         family = replace(family, positions="none")

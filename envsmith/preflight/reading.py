@@ -12,17 +12,18 @@ from typing import Any
 from envsmith.errors import UsageError
 from envsmith.preflight.configs import read_config
 from envsmith.preflight.data.listing import is_wild
-from envsmith.preflight.job import Dtype, Job, Lora
+from envsmith.preflight.job import Job, Lora
 from envsmith.preflight.launch import Launch, parse_launches
 from envsmith.preflight.scripts import Script, read_script
 from envsmith.preflight.sharding import names_deepspeed_file, sharding_conflicts, sharding_of
 from envsmith.preflight.statements import (
     Statement,
     Statements,
+    known_keys,
     setting_of,
-    vocabulary,
     whole_number,
 )
+from envsmith.preflight.trainers import Dtype, Trainer, known_trainers
 
 _DTYPES: dict[str, Dtype] = {
     "float32": "fp32",
@@ -35,18 +36,6 @@ _DTYPES: dict[str, Dtype] = {
     "bf16": "bf16",
     "fp8": "fp8",
     "uint8": "uint8",
-}
-# Keys that only one trainer's configs have.
-_SIGNATURES = {
-    "ludwig": ("input_features.name", "input_features.type", "quantization.bits", "backend.type"),
-    "axolotl": ("sequence_len", "micro_batch_size", "datasets.type"),
-    "llamafactory": ("finetuning_type", "cutoff_len"),
-}
-_DEFAULTS = {
-    "axolotl": {"sequence_len": "512", "micro_batch_size": "1", "bf16": "auto"},
-    "ludwig": {"batch_size": "1"},
-    "llamafactory": {"cutoff_len": "2048", "finetuning_type": "lora", "lora_target": "all"},
-    "trl": {"max_length": "1024", "lora_r": "16"},
 }
 # Constants in a script, which count where no flag says otherwise.
 _ARGUMENTS = (
@@ -82,8 +71,8 @@ def read_jobs(command: Sequence[str], configs: Sequence[Path]) -> tuple[list[Job
 def _training_rank(launch: Launch, script: Script | None) -> int:
     """Higher for a command that is likelier to train."""
     keys = [statement.key for statement in launch.statements]
-    has_keys = any(re.search(vocabulary()["training_keys"], key) for key in keys)
-    if launch.trainer or has_keys or (script and script.has(vocabulary()["training_code"])):
+    has_keys = any(re.search(known_keys().training_keys, key) for key in keys)
+    if launch.trainer or has_keys or (script and script.has(known_keys().training_code)):
         return 2
     return int(bool(launch.launcher or {"model", "config"} & set(map(setting_of, keys))))
 
@@ -94,16 +83,11 @@ def _read_job(launch: Launch, script: Script | None, configs: Sequence[Path]) ->
     unchecked += _read_files(stated, [*configs, *_default_configs(launch, stated, configs)])
     if launch.script and script is None:
         unchecked.append(f"{launch.script}, which cannot be read; it may set more than its flags")
-    trainer = launch.trainer or next(
-        (name for name, keys in _SIGNATURES.items() if stated.keys & set(keys) and not script), None
-    )
+    trainer = launch.trainer or (Trainer() if script else _trainer_of_config(stated))
     is_described = bool(stated.keys or script)
     if script and launch.script:
         unchecked += [*script.unchecked, *_add_constants(stated, script, launch.script)]
-    stated.add(
-        Statement(key, (value,), Path(f"{trainer}'s defaults"))
-        for key, value in _DEFAULTS.get(trainer or "", {}).items()
-    )
+    stated.add(Statement(k, (v,), default_of=trainer.name) for k, v in trainer.defaults.items())
     job = _job(stated, trainer, script, is_described, unchecked)
     if unknown := list(dict.fromkeys(stated.not_understood)):
         more = f" and {len(unknown) - _MOST_LISTED} more" if len(unknown) > _MOST_LISTED else ""
@@ -111,8 +95,16 @@ def _read_job(launch: Launch, script: Script | None, configs: Sequence[Path]) ->
         unchecked.append(f"settings that envsmith does not understand: {listed}{more}")
     is_spread = launch.launcher in ("accelerate", "deepspeed") or "nproc_per_node" in stated.keys
     return replace(
-        job, name=launch.name, uses_every_gpu=bool(trainer) or is_spread, unchecked=tuple(unchecked)
+        job,
+        name=launch.name,
+        uses_every_gpu=bool(trainer.name) or is_spread,
+        unchecked=tuple(unchecked),
     )
+
+
+def _trainer_of_config(stated: Statements) -> Trainer:
+    matching = (one for one in known_trainers().values() if one.config_keys & stated.keys)
+    return next(matching, Trainer())
 
 
 def _add_constants(stated: Statements, script: Script, path: Path) -> list[str]:
@@ -156,7 +148,7 @@ def _read_files(stated: Statements, given: Sequence[Path]) -> list[str]:
 
 def _job(
     stated: Statements,
-    trainer: str | None,
+    trainer: Trainer,
     script: Script | None,
     is_described: bool,
     unchecked: list[str],
@@ -177,7 +169,7 @@ def _job(
         batch=stated.number("batch") or stated.number("loose_batch"),
         accumulation=stated.number("accumulation") or 1,
         **_lengths(stated, code, trainer),
-        resizes_embeddings=trainer in ("axolotl", "llamafactory")
+        resizes_embeddings=trainer.resizes_embeddings
         or bool(stated.switch("resizes"))
         or code.has(r"resize_token_embeddings\(|setup_chat_format\(|clone_chat_template\("),
         adds_pad_token=code.has(r"add_special_tokens\((\{'pad_token': |dict\(pad_token=)'\[PAD\]'"),
@@ -187,7 +179,7 @@ def _job(
         lora=lora,
         optimizer=(stated.text("optimizer") or "adamw").lower(),
         checkpointing=bool(stated.switch("checkpointing"))
-        or (trainer == "llamafactory" and not stated.switch("no_checkpointing"))
+        or (trainer.checkpoints_by_default and not stated.switch("no_checkpointing"))
         or (
             stated.switch("checkpointing") is None
             and code.has(
@@ -198,7 +190,7 @@ def _job(
         fused_loss=bool(stated.switch("fused_loss")),
         sharding=sharding,
         is_described=is_described,
-        is_complete=bool(trainer or script) and is_sure and not unchecked,
+        is_complete=bool(trainer.name or script) and is_sure and not unchecked,
         conflicts=(*_precision_conflicts(stated), *sharding_conflicts(stated)),
         assumptions=tuple(assumptions),
         unchecked=tuple(unchecked),
@@ -242,7 +234,7 @@ def _devices(stated: Statements, nodes: int) -> int | None:
     )
 
 
-def _lengths(stated: Statements, code: Script, trainer: str | None) -> dict[str, Any]:
+def _lengths(stated: Statements, code: Script, trainer: Trainer) -> dict[str, Any]:
     parts = [whole_number(s, v) or 0 for s in stated.all("part_lengths") for v in s.values if v]
     length = stated.number("length") or sum(parts) or None
     parallel = stated.number("sequence_parallel") or 1
@@ -250,7 +242,7 @@ def _lengths(stated: Statements, code: Script, trainer: str | None) -> dict[str,
     multiple = None
     if stated.switch("shifted_attention") or (is_longlora and not stated.switch("full_attention")):
         multiple = (4, "LongLoRA's shifted attention splits a row into four groups")
-    elif parallel > 1 and trainer != "axolotl":  # It pads for this itself.
+    elif parallel > 1 and not trainer.pads_for_sequence_parallel:
         multiple = (parallel, f"a row is split among {parallel} GPUs")
     pads = stated.switch("pads_to_length") or code.has(r"padding='max_length'")
     return {
@@ -273,21 +265,20 @@ def _dtype(stated: Statements, setting: str) -> Dtype | None:
     return dtype
 
 
-def _precisions(stated: Statements, trainer: str | None, bits: int | None) -> dict[str, Any]:
+def _precisions(stated: Statements, trainer: Trainer, bits: int | None) -> dict[str, Any]:
     halves: tuple[Dtype, ...] = ("fp8", "bf16", "fp16")
     precision = next((name for name in halves if stated.switch(name)), None)
     mixed = "mixed_precision" if stated.first("mixed_precision") else "default_precision"
     precision = precision or _dtype(stated, mixed)
     dtype = _dtype(stated, "dtype")
-    picks = trainer == "axolotl" and precision is None and stated.switch("bf16") is None
-    if trainer == "axolotl" and precision != "fp16":
-        dtype = dtype or ("bf16" if precision else None)
-    if trainer == "ludwig":
-        dtype = "fp16" if bits else "fp32"
+    picks = trainer.picks_precision and precision is None and stated.switch("bf16") is None
+    if trainer.loads_in_bf16 and precision not in (None, "fp16"):
+        dtype = dtype or "bf16"
+    forced = trainer.forced_quantized_dtype if bits else trainer.forced_dtype
     return {
         "precision": precision,
         "picks_precision": picks,
-        "dtype": dtype,
+        "dtype": forced or dtype,
         "compute_dtype": _dtype(stated, "compute_dtype"),
         "storage_dtype": _dtype(stated, "storage_dtype"),
         "tf32": bool(stated.switch("tf32")),
@@ -314,7 +305,7 @@ def _lora(stated: Statements, code: Script, bits: int | None) -> tuple[Lora | No
     is_sure = answer is not None or not code.has(r"\bpeft\b|requires_grad(_\(| = )False")
     is_sure &= "ora" in adapter or adapter in ("", "full")
     if answer is None:
-        is_ranked = any(s.file is None or s.file.suffix for s in stated.all("rank"))
+        is_ranked = any(not s.default_of for s in stated.all("rank"))
         is_optional = code.has(r"use_peft|use_lora|get_peft_config")
         answer = (
             bool(bits)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from envsmith.preflight.job import Sharding
 from envsmith.preflight.scripts import Script
 from envsmith.preflight.statements import Statement, Statements
+from envsmith.preflight.trainers import Trainer
 
 _FSDP_STAGES = {"no_shard": 0, "3": 0, "shard_grad_op": 2, "2": 2, "hybrid_shard_zero2": 2}
 
 
 def sharding_of(
-    stated: Statements, trainer: str | None, script: Script | None
+    stated: Statements, trainer: Trainer, script: Script | None
 ) -> tuple[Sharding, list[str]]:
     """And what had to be assumed."""
     if _uses_deepspeed(stated):
@@ -48,14 +49,14 @@ def _uses_fsdp(stated: Statements) -> bool:
     return is_named or bool(is_set) or stated.first("fsdp_version") is not None
 
 
-def _deepspeed(stated: Statements, trainer: str | None) -> tuple[Sharding, list[str]]:
+def _deepspeed(stated: Statements, trainer: Trainer) -> tuple[Sharding, list[str]]:
     assumptions = []
     stage = min(stated.number("zero_stage") or 0, 3)
     if stated.first("zero_stage") is None:
-        has_file = _has_deepspeed_file(stated)
-        stage = (
-            3 if trainer == "ludwig" else 0 if has_file and not stated.is_auto("zero_stage") else 2
-        )
+        if trainer.default_zero_stage is not None:
+            stage = trainer.default_zero_stage
+        elif stated.is_auto("zero_stage") or not _has_deepspeed_file(stated):
+            stage = 2  # accelerate's default. That of DeepSpeed's own config is 0.
         assumptions.append(f"ZeRO stage {stage}, the default where none is set")
     sharding = Sharding(
         "deepspeed",
@@ -70,7 +71,7 @@ def _deepspeed(stated: Statements, trainer: str | None) -> tuple[Sharding, list[
 
 
 def _fsdp(
-    stated: Statements, trainer: str | None, script: Script | None
+    stated: Statements, trainer: Trainer, script: Script | None
 ) -> tuple[Sharding, list[str]]:
     words = [word.lower() for word in stated.words("fsdp")]
     stage = next((_FSDP_STAGES[word] for word in words if word in _FSDP_STAGES), 3)
@@ -81,7 +82,7 @@ def _fsdp(
     is_sharded = "SHARDED" in state or "LOCAL" in state
     is_sharded |= not state and stated.text("fsdp_version") == "2"
     # accelerate gathers on rank 0. A script that takes the state dict itself does so on every rank.
-    is_managed = bool(trainer or state) or "fsdp" in _strategies(stated)
+    is_managed = bool(trainer.name or state) or "fsdp" in _strategies(stated)
     is_by_hand = (
         script.has(r"model\.state_dict\(\)") and not script.has("rank0_only=True")
         if script

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from envsmith.errors import UsageError
-from envsmith.util.bundled import shipped_yaml
 from envsmith.util.parsing import parse_boolean
+from envsmith.util.yaml_convert import convert
+from envsmith.util.yaml_nodes import read_yaml
 
 _UNSET = ("", "auto", "none", "null")
 _LARGEST = 10**9
@@ -22,24 +22,43 @@ _LARGEST = 10**9
 class Statement:
     key: str
     values: tuple[str, ...]
-    # The file that it stands in; None on the command line.
+    # The file that it stands in, or the trainer whose default it is.
     file: Path | None = None
+    default_of: str | None = None
+
+    @property
+    def is_on_command_line(self) -> bool:
+        return not (self.file or self.default_of)
 
     def __str__(self) -> str:
+        if self.default_of:
+            return f"{self.key} in {self.default_of}'s defaults"
         if self.file:
             return f"{self.key} in {self.file}"
         return self.key if self.key.isupper() else f"--{self.key}"  # A variable, or a flag.
 
 
+@dataclass(frozen=True)
+class KnownKeys:
+    """The contents of keys.yaml, whose comments describe each part."""
+
+    sections: tuple[str, ...]
+    settings: Mapping[str, frozenset[str]]
+    irrelevant: str
+    training_keys: str
+    training_code: str
+    harmless: frozenset[str]
+    switches: frozenset[str]
+
+
 @cache
-def vocabulary() -> dict[str, Any]:
-    document: dict[str, Any] = shipped_yaml(Path(__file__).with_name("keys.yaml"))
-    return document
+def known_keys() -> KnownKeys:
+    return convert(read_yaml(Path(__file__).with_name("keys.yaml"), trusted=True), KnownKeys)
 
 
 def setting_of(key: str) -> str | None:
     key = _unsectioned(key)
-    return next((name for name, keys in vocabulary()["settings"].items() if key in keys), None)
+    return next((name for name, keys in known_keys().settings.items() if key in keys), None)
 
 
 def _unsectioned(key: str) -> str:
@@ -47,7 +66,7 @@ def _unsectioned(key: str) -> str:
         return "num_workers_with_gpus"
     if key.startswith("fsdp_config."):
         return "fsdp_" + key.removeprefix("fsdp_config.").removeprefix("fsdp_")
-    sections = (section for section in vocabulary()["sections"] if key.startswith(section))
+    sections = (section for section in known_keys().sections if key.startswith(section))
     return key.removeprefix(next(sections, ""))
 
 
@@ -62,7 +81,7 @@ class Statements:
     _by_setting: dict[str, list[Statement]] = field(default_factory=dict)
 
     def add(self, statements: Iterable[Statement]) -> None:
-        irrelevant = "".join(vocabulary()["irrelevant"].split())
+        irrelevant = "".join(known_keys().irrelevant.split())
         for statement in statements:
             self.keys.add(statement.key)
             if setting := setting_of(statement.key):
@@ -98,11 +117,11 @@ class Statements:
         """Several keys may mean one thing, and any of them turns it on; but a flag beats a file."""
         stated = self.all(setting)
         # A script's own flag may share its name with a trainer's, and mean something else.
-        odd = [s for s in stated if s.file is None and parse_boolean(s.values[0]) is None]
-        self.not_understood += odd
-        stated = [statement for statement in stated if statement not in odd]
-        flags = [statement for statement in stated if statement.file is None]
-        answers = [is_on(statement) for statement in flags or stated]
+        on_line = [statement for statement in stated if statement.is_on_command_line]
+        flags = [flag for flag in on_line if parse_boolean(flag.values[0]) is not None]
+        self.not_understood += [flag for flag in on_line if flag not in flags]
+        elsewhere = [statement for statement in stated if not statement.is_on_command_line]
+        answers = [_is_on(statement) for statement in flags or elsewhere]
         return any(answers) if answers else None
 
     def number(self, setting: str) -> int | None:
@@ -110,7 +129,7 @@ class Statements:
         return whole_number(statement, statement.values[0]) if statement else None
 
 
-def is_on(statement: Statement) -> bool:
+def _is_on(statement: Statement) -> bool:
     # axolotl has values such as `gradient_checkpointing: offload`.
     if statement.values[0].lower() in ("offload", "offload_disk", "unsloth"):
         return True

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.traceback import Traceback
 
 from envsmith.findings import catalogue
-from envsmith.model.error_patterns import log_signs, lore
+from envsmith.model.error_patterns import log_facts, log_patterns
 from tests.support.commands import envsmith, in_process
 
 SITE = "/venv/lib/python3.11/site-packages"
@@ -421,10 +421,10 @@ def test_the_catalogue_holds_together():
     for name, cause in causes.items():
         assert set(cause.leads_to) <= causes.keys()
         assert not any(name in causes[other].leads_to for other in cause.leads_to), name
-    for symptom in lore()["symptoms"]:
-        assert all(causes[cause].means for cause in symptom["causes"])
-        assert len(symptom["causes"]) < 2 or all(causes[c].confirm for c in symptom["causes"])
-    for sign in log_signs():
+    for symptom in log_facts().symptoms:
+        assert all(causes[cause].means for cause in symptom.causes)
+        assert len(symptom.causes) < 2 or all(causes[c].confirm for c in symptom.causes)
+    for sign in log_patterns():
         classes = re.findall(r"(?<!\\)\[(?:[^\]\\]|\\.)*\]", sign.pattern)
         assert not re.search(r" [?*+{]", sign.pattern), sign.pattern
         assert not any(" " in part for part in classes), sign.pattern
