@@ -57,6 +57,7 @@ def locked(index):
         return LockedPackage(name.replace("_", "-"), Version(version), file)
 
     def write(**versions):
+        versions = {"torch": "2.6.0", **versions}
         packages = tuple(package(*pair) for pair in versions.items())
         Path("pylock.toml").write_text(format_lock(replace(lock, packages=packages)))
 
