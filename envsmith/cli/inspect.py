@@ -12,7 +12,7 @@ from envsmith.cli.output import Output
 
 @click.command("inspect")
 @click.argument("subject", metavar="WHEEL | LIBRARY | NAME==VERSION")
-@click.option("--python", metavar="X.Y", help="Which of a release's wheels; by default 3.11's.")
+@click.option("--python", metavar="X.Y", help="Read this Python's wheel. The default is 3.11.")
 @options.source_option
 @options.json_option
 @click.pass_obj
@@ -52,6 +52,6 @@ def _rows(library: dict[str, Any]) -> list[tuple[str, str]]:
         "GPU code": ", ".join(code),
         "needs": " ".join(library["needs"]) or "nothing",
         "glibc": library["glibc"],
-        "string ABI": library["string_abi"],
+        "C++ ABI": library["string_abi"],
     }
     return [(label, text) for label, text in rows.items() if text]

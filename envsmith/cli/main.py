@@ -46,7 +46,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="envsmith")
 def envsmith() -> None:
-    """From the name of a GPU to a locked, built and proved fine-tuning environment."""
+    """Turn the name of a GPU into a locked, built and tested fine-tuning environment."""
 
 
 _STAGES = (lock, build, smoke, up, run, publish, verify)

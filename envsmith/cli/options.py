@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
+_BACKEND_CHOICES = "; ".join(f"{info.name}: {info.help}" for info in BACKENDS)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -64,11 +65,11 @@ source_option = click.option(
     "sources",
     metavar="NAME[=MIRROR]",
     multiple=True,
-    help="Contact only these sources.",
+    help="Contact only the named package sources, each through a mirror if one is given.",
 )
 source_options = together(
     click.option(
-        "--base", metavar="REF", help="A registry reference, an image in the engine, or oci:DIR."
+        "--base", metavar="REF", help="Use this base image, from a registry, Docker or oci:DIR."
     ),
     source_option,
 )
@@ -78,13 +79,17 @@ target_options = together(
         "gpus",
         metavar="NAME",
         multiple=True,
-        help="a100, 'NVIDIA A100-SXM4-80GB', sm_80, 8.0 or p4d.24xlarge.",
+        help="Target this GPU: a100, 'NVIDIA A100-SXM4-80GB', sm_80, 8.0 or p4d.24xlarge.",
     ),
-    click.option("--cuda", metavar="X.Y", help="This CUDA, or the nearest lower of its major."),
-    click.option("--driver", metavar="VERSION", help="The target's NVIDIA driver."),
-    click.option("--python", metavar="X.Y", help="The target's Python; by default 3.11."),
-    click.option("--glibc", metavar="X.Y", help="The target's glibc; by default the base's."),
-    click.option("--matrix", metavar="FILE", help="Your own rules, over the shipped ones."),
+    click.option(
+        "--cuda",
+        metavar="X.Y",
+        help="Use this CUDA, or the nearest lower one of its major version.",
+    ),
+    click.option("--driver", metavar="VERSION", help="Target this NVIDIA driver version."),
+    click.option("--python", metavar="X.Y", help="Target this Python. The default is 3.11."),
+    click.option("--glibc", metavar="X.Y", help="Target this glibc instead of the base image's."),
+    click.option("--matrix", metavar="FILE", help="Add this file's rules to the shipped matrix."),
 )
 requirements_option = click.option(
     "-r",
@@ -92,20 +97,33 @@ requirements_option = click.option(
     "files",
     type=PATH,
     multiple=True,
-    help="A requirements.txt, pyproject.toml or environment.yml.",
+    help="Read packages from this requirements.txt, pyproject.toml or environment.yml.",
 )
 lock_options = together(
     target_options,
     requirements_option,
     click.option("--with", "required", metavar="REQ", multiple=True, help="Require this package."),
-    click.option("--without", metavar="NAME", multiple=True, help="Leave this default out."),
-    click.option("-o", "--output", "lock_path", type=PATH, default="pylock.toml", help="The lock."),
+    click.option(
+        "--without", metavar="NAME", multiple=True, help="Leave this default package out."
+    ),
+    click.option(
+        "-o",
+        "--output",
+        "lock_path",
+        type=PATH,
+        default="pylock.toml",
+        help="Write the lock to this file.",
+    ),
     click.option("--upgrade", is_flag=True, help="Take the newest releases that fit."),
     click.option(
-        "--upgrade-package", metavar="NAME", multiple=True, help="The same, for this package."
+        "--upgrade-package", metavar="NAME", multiple=True, help="Upgrade only this package."
     ),
     click.option("--locked", is_flag=True, help="Write nothing, and fail if the lock is stale."),
-    click.option("--resolver", type=click.Choice(["uv", "pip-tools"]), help="By default uv."),
+    click.option(
+        "--resolver",
+        type=click.Choice(["uv", "pip-tools"]),
+        help="Use this resolver. The default is uv.",
+    ),
     click.option(
         "--toolkit/--no-toolkit", default=None, help="Keep nvcc and its headers in the environment."
     ),
@@ -115,7 +133,7 @@ lock_options = together(
         help="Compile DeepSpeed's fused and CPU Adam while building.",
     ),
     click.option(
-        "--build-env", metavar="NAME=VALUE", multiple=True, help="Set this for what is compiled."
+        "--build-env", metavar="NAME=VALUE", multiple=True, help="Set this variable when compiling."
     ),
     click.option(
         "--run-setup",
@@ -123,15 +141,17 @@ lock_options = together(
         multiple=True,
         help="Let this package's setup.py run, if nothing else says what it requires.",
     ),
-    click.option("--wheelhouse", metavar="DIR|URL", help="Where compiled wheels are shared."),
+    click.option(
+        "--wheelhouse", metavar="DIR|URL", help="Share compiled wheels in this folder or index."
+    ),
 )
 build_options = together(
     click.option(
         "--into",
         type=click.Choice(["image", "venv"]),
-        help="By default an image if a Docker engine answers.",
+        help="Build an image or a venv. The default is an image, if Docker is running.",
     ),
-    click.option("--tag", metavar="REF", help="The image's name."),
+    click.option("--tag", metavar="REF", help="Give the image this name."),
     click.option("--no-bytecode", is_flag=True, help="Leave bytecode out of the image."),
 )
 time_limit_option = click.option(
@@ -140,7 +160,7 @@ time_limit_option = click.option(
     default=300,
     show_default=True,
     metavar="SECONDS",
-    help="For each check.",
+    help="Stop each check after this long.",
 )
 probe_options = together(
     time_limit_option,
@@ -148,7 +168,7 @@ probe_options = together(
         "--on",
         type=click.Choice([info.name for info in BACKENDS]),
         default=DEFAULT_BACKEND.name,
-        help="; ".join(f"{info.name}: {info.help}" for info in BACKENDS) + ".",
+        help=f"Choose where the checks run. {_BACKEND_CHOICES}.",
     ),
     *(
         click.option(
@@ -163,7 +183,7 @@ probe_options = together(
         default=3600,
         show_default=True,
         metavar="SECONDS",
-        help="How long a cluster job may wait to start.",
+        help="Give up if a cluster job has not started after this long.",
     ),
 )
 smoke_options = together(
@@ -172,7 +192,7 @@ smoke_options = together(
     probe_options,
 )
 allow_cpu_option = click.option(
-    "--allow-cpu", is_flag=True, help="Accept a smoke with no GPU; the tag then ends in -cpu."
+    "--allow-cpu", is_flag=True, help="Accept a smoke test with no GPU; the tag then ends in -cpu."
 )
 sign_option = click.option(
     "--sign", metavar="KEY|keyless", help="Have cosign sign the image and its evidence."

@@ -244,7 +244,7 @@ def parse_variable(text: str) -> tuple[str, str]:
 
 def parse_switch(text: str) -> bool:
     if (answer := parse_boolean(text, short_forms=False)) is None:
-        raise UsageError.because("bad-input", f"{text!r} is no switch", "Write true or false.")
+        raise _invalid(text, "a boolean", "Write true or false.")
     return answer
 
 

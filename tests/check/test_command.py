@@ -65,7 +65,7 @@ def test_the_string_abi_is_the_cause_only_when_it_is_the_whole_difference(
     publish(compiler.extension(*symbols))
     first = check(f"torch=={torch}", "ext").first
     assert first["cause"] == cause
-    assert "string ABI" in first["message"]
+    assert "C++ ABI" in first["message"]
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def _through_ptx(
 ) -> Finding:
     driver = conditions.driver
     message = (
-        f"{path} of {package} has only PTX for {gpu}, which takes driver {driver_text(minimum)} "
+        f"{path} of {package} has only PTX for {gpu}, which needs driver {driver_text(minimum)} "
         "or newer to compile, at the first launch"
     )
     severity: Severity = "warning" if driver is None else "note"

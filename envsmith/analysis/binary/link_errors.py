@@ -229,8 +229,8 @@ class LinkErrors:
         differing = [name for name in symbols if string_abi(name) not in (None, theirs)]
         cause = "torch-abi-mismatch"
         if c10 and differing:
-            its, torchs = ("C++11", "old") if theirs == "old" else ("old", "C++11")
-            message += f"; it uses the {its} string ABI, and torch the {torchs} one"
+            its, torchs = ("cxx11", "old") if theirs == "old" else ("old", "cxx11")
+            message += f"; it uses the {its} C++ ABI, and torch the {torchs} one"
             rest = set(symbols) - set(differing)
             # A function that only returns a string differs by a tag alone.
             tagged = (n for p in self.load.scope for n in p.library.exports if "B5cxx11" in n)
