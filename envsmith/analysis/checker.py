@@ -121,10 +121,9 @@ class Checker:
         imports = ImportCheck(site, conditions, matrix).run() if follows_imports else ImportReport()
         for job in reading:
             job.result()
-        binary_check = BinaryCheck(site, conditions, matrix)
+        binaries = BinaryCheck(site, conditions, matrix)
         for package, selection in selections.items():
-            binary_check.check_package(package, selection, imports)
-        binaries = binary_check.report
+            binaries.check_package(package, selection, imports)
         failed = {e.package for e in binaries.extensions if e.verdict == "fails"}
         passed = {e.package for e in binaries.extensions} - failed
         measured = (

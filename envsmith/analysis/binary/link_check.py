@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import posixpath
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
@@ -24,6 +25,7 @@ from envsmith.errors import BrokenError
 from envsmith.findings import BrokenLink, Finding, by_importance, finding
 from envsmith.model.request import name_of
 
+_log = logging.getLogger(__name__)
 Verdict = Literal["fails", "matches", "unproven"]
 _TORCH_CAUSES = ("torch-abi-mismatch", "cxx11-abi-mismatch", "cuda-library-missing")
 
@@ -37,50 +39,44 @@ class Extension:
     verdict: Verdict
 
 
-@dataclass
-class BinaryReport:
-    """The binary check's findings, and what it learnt on the way."""
-
-    findings: list[Finding] = field(default_factory=list)
-    extensions: list[Extension] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)
-    # The minimum drivers for compiling PTX.
-    drivers: list[Version] = field(default_factory=list)
-    # The libraries that torch or an extension loads, by their paths from site-packages.
-    loaded: set[str] = field(default_factory=set)
-
-
 class BinaryCheck:
     """Imports torch in the model of the loader, and then checks one package at a time."""
 
     def __init__(self, site: Site, conditions: Conditions, matrix: Matrix) -> None:
         self._site, self._conditions, self._matrix = site, conditions, matrix
         self._facts, self._torch = matrix.binaries, site.packages.get("torch")
-        self.report = BinaryReport()
+        self.findings: list[Finding] = []
+        self.extensions: list[Extension] = []
+        self.unchecked: list[str] = []
+        # The minimum drivers for compiling PTX.
+        self.drivers: list[Version] = []
         self._process, loads = import_torch(site, self._facts)
         errors = [error for load in loads for error in self._link_errors(load)]
         # torch's libraries need the same things, so each error is reported once, at its worst.
         for error in by_importance(errors):
-            alike = (other for other in self.report.findings if other.cause == error.cause)
+            alike = (other for other in self.findings if other.cause == error.cause)
             if not any(set(error.evidence) <= set(other.evidence) for other in alike):
-                self.report.findings.append(error)
+                self.findings.append(error)
         scope = list(dict.fromkeys(placed for load in loads for placed in load.scope))
-        self.report.loaded.update(map(site.shown, scope))
+        # The libraries that torch or an extension loads, by their paths from site-packages.
+        self.loaded = set(map(site.shown, scope))
         if self._torch:
             own = [p for p in scope if p.owner == "torch" and p.name.startswith("libtorch")]
-            self.report.findings += self._check_kernels(self._torch, own)
+            self.findings += self._check_kernels(self._torch, own)
 
     def check_package(
         self, package: PackageFiles, selection: Selection, imports: ImportReport
     ) -> None:
+        if selection.chosen:
+            _log.debug("%s would load %s for this CUDA", package, selection.chosen[0])
         if selection.absent:
-            self.report.findings.append(self._no_library_for_cuda(package, selection.absent))
+            self.findings.append(self._no_library_for_cuda(package, selection.absent))
         loads, errors, found = self._load_each(package, selection.paths)
         extensions = [p for p, load in loads.items() if p in selection.chosen or _links_torch(load)]
         if self._torch is None and "torch" in {*self._site.unread, *self._site.other_modules}:
             for path in extensions:
-                self.report.extensions.append(Extension(package.name, path, "unproven"))
-                self.report.unchecked.append(f"{path} is not link-checked: torch was not read")
+                self.extensions.append(Extension(package.name, path, "unproven"))
+                self.unchecked.append(f"{path} is not link-checked: torch was not read")
                 del errors[path], loads[path]
             extensions = []
         # Where none of a package's libraries loads, they cannot all be optional.
@@ -94,7 +90,7 @@ class BinaryCheck:
         found = self._with_torch_releases(package, _one_codec_note(found), loads, extensions)
         found += _numpy_errors(self._site, package, loads, imports)
         found += self._check_kernels(package, [load.scope[0] for load in loads.values()])
-        self.report.findings += found
+        self.findings += found
         self._give_verdicts(
             package, selection.paths, {p: loads[p] for p in extensions}, errors, found
         )
@@ -113,7 +109,7 @@ class BinaryCheck:
         unproven = []
         for path in paths:
             if path in failed:
-                self.report.extensions.append(Extension(package.name, path, "fails"))
+                self.extensions.append(Extension(package.name, path, "fails"))
             elif load := extensions.get(path):
                 verdict: Verdict = "unproven"
                 if not errors[path] and path not in lack_kernels:
@@ -121,10 +117,10 @@ class BinaryCheck:
                         verdict = "matches"
                     else:
                         unproven.append(path)
-                self.report.extensions.append(Extension(package.name, path, verdict))
-                self.report.loaded.update(map(self._site.shown, load.scope))
+                self.extensions.append(Extension(package.name, path, verdict))
+                self.loaded.update(map(self._site.shown, load.scope))
         if unproven and not failed:
-            self.report.findings.append(self._unproven(package, unproven[0]))
+            self.findings.append(self._unproven(package, unproven[0]))
 
     def _load_each(
         self, package: PackageFiles, paths: list[str]
@@ -139,7 +135,7 @@ class BinaryCheck:
             except BrokenError as error:
                 loads.pop(path, None)
                 if error.findings[0].cause == "package-oversized":
-                    self.report.unchecked.append(f"{path} is not link-checked: {error}")
+                    self.unchecked.append(f"{path} is not link-checked: {error}")
                 else:
                     damage += error.findings
         return loads, errors, damage
@@ -191,9 +187,9 @@ class BinaryCheck:
 
     def _check_kernels(self, package: PackageFiles, libraries: list[LibraryFile]) -> list[Finding]:
         code = {self._site.shown(p): p.library.gpu_code for p in libraries if p.library.fatbins}
-        judged = list(check_kernels(package, code, self._conditions, self._matrix))
-        self.report.drivers += [driver for _, driver in judged if driver]
-        return [found for found, _ in judged]
+        results = list(check_kernels(package, code, self._conditions, self._matrix))
+        self.drivers += [driver for _, driver in results if driver]
+        return [found for found, _ in results]
 
     def _with_torch_releases(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from envsmith.analysis.sdists import MODULE_NAMES
 from envsmith.compat.matrix import Matrix
 from envsmith.findings import BrokenLink, Finding, Severity, finding
 
+_log = logging.getLogger(__name__)
 _MOST_MODULES_OF_A_PACKAGE = 3
 
 
@@ -43,20 +45,12 @@ class ImportCheck:
 
     def __init__(self, site: Site, conditions: Conditions, matrix: Matrix) -> None:
         self._site, self._conditions, self._matrix = site, conditions, matrix
-        facts, python = matrix.imports, conditions.target.python
+        target = conditions.target
         self._code = UserCode(conditions.code) if conditions.code else None
         self._script = ""
         self._cut_short: list[str] = []
-        self._finder = Finder(list(site.packages.values()), python)
-        interpreter = Interpreter(
-            python,
-            conditions.target.machine,
-            facts.standard_modules(python),
-            facts.not_on_linux,
-            facts.listed,
-            self._may_appear,
-            self._is_beside_script,
-        )
+        self._finder = Finder(list(site.packages.values()), target.python)
+        interpreter = Interpreter(target, matrix.imports, self._may_appear, self._is_beside_script)
         self.walker = Walker(
             self._finder, interpreter, self._code.side_effects if self._code else ()
         )
@@ -71,6 +65,7 @@ class ImportCheck:
                 nearest[error.identity] = error, statement
         report.findings += [self._describe(error, line) for error, line in nearest.values()]
         modules = self.walker.modules.values()
+        _log.debug("followed the imports through %d modules", len(modules))
         for module in modules:
             is_optional = module.name in self.walker.importer.optional
             if module.location and module.location.kind == "compiled":
@@ -107,6 +102,7 @@ class ImportCheck:
             except RecursionError:
                 self._cut_short.append(f"`{statement}`: it is nested too deeply to follow")
             except SimulatedError as error:
+                _log.debug("`%s` raises %s: %s", statement, error.kind, error.message)
                 if error.is_reportable and error.traceback:
                     yield statement, error
                 elif error.traceback:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from envsmith.analysis.imports.finder import Distribution, Finder, Location, holds_module
 from envsmith.analysis.imports.missing_names import MissingNames
 from envsmith.analysis.imports.outline import Step
 from envsmith.analysis.imports.values import Module, SimulatedError, StdlibName
-from envsmith.model.target import Release
+from envsmith.compat.check_data import ImportFacts
+from envsmith.model.target import Target
 
 _DEEPEST_IMPORT = 100
 
@@ -19,13 +20,8 @@ _DEEPEST_IMPORT = 100
 class Interpreter:
     """The target's Python, and where else its modules may come from."""
 
-    python: Release
-    machine: str
-    standard_modules: Collection[str]
-    # In the standard library, but not on Linux.
-    not_on_linux: Collection[str]
-    # Modules whose sources list all their names, but for those that match the pattern.
-    listed_modules: Mapping[str, str]
+    target: Target
+    facts: ImportFacts
     # Whether a top-level module that no file supplies may come from somewhere else.
     may_appear: Callable[[str], bool]
     # Whether the script that is being run has a module of this name beside it.
@@ -45,6 +41,7 @@ class Importer:
     ) -> None:
         self._finder, self._interpreter = finder, interpreter
         self._missing_names, self._run = missing_names, run
+        self._standard = interpreter.facts.standard_modules(interpreter.target.python)
         self.modules: dict[str, Module] = {}
         # Those whose failure to load would be caught by a `try` around their import.
         self.optional: set[str] = set()
@@ -92,14 +89,14 @@ class Importer:
             self._running.pop()
 
     def _is_standard(self, name: str) -> bool:
-        if name in self._interpreter.not_on_linux:
+        if name in self._interpreter.facts.not_on_linux:
             raise SimulatedError("ModuleNotFoundError", is_reportable=False)
-        return name in self._interpreter.standard_modules
+        return name in self._standard
 
     def can_import(self, name: str) -> bool | None:
         """None if that cannot be told."""
         top = name.partition(".")[0]
-        if self._finder.find(name) or name in self._interpreter.standard_modules:
+        if self._finder.find(name) or name in self._standard:
             return True
         return None if top != name or self._may_appear(top) else False
 

@@ -17,7 +17,7 @@ from envsmith.analysis.imports.values import (
     Unknown,
     VersionInfo,
 )
-from envsmith.model.target import Release
+from envsmith.model.target import Target
 
 # Any other variable is a switch, which is taken to be at its default.
 _SET_BY_THE_HOST = re.compile(
@@ -27,8 +27,7 @@ _SET_BY_THE_HOST = re.compile(
 
 def target_answers(
     finder: Finder,
-    python: Release,
-    machine: str,
+    target: Target,
     can_import: Callable[[str], bool | None],
     side_effects: Container[str],
 ) -> dict[str, Any]:
@@ -60,7 +59,7 @@ def target_answers(
         "packaging.version.parse": Version,
         "packaging.version.Version": Version,
         "pkg_resources.parse_version": Version,
-        "platform.machine": lambda: machine,
+        "platform.machine": lambda: target.machine,
         "platform.python_implementation": lambda: "CPython",
         "platform.system": lambda: "Linux",
         # The target is a machine with a GPU.
@@ -78,6 +77,6 @@ def target_answers(
         "sys.implementation.name": "cpython",
         "sys.maxsize": 2**63 - 1,
         "sys.platform": "linux",
-        "sys.version_info": VersionInfo(python.major, python.minor, Unknown()),
+        "sys.version_info": VersionInfo(target.python.major, target.python.minor, Unknown()),
         "typing.TYPE_CHECKING": False,
     }

@@ -47,14 +47,14 @@ class Walker:
         self, finder: Finder, interpreter: Interpreter, side_effects: Iterable[str] = ()
     ) -> None:
         """`side_effects` are those of the code that will do the importing, as in an outline."""
-        self._finder, self._python = finder, interpreter.python
-        missing_names = MissingNames(finder, interpreter.listed_modules)
+        self._finder, self._python = finder, interpreter.target.python
+        missing_names = MissingNames(finder, interpreter.facts.listed)
         self.importer = importer = Importer(
             finder, interpreter, missing_names, self._execute, side_effects
         )
         self.modules, self.load = importer.modules, importer.load
-        effects, machine = importer.side_effects, interpreter.machine
-        known = target_answers(finder, self._python, machine, importer.can_import, effects)
+        effects = importer.side_effects
+        known = target_answers(finder, interpreter.target, importer.can_import, effects)
         self.names = Namespaces(finder, self.modules, self.load, known, missing_names, effects)
         # The modelled names and their modules, which the standard library is known to have.
         self._modelled = {m.rsplit(".", up)[0] for m in self.names.models for up in range(3)}
