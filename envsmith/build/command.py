@@ -21,8 +21,8 @@ from envsmith.build.image.bytecode import NO_BYTECODE_FIX
 from envsmith.build.image.command import ImageBuild, ImageOptions, Traffic
 from envsmith.build.records import Built, Recipe, remember, remember_image, state_folder, venv_path
 from envsmith.build.venv import build_venv, refuse_foreign_venv, require_suitable_host
-from envsmith.build.wheels.interpreter import find_python
 from envsmith.build.wheels.provider import Wheels
+from envsmith.build.wheels.system import find_python
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.findings import Finding, finding

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from envsmith.build.compile.toolkit import ToolkitFiles, write_toolkit
-from envsmith.build.wheels.platforms import glibc_shortfall
+from envsmith.build.wheels.system import glibc_shortfall
 from envsmith.errors import BrokenError, UsageError
 from envsmith.model.host import host_glibc
 from envsmith.model.lock import Lock

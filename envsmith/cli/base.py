@@ -18,7 +18,7 @@ from envsmith.cli.output import Output
 @click.pass_obj
 def command(output: Output, python: str, mirror: str | None, toolkit: bool) -> None:
     """Make a base image from Debian's packages, where none can be pulled."""
-    from envsmith.build.image.debian_base import make_debian_base
+    from envsmith.build.image.base import make_debian_base
     from envsmith.model.request import parse_python
 
     tag = make_debian_base(parse_python(python), mirror, toolkit, options.context())

@@ -16,7 +16,8 @@ from envsmith.errors import UsageError
 from envsmith.oci.image import MANIFEST_TYPE, BaseImage, Image
 from envsmith.oci.layers import digest_of
 from envsmith.oci.references import Reference
-from envsmith.oci.registry import Repository, unless_absent
+from envsmith.oci.registry import Repository
+from envsmith.sources.http import unless_absent
 from envsmith.sources.selection import Sources
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, cache_key

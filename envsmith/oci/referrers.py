@@ -6,10 +6,9 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import urljoin
-
-import requests
 
 from envsmith.errors import MALFORMED, UnfinishedError
 from envsmith.oci.image import (
@@ -23,6 +22,7 @@ from envsmith.oci.image import (
 from envsmith.oci.layers import digest_of
 from envsmith.oci.pushing import Pusher
 from envsmith.oci.registry import Repository, small_body
+from envsmith.sources.http import unless_absent
 
 _EMPTY, _EMPTY_TYPE = b"{}", "application/vnd.oci.empty.v1+json"
 _MOST_REFERRERS = 500
@@ -105,11 +105,8 @@ def _from_the_api(repository: Repository, subject: str) -> list[Descriptor]:
     entries: list[Descriptor] = []
     location = f"referrers/{subject}"
     for _ in range(_MOST_REFERRERS):
-        try:
-            page = repository.request("GET", location, stream=True)
-        except requests.HTTPError as error:
-            if error.response is None or error.response.status_code not in _NO_API:
-                raise
+        page = unless_absent(partial(repository.request, "GET", location, stream=True), _NO_API)
+        if page is None:
             break
         entries += _entries(small_body(page)) or ()
         if "next" not in page.links:

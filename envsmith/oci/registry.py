@@ -20,7 +20,7 @@ from envsmith.oci.layers import digest_of
 from envsmith.oci.login import Authorization, Login
 from envsmith.oci.references import Reference, is_loopback
 from envsmith.secrets.redaction import redact
-from envsmith.sources.http import new_session, retried
+from envsmith.sources.http import new_session, retried, unless_absent
 from envsmith.sources.selection import Sources
 
 _TIMEOUTS = (4, 30)
@@ -189,15 +189,6 @@ class Repository:
         message += f": it answered {response.status_code}"
         refusal = finding(self._cause, message, fix=advice, evidence=evidence)
         return RegistryRefusedError(refusal, response.status_code)
-
-
-def unless_absent(attempt: Callable[[], T]) -> T | None:
-    try:
-        return attempt()
-    except requests.HTTPError as error:
-        if error.response is None or error.response.status_code != requests.codes.not_found:
-            raise
-        return None
 
 
 def small_body(response: requests.Response) -> bytes:

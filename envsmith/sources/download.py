@@ -17,7 +17,7 @@ import requests
 from envsmith.errors import UnfinishedError
 from envsmith.model.lock import Artifact
 from envsmith.sources.git import archive_commit, is_whole_archive
-from envsmith.sources.http import GONE, FileClient, require_allowed
+from envsmith.sources.http import GONE, FileClient, require_allowed, unless_absent
 from envsmith.sources.links import Link
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, cache_key, sha256_of
@@ -138,14 +138,12 @@ def _identity(link: Link, client: FileClient) -> tuple[int | None, object] | Non
     """Return a file's size, and whatever else changes when it is replaced."""
     if path := local_path(link.url):
         return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
-    try:
-        # A signed address is signed for GET alone.
-        with client.get(link.url, {"Range": "bytes=0-0"}) as response:
-            headers = response.headers
-    except requests.HTTPError as error:
-        if error.response is not None and error.response.status_code in GONE:
-            return None
-        raise
+    # A signed address is signed for GET alone.
+    response = unless_absent(partial(client.get, link.url, {"Range": "bytes=0-0"}), GONE)
+    if response is None:
+        return None
+    response.close()
+    headers = response.headers
     size = (headers.get("Content-Range") or headers.get("Content-Length", "")).rpartition("/")[2]
     marks = (headers.get("ETag"), headers.get("Last-Modified"))
     return int(size) if size.isdecimal() else None, marks
@@ -233,10 +231,8 @@ class Download:
     def _finish(self, received: str) -> None:
         if received != self.sha256:
             self._part.unlink()
-            raise UnfinishedError.because(
-                "hash-mismatch",
-                f"{self.name} is not the file that was locked",
-                evidence=[f"locked {self.sha256}", f"received {received}"],
-            )
+            message = f"{self.name} is not the file that was locked"
+            evidence = [f"locked {self.sha256}", f"received {received}"]
+            raise UnfinishedError.because("hash-mismatch", message, evidence=evidence)
         # No fsync: whoever uses the file hashes it first, and fetches it again if it is damaged.
         self._part.replace(self.path)

@@ -209,6 +209,15 @@ def _retried_at_source(
     return retried(attempt, failure, longest_pause=_LONGEST_PAUSE, may_reconnect=may_reconnect)
 
 
+def unless_absent(attempt: Callable[[], T], statuses: Collection[int] = (404,)) -> T | None:
+    try:
+        return attempt()
+    except requests.HTTPError as error:
+        if error.response is None or error.response.status_code not in statuses:
+            raise
+        return None
+
+
 def _is_rate_limited(response: requests.Response) -> bool:
     """GitHub also reports a rate limit with 403."""
     headers = response.headers

@@ -48,7 +48,7 @@ def _settings_by_precedence() -> Iterator[str | None]:
     yield _with_login(url, name)
     yield os.environ.get("UV_INDEX_URL")
     yield os.environ.get("PIP_INDEX_URL")
-    yield from map(_from_uv_file, _uv_files())
+    yield from (_from_uv_file(path) for path in _uv_files() if os.access(path, os.R_OK))
     if os.environ.get("PIP_CONFIG_FILE") == os.devnull:
         return
     pip_files = [
@@ -60,7 +60,8 @@ def _settings_by_precedence() -> Iterator[str | None]:
         site_config_path("pip") / "pip.conf",
     ]
     for path in filter(None, pip_files):
-        yield _from_pip_file(Path(path))
+        if os.access(path, os.R_OK):
+            yield _from_pip_file(Path(path))
 
 
 def _uv_files() -> list[Path]:
@@ -97,8 +98,6 @@ def _unreadable(path: Path) -> UsageError:
 
 
 def _from_uv_file(path: Path) -> str | None:
-    if not os.access(path, os.R_OK):
-        return None
     try:
         settings = tomllib.loads(read_text(path))
         if path.name == "pyproject.toml":
@@ -115,8 +114,6 @@ def _from_uv_file(path: Path) -> str | None:
 
 
 def _from_pip_file(path: Path) -> str | None:
-    if not os.access(path, os.R_OK):
-        return None
     parser = configparser.RawConfigParser()
     try:
         parser.read_string(read_text(path))

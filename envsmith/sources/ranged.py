@@ -195,8 +195,6 @@ class RemoteFile:
 
     def _require_size(self, size: int) -> None:
         if size != self.size:
-            raise UnfinishedError.because(
-                "hash-mismatch",
-                f"{self._artifact.filename} is not the file that was locked",
-                evidence=[f"locked {self.size} bytes", f"the server has {size}"],
-            )
+            message = f"{self._artifact.filename} is not the file that was locked"
+            evidence = [f"locked {self.size} bytes", f"the server has {size}"]
+            raise UnfinishedError.because("hash-mismatch", message, evidence=evidence)

@@ -1,12 +1,14 @@
-"""Find the base image that a lock is built on, and check that it can run the lock."""
+"""Find the base image of a lock and check it, or make one from Debian's packages."""
 
 from __future__ import annotations
 
+import shutil
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from envsmith.build.wheels.platforms import glibc_shortfall
+from envsmith.build.wheels.system import glibc_shortfall
 from envsmith.context import Context
-from envsmith.errors import BrokenError, UnfinishedError
+from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.findings import Finding, Severity, finding
 from envsmith.model.lock import BasePin, Lock
 from envsmith.model.target import Release
@@ -16,9 +18,21 @@ from envsmith.oci.layout import LAYOUT_PREFIX, read_layout
 from envsmith.oci.pulling import pull_image
 from envsmith.oci.references import Reference
 from envsmith.oci.rootfs import BaseFacts, inspect_base
+from envsmith.secrets.redaction import redact
+from envsmith.util.bundled import bundled
+from envsmith.util.programs import capture
 
 # Docker allows 125. Ours are up to 45, and users build on top.
 _MOST_BASE_LAYERS = 70
+_SUITE_WITH_PYTHON = {Release(3, 11): "bookworm", Release(3, 13): "trixie"}
+# Debian 12's. Later toolkits come from conda-forge or PyPI.
+_TOOLKIT, _TOOLKIT_SUITE = Release(11, 8), "bookworm"
+# Gigabytes that no extension is built with.
+_UNUSED_IN_TOOLKIT = (
+    *(f"/usr/lib/*/lib{name}*_static*.a" for name in ("cublas", "cufft", "cus", "curand", "nv")),
+    *("/usr/lib/*/libnpp*", "/usr/lib/*/libcusolverMg*"),
+)
+_LOG_LINES = 15
 
 
 def local_base(python: Release) -> str:
@@ -122,7 +136,7 @@ class BaseFinder:
                 f"{error}; Docker's copy of the base gives the same image id, "
                 "but another digest and larger layers"
             )
-            self._findings.append(finding("digest-differs", message, severity="warning"))
+            self._warn("digest-differs", message)
             found = self._exported(engine_id)
             return replace(found, image=replace(found.image, digest=reference.digest))
 
@@ -155,15 +169,14 @@ class BaseFinder:
         missing = " and ".join(tool for tool, is_there in needs.items() if not is_there)
         if missing and "triton" in self.lock.versions:
             message = f"the base {name} lacks {missing}, so Triton cannot launch a kernel"
-            self._findings.append(
-                finding("build-tool-missing", message, severity="warning", packages=["triton"])
-            )
+            self._warn("build-tool-missing", message, packages=["triton"])
         if libraries := facts.driver_libraries:
             message = f"the base {name} has libraries of a GPU driver, which the image leaves out"
-            self._findings.append(
-                finding("driver-in-base", message, severity="warning", evidence=libraries)
-            )
+            self._warn("driver-in-base", message, evidence=libraries)
         return facts
+
+    def _warn(self, cause: str, message: str, **details: Any) -> None:
+        self._findings.append(finding(cause, message, severity="warning", **details))
 
 
 def _gone(pin: BasePin) -> UnfinishedError:
@@ -172,3 +185,41 @@ def _gone(pin: BasePin) -> UnfinishedError:
         f"the {pin.reference} that was locked ({pin.digest}) is not here",
         f"Lock again, or pass --base {pin.reference} to build on the one that is.",
     )
+
+
+def make_debian_base(python: Release, mirror: str | None, toolkit: bool, context: Context) -> str:
+    """Bootstrap Debian, with nvcc if `toolkit`, import it into Docker and return its tag."""
+    engine = Engine.connect()
+    suite = _SUITE_WITH_PYTHON.get(python)
+    if suite is None:
+        offered = " or ".join(map(str, _SUITE_WITH_PYTHON))
+        message = f"no Debian release that envsmith knows has Python {python}"
+        raise UsageError.because("bad-input", message, f"Use --python {offered}.")
+    if toolkit and suite != _TOOLKIT_SUITE:
+        message = f"Debian has no CUDA {_TOOLKIT} beside Python {python}"
+        raise UsageError.because("bad-input", message, "Use dockerfiles/toolchain.Dockerfile.")
+    if shutil.which("mmdebstrap") is None:
+        fix = "Install it: apt-get install mmdebstrap debian-archive-keyring."
+        raise UnfinishedError.because("build-tool-missing", "mmdebstrap is not installed", fix)
+    packages = (bundled("dockerfiles") / "base-packages.txt").read_text().split()
+    tag, options = local_base(python), []
+    if toolkit:
+        packages += (bundled("dockerfiles") / "toolchain-packages.txt").read_text().split()
+        tag = toolchain_base(_TOOLKIT, python)
+        options = [f"--dpkgopt=path-exclude={path}" for path in _UNUSED_IN_TOOLKIT]
+        options.append("--components=main,contrib,non-free")
+    context.progress.step(f"Installing Debian {suite} with mmdebstrap")
+    with context.cache.scratch() as folder:
+        archive = folder / "base.tar"
+        command = ["mmdebstrap", "--variant=minbase", f"--include={','.join(packages)}", *options]
+        result = capture([*command, "--", suite, archive, *([mirror] if mirror else [])])
+        if result.returncode != 0:
+            raise UnfinishedError.because(
+                "base-unavailable",
+                f"mmdebstrap could not install Debian {suite}",
+                "Read the evidence; --mirror names another Debian mirror.",
+                evidence=redact(result.stderr).splitlines()[-_LOG_LINES:],
+            )
+        context.progress.step(f"Importing {tag}")
+        engine.import_filesystem(archive, Reference.parse(tag))
+    return tag

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from envsmith.build.wheels.interpreter import installed_python
 from envsmith.build.wheels.stored_zips import cached_zip, write_zip
+from envsmith.build.wheels.system import installed_python
 from envsmith.context import Context
 from envsmith.errors import BrokenError
 from envsmith.model.lock import LockedPackage, SourceBuild

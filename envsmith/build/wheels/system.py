@@ -1,19 +1,24 @@
-"""Find the lock's Python on this machine, or fetch it."""
+"""What a lock needs from the system: find or fetch its Python, and check the C library."""
 
 from __future__ import annotations
 
 import glob
 import os
+import re
 from pathlib import Path
 from subprocess import CompletedProcess
 
+from packaging.utils import parse_wheel_filename
+
 from envsmith.context import Context
 from envsmith.errors import UnfinishedError
+from envsmith.model.lock import Lock
 from envsmith.model.target import Release
 from envsmith.util.cache.store import Cache
 from envsmith.util.uv import run_uv
 
 _MIRROR = "UV_PYTHON_INSTALL_MIRROR"
+_LEGACY_TAGS = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
 
 def find_python(version: Release, context: Context) -> Path:
@@ -55,3 +60,26 @@ def _uv_python(cache: Cache, *arguments: str, **variables: str) -> CompletedProc
     variables["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), *folders])
     with cache.scratch() as folder:
         return run_uv("python", *arguments, "--no-cache", cwd=folder, environment=variables)
+
+
+def glibc_shortfall(lock: Lock, glibc: Release | None) -> str | None:
+    """Say why this glibc is too old for the lock, if it is. Pass None for another C library."""
+    needs = {
+        package.name: _glibc_needed(package.artifact.filename)
+        for package in lock.packages
+        if package.artifact.is_wheel
+    }
+    name = max(needs, key=lambda name: needs[name])
+    if needs[name] <= (glibc or Release(0, 0)):
+        return None
+    present = f"glibc {glibc}" if glibc else "no glibc"
+    return f"has {present}, and {name} needs {needs[name]}"
+
+
+def _glibc_needed(filename: str) -> Release:
+    needs = []
+    for tag in parse_wheel_filename(filename)[3]:
+        modern = re.match(r"manylinux_2_(\d+)_", tag.platform)
+        minor = int(modern[1]) if modern else _LEGACY_TAGS.get(tag.platform.split("_")[0])
+        needs.append(Release(0, 0) if minor is None else Release(2, minor))
+    return min(needs)
