@@ -17,9 +17,7 @@ def command() -> None:
 
 
 _destination = options.together(
-    click.option(
-        "-o", "--output", "path", type=options.PATH, help="Write to this file, not to stdout."
-    ),
+    click.option("-o", "--output", "path", type=options.PATH, help="Write a file, not stdout."),
     options.force_option,
     options.json_option,
 )
@@ -79,7 +77,8 @@ def probe(
     from envsmith.smoke.exported import as_probe
     from envsmith.smoke.planning import plan_for
 
-    lock = read_lock(lock_path or DEFAULT_LOCK) if lock_path or DEFAULT_LOCK.exists() else None
+    has_lock = lock_path or DEFAULT_LOCK.exists()
+    lock = read_lock(lock_path or DEFAULT_LOCK) if has_lock else None
     matrix = Context.offline(StderrProgress()).about(lock).matrix_if_found
     text = as_probe(plan_for(lock, matrix, time_limit), lock)
     _emit(output, with_checksum(text), path, force)

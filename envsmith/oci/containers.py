@@ -6,9 +6,9 @@ import io
 import os
 import socket
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from http import HTTPStatus
@@ -125,6 +125,17 @@ def _started(engine: Engine, id_: str, options: Mapping[str, Any]) -> Iterator[A
         yield connection
 
 
+@dataclass(frozen=True)
+class Pipes:
+    """The standard streams of a running program."""
+
+    send: Callable[[bytes], object]
+    stdout: BinaryIO
+    # Call it only once the program has ended.
+    stderr: Callable[[], bytes]
+
+
+@contextmanager
 def piped_container(
     engine: Engine,
     image: str,
@@ -132,7 +143,7 @@ def piped_container(
     environment: Mapping[str, str] | None = None,
     *,
     is_writable: bool = False,
-) -> AbstractContextManager[Container]:
+) -> Iterator[Pipes]:
     """Start a container with no network and no GPU, reached only through its streams."""
     options = {"stdin_open": True, "environment": dict(environment or {})}
     host_options = {
@@ -143,7 +154,17 @@ def piped_container(
         "auto_remove": True,
         "log_config": LogConfig(type=LogConfig.types.NONE),
     }
-    return running_container(engine, image, command, options, host_options, with_gpus=False)
+    stderr = bytearray()
+
+    def stdout(container: Container) -> Iterator[bytes]:
+        for is_stderr, data in container.output():
+            if is_stderr:
+                stderr.extend(data)
+            elif data:
+                yield data
+
+    with running_container(engine, image, command, options, host_options, with_gpus=False) as run:
+        yield Pipes(run.send, stream_of(stdout(run)), lambda: bytes(stderr))
 
 
 def read_file(engine: Engine, image: str, path: str) -> bytes | None:

@@ -8,9 +8,10 @@ import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.resources import files as package_files
 from pathlib import Path
-from typing import IO, Any, Protocol, cast
+from typing import Any, BinaryIO, Protocol, cast
 
 from packaging.version import Version
 
@@ -27,13 +28,12 @@ from envsmith.errors import BrokenError, UnfinishedError
 from envsmith.lock.compile_notes import way_to_a_toolkit
 from envsmith.model.lock import Lock, LockedPackage
 from envsmith.model.target import Release
-from envsmith.oci.containers import Container, piped_container
+from envsmith.oci.containers import Pipes, piped_container
 from envsmith.oci.engine import Engine
 from envsmith.oci.references import Reference
 from envsmith.oci.tar import TIMESTAMP
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import cache_key
-from envsmith.util.files import stream_of
 from envsmith.util.parallel import Jobs
 from envsmith.util.programs import capture
 
@@ -42,21 +42,11 @@ _SURVEY, _DRIVER = (_INSIDE.joinpath(f"{n}.py").read_text("utf-8") for n in ("su
 
 
 @dataclass(frozen=True)
-class DriverPipes:
-    """The standard streams of inside/driver.py, the program that runs the compilers."""
-
-    send: Callable[[bytes], object]
-    stdout: IO[bytes]
-    # Call it only once the program has ended.
-    stderr: Callable[[], bytes]
-
-
-@dataclass(frozen=True)
 class BuildEnvironment:
-    """The locked packages and build tools, installed under `prefix`."""
+    """The locked packages and build tools, installed under `prefix`, and a way to compile there."""
 
     prefix: str
-    start_driver: Callable[[], AbstractContextManager[DriverPipes]]
+    start_driver: Callable[[], AbstractContextManager[Pipes]]
 
 
 class Builder(Protocol):
@@ -97,8 +87,7 @@ class ContainerBuilder:
         def look() -> Any:
             with Delivery([], None, self.context) as delivery:
                 image = delivery.runnable(self.base, self.engine)
-            with piped_container(self.engine, image, [self.base.python, "-Ic", _SURVEY]) as running:
-                pipes = _pipes_of(running)
+            with piped_container(self.engine, image, [self.base.python, "-Ic", _SURVEY]) as pipes:
                 return _parse_survey(pipes.stdout.read(), pipes.stderr(), self.where)
 
         key = cache_key(_SURVEY, self.base.image.config, self.base.python)
@@ -115,13 +104,8 @@ class ContainerBuilder:
         name = f"envsmith-builder:{folder.name}"
         self.engine.tag(engine_id, Reference.parse(name))
         self.cleanup.callback(self.engine.discard, name)
-
-        @contextmanager
-        def start_driver() -> Iterator[DriverPipes]:
-            command = [INTERPRETER, "-Ic", _DRIVER, "/tmp/envsmith"]
-            with piped_container(self.engine, engine_id, command, is_writable=True) as running:
-                yield _pipes_of(running)
-
+        command = [INTERPRETER, "-Ic", _DRIVER, "/tmp/envsmith"]
+        start_driver = partial(piped_container, self.engine, engine_id, command, is_writable=True)
         yield BuildEnvironment(PREFIX, start_driver)
 
 
@@ -142,7 +126,7 @@ class HostBuilder:
         venv, work = folder / "venv", folder / "work"
 
         @contextmanager
-        def start_driver() -> Iterator[DriverPipes]:
+        def start_driver() -> Iterator[Pipes]:
             shutil.rmtree(work, ignore_errors=True)
             command = [str(venv / "bin/python"), "-Ic", _DRIVER, str(work)]
             pipe = subprocess.PIPE
@@ -150,9 +134,9 @@ class HostBuilder:
             driver = subprocess.Popen(
                 command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
             )
-            into, out, errors = cast(list[IO[bytes]], [driver.stdin, driver.stdout, driver.stderr])
+            into, out, errors = cast(list[BinaryIO], [driver.stdin, driver.stdout, driver.stderr])
             with suppress(BrokenPipeError), driver:
-                yield DriverPipes(lambda data: (into.write(data), into.flush()), out, errors.read)
+                yield Pipes(lambda data: (into.write(data), into.flush()), out, errors.read)
 
         try:
             with Wheels(lock, self.context, Jobs()) as wheels:
@@ -161,19 +145,6 @@ class HostBuilder:
         finally:
             shutil.rmtree(venv, ignore_errors=True)
             shutil.rmtree(work, ignore_errors=True)
-
-
-def _pipes_of(container: Container) -> DriverPipes:
-    stderr = bytearray()
-
-    def stdout() -> Iterator[bytes]:
-        for is_stderr, data in container.output():
-            if is_stderr:
-                stderr.extend(data)
-            elif data:
-                yield data
-
-    return DriverPipes(container.send, stream_of(stdout()), lambda: bytes(stderr))
 
 
 def _parse_survey(output: bytes, stderr: bytes, where: str) -> dict[str, Any]:
@@ -218,17 +189,13 @@ def choose_toolchain(
 def _system_nvcc(found: Mapping[str, str], where: str, lock: Lock) -> str:
     assert lock.toolkit
     locked = lock.toolkit.release
-    usable = [
-        path for path, version in found.items() if Release.parse(version).major == locked.major
-    ]
+    releases = {path: Release.parse(version) for path, version in found.items()}
+    usable = [path for path in found if releases[path].major == locked.major]
     if not usable:
-        raise BrokenError.because(
-            "toolkit-needed",
-            f"{where} has no nvcc of CUDA {locked.major}",
-            way_to_a_toolkit(lock),
-            evidence=[f"{path} is {version}" for path, version in found.items()],
-        )
-    return min(usable, key=lambda path: Release.parse(found[path]) != locked)
+        message, fix = f"{where} has no nvcc of CUDA {locked.major}", way_to_a_toolkit(lock)
+        evidence = [f"{path} is {version}" for path, version in found.items()]
+        raise BrokenError.because("toolkit-needed", message, fix, evidence=evidence)
+    return min(usable, key=lambda path: releases[path] != locked)
 
 
 def _supported_by(

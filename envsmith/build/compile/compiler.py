@@ -21,7 +21,6 @@ from envsmith.analysis.binary.torch_versions import BUILD_RECORD
 from envsmith.build.compile.builders import (
     BuildEnvironment,
     Builder,
-    DriverPipes,
     Toolchain,
     builder_lock,
     choose_toolchain,
@@ -36,6 +35,7 @@ from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.model.error_causes import cause_in
 from envsmith.model.lock import Compilation, Lock, LockedPackage
 from envsmith.model.wheel_identity import build_id, build_tag
+from envsmith.oci.containers import Pipes
 from envsmith.resolve.run_setup import HOOK_CALLER, backend_of
 from envsmith.sources.download import fetch_file
 from envsmith.util.cache.sections import Section
@@ -183,7 +183,7 @@ class _Run:
             jobs=jobs,
         )
 
-    def _read_events(self, pipes: DriverPipes, inbox: Path, log: IO[bytes]) -> int:
+    def _read_events(self, pipes: Pipes, inbox: Path, log: IO[bytes]) -> int:
         done = 0
         for header, payload in read_frames(pipes.stdout):
             kind = header["kind"]

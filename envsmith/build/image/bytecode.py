@@ -18,10 +18,11 @@ from envsmith.build.image.wheel_layers import File, StoredFile
 from envsmith.build.wheels.stored_zips import cached_zip, write_zip
 from envsmith.errors import UnfinishedError
 from envsmith.model.target import Release
-from envsmith.oci.containers import Container, piped_container
+from envsmith.oci.containers import Pipes, piped_container
 from envsmith.oci.engine import Engine
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import cache_key
+from envsmith.util.files import read_chunks
 from envsmith.util.parallel import once, usable_cores
 
 NO_BYTECODE_FIX = "Start Docker for this CPU architecture, or build with --no-bytecode."
@@ -83,15 +84,19 @@ class Bytecode(ExitStack):
         self._jobs.check()
         message = marshal.dumps([(path, file.read()) for path, file in request], _MARSHAL_VERSION)
         try:
-            if not hasattr(self._own, "container"):
-                self._own.container = self._start()
-                self._own.output = self._own.container.output()
-            self._own.container.send(len(message).to_bytes(8) + message)
-            return _answer(self._own.output)
+            if not hasattr(self._own, "pipes"):
+                self._own.pipes = self._start()
+            pipes: Pipes = self._own.pipes
+            pipes.send(len(message).to_bytes(8) + message)
+            size = int.from_bytes(pipes.stdout.read(8))
+            answer = b"".join(read_chunks(pipes.stdout, size))
         except OSError as error:
             raise _stopped([str(error)]) from error
+        if not answer or len(answer) < size:
+            raise _stopped(pipes.stderr().decode(errors="replace").splitlines())
+        return list(marshal.loads(answer))
 
-    def _start(self) -> Container:
+    def _start(self) -> Pipes:
         self._announce()
         command = [self._interpreter, "-S", "-B", "-Wignore", "-c", _PROGRAM]
         variables = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
@@ -100,15 +105,6 @@ class Bytecode(ExitStack):
             return self._containers.enter_context(container)
         except UnfinishedError as error:
             raise _stopped([str(error)]) from error
-
-
-def _answer(output: Iterator[tuple[bool, bytes]]) -> list[tuple[str, bytes]]:
-    received, stderr = bytearray(), bytearray()
-    for is_stderr, data in output:
-        (stderr if is_stderr else received).extend(data)
-        if len(received) >= 8 and len(received) - 8 >= int.from_bytes(received[:8]):
-            return list(marshal.loads(received[8:]))
-    raise _stopped(stderr.decode(errors="replace").splitlines())
 
 
 def _stopped(evidence: list[str]) -> UnfinishedError:
