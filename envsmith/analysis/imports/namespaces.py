@@ -87,6 +87,14 @@ class Namespaces:
         self, module: Module, name: str, before: int | None = None, seen: set[str] | None = None
     ) -> Bound | None:
         """The name's latest binding. With `before`, its latest above that line."""
+        # The usual cases come first, since a check asks this tens of thousands of times.
+        last, stars = module.latest.get(name), module.stars
+        if last is None and not stars:
+            return None
+        if last is not None and before is None and (not stars or stars[-1] < last):
+            _, names, is_certain = module.blocks[last]
+            assert not isinstance(names, str)
+            return Bound(names[name] if is_certain else None, is_certain)
         for block in reversed(_blocks_that_may_bind(module, name, before)):
             if before is not None and block.line > before:
                 continue
