@@ -15,9 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from envsmith.preflight.estimates import GIB
+from envsmith.preflight.gpu_memory import ALLOCATOR_SLACK, Training
 from envsmith.preflight.host_memory import host_at_load, host_at_save
 from envsmith.preflight.job import Job, Lora, Sharding
-from envsmith.preflight.memory import ALLOCATOR_SLACK, Training
 from envsmith.preflight.model import model_from
 
 

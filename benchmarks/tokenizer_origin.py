@@ -14,10 +14,10 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from envsmith.preflight.identity import judge_origin
-from envsmith.preflight.repository import ModelFiles
+from envsmith.preflight.model_files import ModelFiles
 from envsmith.preflight.scan import Sample
 from envsmith.preflight.tokenizer import read_tokenizer
+from envsmith.preflight.tokenizer_origin import check_origin
 
 NAMES = (
     *("openai-community/gpt2", "google-t5/t5-small", "google-bert/bert-base-uncased"),
@@ -77,7 +77,7 @@ def main():
                 for asker, tokenizer in tokenizers.items():
                     fitting = ([id_ for id_ in row if id_ < tokenizer.size][:256] for row in ids)
                     samples = [Sample(Path("data"), 0, row, False, None) for row in fitting]
-                    findings, unchecked = judge_origin(samples, tokenizer)
+                    findings, unchecked = check_origin(samples, tokenizer)
                     verdict = "reported" if findings else "unchecked" if unchecked else "passed"
                     is_own = maker == asker
                     counts["own" if is_own else "foreign", verdict] += 1

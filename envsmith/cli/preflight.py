@@ -88,7 +88,7 @@ def _show(output: Output, result: Preflight) -> None:
 
     from envsmith.preflight.estimates import gib
 
-    if (data := result.survey) and data.files:
+    if (data := result.scan) and data.files:
         rows = f" in {data.rows:,} rows, the longest of {data.longest:,}" if data.longest else ""
         output.say(f"Read {data.tokens:,} ids{rows}.")
     if estimates := result.estimates:

@@ -15,13 +15,13 @@ from envsmith.findings import Finding, catalogue
 from envsmith.model.lock import Lock
 from envsmith.model.request import driver_text, public
 
-_TORCH, _STRINGS = "torch-abi-mismatch", "cxx11-abi-mismatch"
+_TORCH, _CXX_ABI = "torch-abi-mismatch", "cxx11-abi-mismatch"
 
 
 def symbol_findings(
     found: Finding, symbol: str, lock: Lock | None, matrix: Matrix
 ) -> list[Finding]:
-    """One finding, or two where the symbol allows both another torch and another string ABI."""
+    """Return one finding, or two if another torch and another C++ ABI could both explain it."""
     name = demangle(symbol)
     found = replace(found, evidence=(symbol, *found.evidence))
     if found.cause != _TORCH or not is_torch_symbol(symbol):
@@ -41,11 +41,9 @@ def symbol_findings(
     for rank, cause in enumerate(causes):
         entry = catalogue()[cause]
         message = found.message.replace(catalogue()[_TORCH].means, entry.means)
-        fix = (
-            _torch_fix(user, releases, lock, matrix)
-            if cause == _TORCH
-            else _string_fix(user, symbol)
-        )
+        fix = _abi_fix(user, symbol)
+        if cause == _TORCH:
+            fix = _torch_fix(user, releases, lock, matrix)
         readings.append(
             replace(
                 found,
@@ -66,12 +64,12 @@ def _symbol_causes(
         return [_TORCH]
     build = matrix.build_of(lock.versions.get("torch")) if lock else None
     if build and build.version not in releases:
-        return [_TORCH if build.has_cxx11_abi == (abi == "cxx11") else _STRINGS]
+        return [_TORCH if build.has_cxx11_abi == (abi == "cxx11") else _CXX_ABI]
     alike = {b.version for b in matrix.main_builds if b.has_cxx11_abi == (abi == "cxx11")}
-    if alike <= set(releases):  # No torch with these strings lacks it.
-        return [_STRINGS]
-    # PyPI's torch had the old strings for years, so an extension with the new ones is the odd one.
-    return [_STRINGS, _TORCH] if abi == "cxx11" else [_TORCH, _STRINGS]
+    if alike <= set(releases):  # No torch with this C++ ABI lacks it.
+        return [_CXX_ABI]
+    # PyPI's torch had the old C++ ABI for years, so an extension with the new one is the suspect.
+    return [_CXX_ABI, _TORCH] if abi == "cxx11" else [_TORCH, _CXX_ABI]
 
 
 def _torch_fix(user: str | None, releases: list[Version], lock: Lock | None, matrix: Matrix) -> str:
@@ -88,14 +86,14 @@ def _torch_fix(user: str | None, releases: list[Version], lock: Lock | None, mat
     every = sorted(build.version for build in matrix.main_builds)
     if releases == every:
         return f"The torch that was loaded is older than these: use torch>={every[0]}. {relock}"
-    ceiling = "" if releases[-1] == every[-1] else f",<={releases[-1]}"
+    upper_bound = "" if releases[-1] == every[-1] else f",<={releases[-1]}"
     return (
-        f"This build of {user or 'the extension'} needs torch>={releases[0]}{ceiling}; "
+        f"This build of {user or 'the extension'} needs torch>={releases[0]}{upper_bound}; "
         f"`envsmith inspect FILE` narrows that from all its symbols. Or else {relock}"
     )
 
 
-def _string_fix(user: str | None, symbol: str) -> str:
+def _abi_fix(user: str | None, symbol: str) -> str:
     has, other = ("C++11", "FALSE") if string_abi(symbol) == "cxx11" else ("old", "TRUE")
     return (
         f"{user or 'The extension'} has the {has} strings. Use its cxx11abi{other} build; "

@@ -23,7 +23,7 @@ _MODULE = re.compile(r"(?:from|module|named)\s*'([\w.]+)'")
 _SUBJECT = re.compile(
     r"'(\w+)' object has no|type object '(\w+)'|(\w+)\.\w+\(\) (?:got|missing|takes)"
 )
-# An attribute that one of these lacks is a bug in some code, and no matter of versions.
+# An attribute that one of these lacks is a bug in some code, not a version mismatch.
 _PLAIN_TYPE = re.compile(
     r"'(NoneType|str|bytes|int|float|bool|list|tuple|dict|set|Tensor"
     r"|Namespace|numpy\.\w+|\w*DataParallel|Dataset(Dict)?|DataFrame|BatchEncoding|\w*OrderedDict)'"
@@ -40,20 +40,19 @@ _MOST_PACKAGES = 4
 
 
 def packages_in(message: str, before: Sequence[LogLine]) -> tuple[str, ...]:
-    """Those that the message names, and then the one whose code was running."""
+    """Return the packages that the message names, and then the one whose code was running."""
     modules = [*_INSTALLED.findall(message), *_named(message)]
     modules += [name for name in _EXTENSION.findall(message) if name in log_facts().distributions]
     modules += _being_built(message, before)
     running = (module for module in map(_module_of, _frames(before)) if module)
     modules += islice((module for module in running if module not in modules), 1)
-    names = (
-        canonicalize_name(log_facts().distributions.get(m, m)) for m in modules if m != "nvidia"
-    )
+    distributions = log_facts().distributions
+    names = (canonicalize_name(distributions.get(m, m)) for m in modules if m != "nvidia")
     return tuple(dict.fromkeys(names))[:_MOST_PACKAGES]
 
 
 def is_between_packages(message: str, before: Sequence[LogLine]) -> bool:
-    """Whether a missing name or argument is a matter of versions, and no slip of the user's."""
+    """Tell whether a missing name or argument comes from versions, not from the user's code."""
     innermost = next(_frames(before), "")
     if _PLAIN_TYPE.search(message):
         return False
@@ -66,10 +65,8 @@ def is_between_packages(message: str, before: Sequence[LogLine]) -> bool:
         is_own = absent[1] in (_module_of(innermost), innermost.rpartition("/")[2])
         is_part = absent[2] and absent[1] in log_facts().libraries
         return not is_own and bool(is_part or absent[1] in _ONCE_STANDARD)
-    if ".forward()" in message and not any(
-        _known(message)
-    ):  # A trainer calls the user's own model.
-        return False
+    if ".forward()" in message and not any(_known(message)):
+        return False  # A trainer calls the user's own model.
     if "object has no" in message and _module_of(innermost) not in log_facts().libraries:
         return any(_known(message))
     if "required positional" in message and not _module_of(innermost):
@@ -100,7 +97,7 @@ def _known(message: str) -> Iterator[str]:
 
 
 def _frames(before: Sequence[LogLine]) -> Iterator[str]:
-    """The files of the traceback that ends here, innermost first."""
+    """Yield the files of the traceback that ends here, innermost first."""
     for line in before:
         if line.text.lstrip().startswith("Traceback") or EXCEPTION.match(line.text):
             return

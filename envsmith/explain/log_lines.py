@@ -1,4 +1,4 @@
-"""A log's lines, less what terminals, launchers and log collectors add to them."""
+"""Split a log into lines, and remove what terminals, launchers and log collectors add to them."""
 
 from __future__ import annotations
 
@@ -55,6 +55,8 @@ _MOST_CONTINUATIONS = 6
 
 @dataclass
 class LogLine:
+    """One cleaned line of a log, linked to its neighbours."""
+
     number: int
     # Where it stands in the log: the offset of its bytes, and its place among their lines.
     place: tuple[int, int]
@@ -74,14 +76,14 @@ class LogLine:
             line, count = line.before, count - 1
 
     def continuations(self) -> list[LogLine]:
-        """The following lines, for as long as they may be the rest of this one, wrapped."""
+        """Return the following lines that may be the wrapped rest of this one."""
         lines = [self]
         while len(lines) <= _MOST_CONTINUATIONS and lines[-1].after and lines[-1].wraps():
             lines.append(lines[-1].after)
         return lines[1:]
 
     def wraps(self) -> bool:
-        """Whether the next line's first word would not have fitted on this one."""
+        """Tell whether the next line's first word would not have fitted on this one."""
         line = self.after
         if line is None or line.frame or line.is_source or not (words := line.text.split(None, 1)):
             return False
@@ -121,19 +123,18 @@ def _texts(raw: str) -> list[str]:
     if "\\n  " in raw:
         raw = raw.replace("\\n", "\n").replace('\\"', '"').replace("\\'", "'")
     raw = _LINK.sub(r"\1", _COLOUR.sub("", raw)).replace("#015", "\n").replace("#012", "\n")
-    return (raw if raw.isascii() and raw.isprintable() else _plain(raw)).splitlines() or [""]
+    if not (raw.isascii() and raw.isprintable()):
+        raw = raw.translate(_SPACES | _QUOTES)
+    return raw.splitlines() or [""]
 
 
 def _prose_in(value: object) -> Iterator[str]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from () if key in _DATA_KEYS else _prose_in(item)
+            if key not in _DATA_KEYS:
+                yield from _prose_in(item)
     elif isinstance(value, str) and (" " in value or value.endswith("\n")):
         yield value.rstrip("\r\n")
-
-
-def _plain(text: str) -> str:
-    return text.translate(_SPACES | _QUOTES)
 
 
 def _without_prefixes(text: str) -> tuple[str, str]:

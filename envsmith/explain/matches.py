@@ -1,4 +1,4 @@
-"""The signs that a stretch of a log shows."""
+"""Find the known error messages in some lines of a log."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 
 from envsmith.analysis.binary.symbols import demangle
 from envsmith.explain.blame import is_between_packages, packages_in
 from envsmith.explain.log_lines import EXCEPTION, LogLine
-from envsmith.model.error_patterns import LogPattern, PatternSet, log_patterns, spans
+from envsmith.model.error_patterns import LogRule, PatternSet, log_rules, spans
 
-# An error that matches no sign.
-OTHER_ERROR = LogPattern("")
+# An error that matches no rule.
+OTHER_ERROR = LogRule("")
 _WARNING = re.compile(r"[Ww]arning\b|\bWARN(ING)?\b|^\[?W\d{0,4} ")
 _CHATTER = re.compile(r"\b(INFO|DEBUG)\b|^\[?I\d{4} ")
 _ERROR = re.compile(r"[Ee]rror ?:|ERROR|fatal|NCCL WARN|Assertion")
@@ -26,8 +27,10 @@ Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Sighting:
-    sign: LogPattern
+class LogMatch:
+    """One place where a log matches a rule."""
+
+    rule: LogRule
     place: tuple[int, ...]
     line: int
     text: str
@@ -41,10 +44,10 @@ class Sighting:
 
 @cache
 def _patterns() -> PatternSet:
-    return PatternSet(sign.pattern for sign in log_patterns())
+    return PatternSet(rule.pattern for rule in log_rules())
 
 
-def sightings_in(lines: Sequence[LogLine]) -> Iterator[Sighting]:
+def matches_in(lines: Sequence[LogLine]) -> Iterator[LogMatch]:
     # How much of each line belongs to a match that began on an earlier one.
     taken: dict[tuple[int, int], int] = {}
     for line in lines:
@@ -55,30 +58,30 @@ def sightings_in(lines: Sequence[LogLine]) -> Iterator[Sighting]:
         claimed: list[Span] = [(0, taken.pop(line.place, 0))]
         is_known = claimed[0][1] > 0
         for index in _patterns().matching(joined):
-            sign = log_patterns()[index]
-            for start, end in _matches(sign, line.text, joined):
+            rule = log_rules()[index]
+            for start, end in _spans(rule, line.text, joined):
                 if any(start < other[1] and other[0] < end for other in claimed):
                     continue
-                if sighting := _sighting(sign, pieces, (start, end)):
+                if match := _log_match(rule, pieces, (start, end)):
                     claimed.append((start, end))
                     taken |= _overhang(pieces, end)
                     is_known = True
-                    yield sighting
+                    yield match
         if not is_known and EXCEPTION.match(line.text) and not _is_ignored(line):
-            yield Sighting(OTHER_ERROR, line.place, line.number, _excerpt(line.text, (0, 0)))
+            yield LogMatch(OTHER_ERROR, line.place, line.number, _excerpt(line.text, (0, 0)))
 
 
-def _matches(sign: LogPattern, text: str, joined: str) -> list[Span]:
-    own = [span for span, _ in zip(spans(sign.pattern, text), range(_MOST_MATCHES), strict=False)]
-    if len(joined) == len(text) or (own and sign.role != "harmless"):
+def _spans(rule: LogRule, text: str, joined: str) -> list[Span]:
+    own = list(islice(spans(rule.pattern, text), _MOST_MATCHES))
+    if len(joined) == len(text) or (own and rule.role != "harmless"):
         return own
-    longest = len(joined) if sign.role == "harmless" else _LONGEST_WRAPPED_MATCH
+    longest = len(joined) if rule.role == "harmless" else _LONGEST_WRAPPED_MATCH
     return [
         (start, end)
-        for start, end in spans(sign.pattern, joined)
+        for start, end in spans(rule.pattern, joined)
         if start < len(text) and end - start <= longest
         # A pattern that begins with `.*` must find its words on this line.
-        if own or ".*" not in sign.pattern or sign.role != "harmless"
+        if own or ".*" not in rule.pattern or rule.role != "harmless"
     ]
 
 
@@ -92,33 +95,32 @@ def _overhang(pieces: list[LogLine], end: int) -> dict[tuple[int, int], int]:
     return lengths
 
 
-def _sighting(sign: LogPattern, pieces: list[LogLine], span: Span) -> Sighting | None:
+def _log_match(rule: LogRule, pieces: list[LogLine], span: Span) -> LogMatch | None:
     line = pieces[0]
-    if sign.role in ("harmless", "echo"):
-        return Sighting(sign, line.place, line.number, _excerpt(line.text, span))
+    if rule.role in ("harmless", "echo"):
+        return LogMatch(rule, line.place, line.number, _excerpt(line.text, span))
     opening = _opening(line)
     lead = (opening + line.text[: span[0]])[-_EXCERPT * 2 :]
     is_error = bool(EXCEPTION.match(opening or line.text) or _ERROR.search(lead))
-    is_warning = sign.role == "warning" or (not is_error and bool(_WARNING.search(lead)))
+    is_warning = rule.role == "warning" or (not is_error and bool(_WARNING.search(lead)))
     if not is_error and not is_warning and _CHATTER.search(lead):
         return None
     context = list(line.preceding(_CONTEXT_LINES))
-    if sign.after and not any(any(spans(sign.after, other.text)) for other in (line, *context)):
+    if rule.after and not any(any(spans(rule.after, other.text)) for other in (line, *context)):
         return None
     text = _excerpt(" ".join(_message(pieces, span[1])), span)
-    if sign.role == "in-library" and (
+    if rule.role == "in-library" and (
         is_warning or _is_ignored(line) or not is_between_packages(opening + text, context)
     ):
         return None
     symbol = _symbol(pieces, span[0])
     packages = packages_in(opening + text, context)
-    return Sighting(
-        sign, (*line.place, span[0]), line.number, text, is_warning, packages, symbol, is_error
-    )
+    place = (*line.place, span[0])
+    return LogMatch(rule, place, line.number, text, is_warning, packages, symbol, is_error)
 
 
 def _opening(line: LogLine) -> str:
-    """The earlier lines of the message of which this one is a wrapped part."""
+    """Return the earlier lines of the wrapped message that this line belongs to."""
     texts = []
     for other in line.preceding(4):
         if other.frame or other.is_source or not other.wraps():
@@ -128,8 +130,8 @@ def _opening(line: LogLine) -> str:
 
 
 def _message(pieces: list[LogLine], end: int) -> list[str]:
-    """The lines that the match touches; and one more of an exception, whose subject may follow."""
-    count = 1 + len(_overhang(pieces, end)) + bool(EXCEPTION.match(pieces[0].text))
+    """Return the lines of the match, and one more for an exception, whose subject may follow."""
+    count = len(_overhang(pieces, end)) + (2 if EXCEPTION.match(pieces[0].text) else 1)
     return [pieces[0].text, *(piece.text.strip() for piece in pieces[1:count])]
 
 
@@ -139,7 +141,7 @@ def _excerpt(text: str, span: Span) -> str:
 
 
 def _is_ignored(line: LogLine) -> bool:
-    """An exception in a destructor, after the real failure."""
+    """Tell whether this is an exception in a destructor, which follows the real failure."""
     for other in line.preceding(12):
         if other.text.startswith("Exception ignored"):
             return True
@@ -149,7 +151,7 @@ def _is_ignored(line: LogLine) -> bool:
 
 
 def _symbol(pieces: list[LogLine], start: int) -> str | None:
-    """Of the ways to join a wrapped name, the longest that is a whole one."""
+    """Return the undefined symbol, joined across wrapped lines for as long as it demangles."""
     text, names = "", []
     for piece in pieces:
         text += piece.text.strip() if text else piece.text

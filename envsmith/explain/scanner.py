@@ -10,22 +10,16 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from envsmith.explain.log_lines import lines_of
-from envsmith.explain.matches import Sighting, sightings_in
-from envsmith.model.error_patterns import LogPattern, PatternSet, log_patterns
+from envsmith.explain.matches import LogMatch, matches_in
+from envsmith.model.error_patterns import LogRule, PatternSet, log_rules
 
 _BLOCK = 64 << 10
 # Of the block before, for the traceback that leads up to a message.
 _OVERLAP = 16 << 10
 _BLOCKS_AT_EACH_END = 8
 # A message that is wrapped or coloured matches no pattern until it is cleaned. These find it.
-_TROUBLE = (
-    r"(Error|Exception)(\x1b\S*)?:",
-    "Traceback",
-    "Assertion",
-    "Warning:",
-    "error:",
-    "ERROR",
-)
+_EXCEPTION = r"(Error|Exception)(\x1b\S*)?:"
+_TROUBLE = (_EXCEPTION, "Traceback", "Assertion", "Warning:", "error:", "ERROR")
 _CLOSE_READINGS = 40
 _KEPT = 4
 
@@ -40,11 +34,13 @@ class _Block:
 
 
 class Scanner:
+    """Collects the matches in a log that is fed to it piece by piece."""
+
     def __init__(self) -> None:
-        self._signs = [sign for sign in log_patterns() if sign.role not in ("harmless", "echo")]
-        self._triggers = PatternSet([*(sign.pattern for sign in self._signs), *_TROUBLE])
+        self._rules = [rule for rule in log_rules() if rule.role not in ("harmless", "echo")]
+        self._triggers = PatternSet([*(rule.pattern for rule in self._rules), *_TROUBLE])
         self._readings: Counter[int] = Counter()
-        self._kept: dict[tuple[LogPattern, bool], dict[tuple[int, ...], Sighting]] = {}
+        self._kept: dict[tuple[LogRule, bool], dict[tuple[int, ...], LogMatch]] = {}
         self._pending = bytearray()
         self._unread: deque[_Block] = deque()
         self._tail = b""
@@ -52,7 +48,7 @@ class Scanner:
         self.lines = 0
 
     def feed(self, data: bytes) -> None:
-        """UTF-8, cut anywhere."""
+        """Take more UTF-8, which may be cut anywhere."""
         self._pending += data
         while len(self._pending) >= _BLOCK:
             ends = (self._pending.rfind(end, _BLOCK // 2, _BLOCK) for end in (b"\n", b"\r", b" "))
@@ -60,15 +56,15 @@ class Scanner:
             if len(self._unread) > _BLOCKS_AT_EACH_END:
                 self._skim(self._unread.popleft())
 
-    def finish(self) -> list[Sighting]:
-        """In the order of the log."""
+    def finish(self) -> list[LogMatch]:
+        """Return the matches, in the order of the log."""
         is_unended = bool(self._pending) and not self._pending.endswith(b"\n")
         self._take(len(self._pending))
-        self.lines += is_unended
+        self.lines += 1 if is_unended else 0
         while self._unread:
             self._read(self._unread.popleft())
-        found = (sighting for kept in self._kept.values() for sighting in kept.values())
-        return sorted(found, key=lambda sighting: sighting.place)
+        found = (match for kept in self._kept.values() for match in kept.values())
+        return sorted(found, key=lambda match: match.place)
 
     def _take(self, length: int) -> None:
         data, tail = bytes(self._pending[:length]), self._tail
@@ -91,8 +87,8 @@ class Scanner:
     def _read(self, block: _Block) -> None:
         # The overlap's first lines lack their own context, and were read with it before.
         start = block.offset + max(0, block.overlap - _OVERLAP // 8)
-        for sighting in sightings_in(lines_of(block.data, block.offset, block.line)):
-            kept = self._kept.setdefault((sighting.sign, sighting.is_warning), {})
-            is_new = len(kept) < _KEPT and all(o.text != sighting.text for o in kept.values())
-            if sighting.place[0] >= start and (is_new or sighting.place in kept):
-                kept[sighting.place] = sighting
+        for match in matches_in(lines_of(block.data, block.offset, block.line)):
+            kept = self._kept.setdefault((match.rule, match.is_warning), {})
+            is_new = len(kept) < _KEPT and all(o.text != match.text for o in kept.values())
+            if match.place[0] >= start and (is_new or match.place in kept):
+                kept[match.place] = match

@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 
 from envsmith.findings import Finding, finding
-from envsmith.model.error_patterns import PatternSet, cause_patterns
+from envsmith.model.error_patterns import PatternSet, cause_rules
 
 _UNDEFINED_SYMBOL = re.compile(r"undefined symbol: ([\w$.]+)")
 _MISSING_LIBRARY = re.compile(r"([\w.+-]+\.so[.\d]*): cannot open shared object")
 
 
 def cause_in(text: str) -> str | None:
-    """For what envsmith itself ran, where no error can be the fault of the user's code."""
-    matching = PatternSet(sign.pattern for sign in cause_patterns()).matching(text)
-    return cause_patterns()[matching[0]].causes[0] if matching else None
+    """Name the cause in the output of something that envsmith ran, with no user code in it."""
+    matching = PatternSet(rule.pattern for rule in cause_rules()).matching(text)
+    return cause_rules()[matching[0]].causes[0] if matching else None
 
 
 def refused_gpus(message: str, refusal: str) -> Finding:

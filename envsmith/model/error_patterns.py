@@ -22,7 +22,7 @@ _AUTOMATON_BYTES = 48 << 20
 
 
 @dataclass(frozen=True)
-class LogPattern:
+class LogRule:
     """A message to look for in a log, and what it shows. symptoms.yaml describes the fields."""
 
     pattern: str
@@ -37,7 +37,7 @@ class LogPattern:
 class LogFacts:
     """The contents of symptoms.yaml, whose comments describe each part."""
 
-    symptoms: tuple[LogPattern, ...]
+    symptoms: tuple[LogRule, ...]
     echoes: tuple[str, ...]
     harmless: tuple[str, ...]
     distributions: Mapping[str, str]
@@ -51,26 +51,26 @@ def log_facts() -> LogFacts:
 
 
 @cache
-def cause_patterns() -> tuple[LogPattern, ...]:
-    found: list[LogPattern] = []
+def cause_rules() -> tuple[LogRule, ...]:
+    found: list[LogRule] = []
     for name, cause in catalogue().items():
-        found += (LogPattern(text, "sure", (name,)) for text in cause.patterns)
-        found += (LogPattern(text, "warning", (name,)) for text in cause.warnings)
-        found += (LogPattern(text, "in-library", (name,)) for text in cause.in_library)
+        found += (LogRule(text, "sure", (name,)) for text in cause.patterns)
+        found += (LogRule(text, "warning", (name,)) for text in cause.warnings)
+        found += (LogRule(text, "in-library", (name,)) for text in cause.in_library)
     return tuple(found)
 
 
 @cache
-def log_patterns() -> tuple[LogPattern, ...]:
+def log_rules() -> tuple[LogRule, ...]:
     """Return all patterns, in order of precedence."""
     # A cause with no `means` is one that only the smoke test can tell.
-    explained = (one for one in cause_patterns() if catalogue()[one.causes[0]].means)
+    explained = (one for one in cause_rules() if catalogue()[one.causes[0]].means)
     return (
-        *(LogPattern(text, "harmless") for text in log_facts().harmless),
-        *(LogPattern(text, "echo") for text in log_facts().echoes),
+        *(LogRule(text, "harmless") for text in log_facts().harmless),
+        *(LogRule(text, "echo") for text in log_facts().echoes),
         *(one for one in explained if one.role != "in-library"),
         *log_facts().symptoms,
-        *(one for one in cause_patterns() if one.role == "in-library"),
+        *(one for one in cause_rules() if one.role == "in-library"),
     )
 
 

@@ -1,4 +1,4 @@
-"""Training configs, Hjson or YAML, as flat statements."""
+"""Training configs, Hjson or YAML, as flat settings."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import hjson
 import yaml
 
 from envsmith.errors import UsageError
-from envsmith.preflight.statements import Statement
+from envsmith.preflight.settings import Setting
 from envsmith.util.files import nested_too_deeply, read_edited
 from envsmith.util.yaml_nodes import Node, read_yaml
 
 _DEEPEST, _MOST_VALUES = 20, 50_000
 
 
-def read_config(path: Path, *, is_deepspeed: bool = False) -> list[Statement]:
+def read_config(path: Path, *, is_deepspeed: bool = False) -> list[Setting]:
     """DeepSpeed reads Hjson, of which JSON is a part, whatever the file is called."""
     suffix = path.suffix.lower()
     is_hjson = suffix in (".json", ".hjson") or (is_deepspeed and suffix not in (".yaml", ".yml"))
@@ -32,7 +32,7 @@ def read_config(path: Path, *, is_deepspeed: bool = False) -> list[Statement]:
             message = f"{path} has more than {_MOST_VALUES} values"
             raise UsageError.because("bad-input", message, "Check that it is the right file.")
         values.setdefault(key, []).append(value)
-    return [Statement(key, tuple(texts), path) for key, texts in values.items()]
+    return [Setting(key, tuple(texts), path) for key, texts in values.items()]
 
 
 def read_json(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:

@@ -10,6 +10,8 @@ GIB = 1 << 30
 
 @dataclass(frozen=True)
 class Term:
+    """One part of an estimate, with the formula that gives it."""
+
     name: str
     bytes: float
     working: str
@@ -17,6 +19,8 @@ class Term:
 
 @dataclass(frozen=True)
 class Estimate:
+    """An amount of memory, as the sum of its terms."""
+
     terms: tuple[Term, ...]
 
     @property
@@ -38,5 +42,5 @@ def gib(size: float) -> str:
     return f"{size / GIB:.{0 if size >= 100 * GIB else 1}f} GiB"
 
 
-def amount(number: float) -> str:
+def count_text(number: float) -> str:
     return f"{number / 1e9:.2f}B" if number >= 1e9 else f"{number / 1e6:.1f}M"

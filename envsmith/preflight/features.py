@@ -1,26 +1,26 @@
-"""A job's dtypes, attention and quantisation against the GPUs and the locked versions."""
+"""A job's dtypes, attention and quantization against the GPUs and the locked versions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
 from envsmith.compat.matrix import Matrix
+from envsmith.context import Context
 from envsmith.findings import Finding, Severity, finding
 from envsmith.model.target import Gpu, Release
 from envsmith.preflight.facts import job_facts
 from envsmith.preflight.job import Job
 from envsmith.preflight.model import Model
 
-Versions = Mapping[str, Version]
 _AMPERE, _ADA = Release(8, 0), Release(8, 9)
 # Those with the shared memory that the backward pass of a wide head needs.
 _LARGE_GPUS = (Release(8, 0), Release(9, 0), Release(10, 0), Release(10, 3))
 _NEWEST = Version("9999")
 
 
-def dtype_faults(job: Job, gpu: Gpu) -> Iterator[Finding]:
+def dtype_problems(job: Job, gpu: Gpu) -> Iterator[Finding]:
     if gpu.capability < _AMPERE:
         if job.precision == "bf16":
             message = f"the job trains in bf16, which {gpu} lacks"
@@ -38,22 +38,23 @@ def dtype_faults(job: Job, gpu: Gpu) -> Iterator[Finding]:
         yield finding("dtype-unsupported", message, fix="Turn fp8 off.")
 
 
-def attention_faults(
-    job: Job, model: Model | None, gpus: Sequence[Gpu], versions: Versions | None, matrix: Matrix
+def attention_problems(
+    job: Job, model: Model | None, gpus: Sequence[Gpu], context: Context
 ) -> Iterator[Finding]:
     if job.attention != "flash":
         return
-    version = (versions or {}).get("flash-attn")
+    versions = context.lock.versions if context.lock else {}
+    version = versions.get("flash-attn")
     release = version or _NEWEST
     name = f"flash-attn {version}" if version else "flash-attn 2"
     limits = [row for row in job_facts().flash_limits if row.versions.contains(release, True)]
     fix = "Use attn_implementation=sdpa."
-    profile = matrix.profile("flash-attn")
+    profile = context.matrix.profile("flash-attn")
     old = [gpu for gpu in gpus if not profile.runs_on(gpu.capability, release)]
     for gpu in old:
         message = f"the job asks for {name}, which does not run on {gpu}"
         yield finding("gpu-arch-unsupported", message, fix=fix, packages=["flash-attn"])
-    if versions is not None and version is None and not old:
+    if context.lock and version is None and not old:
         # With `kernels`, transformers 5 fetches a build from the hub in its place.
         severity: Severity = "warning" if "kernels" in versions else "error"
         message = "the job asks for flash-attn, which the lock does not have"
@@ -79,10 +80,8 @@ def attention_faults(
             yield finding("gpu-arch-unsupported", message, fix=fix, packages=["flash-attn"])
 
 
-def quantisation_faults(
-    job: Job, model: Model | None, versions: Versions | None, matrix: Matrix
-) -> Iterator[Finding]:
-    method, bits = (model.quantised if model else None) or ("bitsandbytes", job.bits)
+def quantization_problems(job: Job, model: Model | None, context: Context) -> Iterator[Finding]:
+    method, bits = (model.quantized if model else None) or ("bitsandbytes", job.bits)
     sharding = job.sharding
     is_deepspeed = sharding.engine == "deepspeed"
     if not bits or sharding.stage < (3 if is_deepspeed else 1):
@@ -90,37 +89,29 @@ def quantisation_faults(
     cause = "zero3-quantization" if is_deepspeed else "fsdp-quantization"
     subject = f"the job shards {bits}-bit weights with {sharding}"
     plain = "ZeRO stage 2" if is_deepspeed else "plain data parallelism"
-    fix = f"Use {plain}, or weights that are not quantised."
+    fix = f"Use {plain}, or weights that are not quantized."
     packages = ["deepspeed", "bitsandbytes"] if is_deepspeed else ["bitsandbytes"]
 
     def found(reason: str, advice: str, severity: Severity = "error") -> Finding:
-        return finding(
-            cause, f"{subject}: {reason}", severity=severity, fix=advice, packages=packages
-        )
+        message = f"{subject}: {reason}"
+        return finding(cause, message, severity=severity, fix=advice, packages=packages)
 
-    floors = _floors(matrix)
-    behind = [
-        f"{n} {versions[n]}"
-        for n in floors
-        if versions and n in versions and versions[n] < floors[n]
-    ]
-    wanted = " ".join(
-        f"--with '{n}>={v}'"
-        for n, v in floors.items()
-        if not versions or (n in versions and versions[n] < v)
-    )
+    versions = context.lock.versions if context.lock else {}
+    needed = _minimum_versions(context.matrix)
+    too_old = [name for name in needed if name in versions and versions[name] < needed[name]]
+    behind = ", ".join(f"{name} {versions[name]}" for name in too_old)
+    to_raise = too_old if versions else list(needed)
+    flags = " ".join(f"--with '{name}>={needed[name]}'" for name in to_raise)
     if method != "bitsandbytes" or bits != 4:
         # Some of FSDP's wrapping policies leave such weights whole, and so get by.
         reason = "only bitsandbytes' 4-bit weights can be sharded"
         yield found(reason, fix, "error" if is_deepspeed else "warning")
     elif job.trainer.sharded_quantization_fix:
         reason = f"{job.trainer.title or job.trainer.name} cannot combine them"
-        reason += f", and neither can {', '.join(behind)}" if behind else ""
+        reason += f", and neither can {behind}" if behind else ""
         yield found(reason, job.trainer.sharded_quantization_fix)
     elif behind:
-        yield found(
-            f"{', '.join(behind)} cannot combine them", f"{fix} Or run `envsmith lock {wanted}`."
-        )
+        yield found(f"{behind} cannot combine them", f"{fix} Or run `envsmith lock {flags}`.")
     elif job.storage_dtype == "uint8" or (
         job.storage_dtype is None and not job.trainer.stores_4bit_as_floats
     ):
@@ -130,16 +121,13 @@ def quantisation_faults(
     elif job.storage_dtype and job.dtype and job.storage_dtype != job.dtype:
         reason = f"they are stored as {job.storage_dtype}, and the rest of the model as {job.dtype}"
         yield found(reason, "Give bnb_4bit_quant_storage and the model the same dtype.")
-    elif versions is None:
-        yield found(
-            "that needs releases from March 2024 on, and there is no lock to ask",
-            f"Run `envsmith lock {wanted}`.",
-            "warning",
-        )
+    elif context.lock is None:
+        reason = "that needs releases from March 2024 on, and there is no lock to check"
+        yield found(reason, f"Run `envsmith lock {flags}`.", "warning")
 
 
-def _floors(matrix: Matrix) -> dict[str, Version]:
-    """The same releases brought it to ZeRO-3 and to FSDP."""
+def _minimum_versions(matrix: Matrix) -> dict[str, Version]:
+    """Return the releases that first sharded quantized weights, with ZeRO-3 and FSDP alike."""
     rules = (rule for rule in matrix.conflicts if rule.cause == "zero3-quantization")
     return {
         name: Version(clause.version)

@@ -2,81 +2,59 @@
 
 from __future__ import annotations
 
-from envsmith.preflight.estimates import GIB, Estimate, Term, amount, estimate_of, gib
-from envsmith.preflight.memory import Training
+from collections.abc import Iterator
+
+from envsmith.preflight.estimates import GIB, Estimate, Term, count_text, estimate_of, gib
+from envsmith.preflight.gpu_memory import Training
 
 _PROCESS = 3 * GIB
 _LARGEST_SHARD = 5e9
 
 
 def host_at_load(training: Training) -> Estimate:
-    processes, model = training.job.devices or 1, training.model
-    whole = model.parameters * training.loaded_bytes
-    sharding = training.job.sharding
-    if training.job.bits and sharding.engine == "fsdp" and sharding.loads_once:
-        copies = Term("weights", training.stored[0], f"1 process x {training.stored[1]}")
-    elif training.job.bits or (sharding.loads_once and training.is_deepspeed):
+    job, model, processes = training.job, training.model, training.job.devices or 1
+    whole, loads_once = model.parameters * training.loaded_bytes, job.sharding.loads_once
+    if job.bits and job.sharding.engine == "fsdp" and loads_once:
+        size, working = training.stored_bytes, f"1 process x {training.stored_formula}"
+    elif job.bits or (loads_once and training.is_deepspeed):
         shard = min(whole, _LARGEST_SHARD)
-        copies = Term(
-            "weights", processes * shard, f"{processes} processes x one file of {gib(shard)}"
-        )
+        size, working = processes * shard, f"{processes} processes x one file of {gib(shard)}"
     else:
-        count = 1 if sharding.loads_once else processes
-        copies = Term(
-            "weights",
-            count * whole,
-            f"{count} x {amount(model.parameters)} x {training.loaded_bytes} B",
-        )
-    offloaded = _offloaded(training) if training.job.bits or sharding.loads_once else []
-    return estimate_of(copies, *offloaded, _processes(training))
+        copies = 1 if loads_once else processes
+        size = copies * whole
+        working = f"{copies} x {count_text(model.parameters)} x {training.loaded_bytes} B"
+    offloaded = _offloaded(training) if job.bits or loads_once else []
+    return estimate_of(Term("weights", size, working), *offloaded, _processes(processes))
 
 
 def host_at_save(training: Training) -> Estimate:
     sharding, processes = training.job.sharding, training.job.devices or 1
-    # FSDP and ZeRO-3 gather frozen weights too.
-    is_whole = training.job.lora is None or sharding.stage == 3
-    whole, working = training.stored if is_whole else (training.trainable * 4, "the adapters")
-    count = {"each": processes, "one": 1, "shards": 1 / training.job.nodes}[sharding.saved_by]
-    copies = Term("gathered weights", count * whole, f"{count:.2g} x {working}")
-    is_gathered = sharding.engine == "fsdp" and sharding.saved_by == "one"
-    state = Term(
-        "gathered optimizer",
-        is_gathered * training.trainable * training.state_bytes,
-        "on rank 0, for a checkpoint",
-    )
-    return estimate_of(
-        max(copies, state, key=lambda term: term.bytes), *_offloaded(training), _processes(training)
-    )
+    whole, working = training.stored_bytes, training.stored_formula
+    if training.job.lora and sharding.stage != 3:  # FSDP and ZeRO-3 gather frozen weights too.
+        whole, working = training.trainable * 4, "the adapters"
+    copies = {"each": processes, "one": 1, "shards": 1 / training.job.nodes}[sharding.saved_by]
+    gathered = Term("gathered weights", copies * whole, f"{copies:.2g} x {working}")
+    state = training.trainable * training.state_bytes
+    if sharding.engine == "fsdp" and sharding.saved_by == "one" and state > gathered.bytes:
+        gathered = Term("gathered optimizer", state, "on rank 0, for a checkpoint")
+    return estimate_of(gathered, *_offloaded(training), _processes(processes))
 
 
-def _processes(training: Training) -> Term:
-    count = training.job.devices or 1
-    return Term(
-        "processes", count * _PROCESS, f"{count} x {gib(_PROCESS)} for Python, torch and CUDA"
-    )
+def _processes(count: int) -> Term:
+    working = f"{count} x {gib(_PROCESS)} for Python, torch and CUDA"
+    return Term("processes", count * _PROCESS, working)
 
 
-def _offloaded(training: Training) -> list[Term]:
-    sharding, nodes = training.job.sharding, training.job.nodes
-    gradient = 4 if training.is_deepspeed else training.trained_bytes
-    state = training.trainable * training.state_bytes * sharding.offloads_optimizer / nodes
-    pinned = (
-        training.trainable * gradient * sharding.offloads_optimizer
-        + training.stored[0] * sharding.offloads_weights
-    )
+def _offloaded(training: Training) -> Iterator[Term]:
+    sharding, nodes, trainable = training.job.sharding, training.job.nodes, training.trainable
+    pinned = training.stored_bytes if sharding.offloads_weights else 0
+    if sharding.offloads_optimizer:
+        working = f"{count_text(trainable)} x {training.state_bytes:g} B"
+        yield Term("offloaded optimizer", trainable * training.state_bytes / nodes, working)
+        pinned += trainable * (4 if training.is_deepspeed else training.trained_bytes)
     rounding = 1.0
     if sharding.engine == "fsdp":  # torch rounds each pinned block up to a power of two.
-        block = max(2, int(training.stored[0] / training.shape.layers / training.ranks))
+        block = max(2, int(training.stored_bytes / training.shape.layers / training.ranks))
         rounding = (1 << (block - 1).bit_length()) / block
-    return [
-        Term(
-            "offloaded optimizer",
-            state,
-            f"{amount(training.trainable)} x {training.state_bytes:g} B",
-        ),
-        Term(
-            "offloaded weights and gradients",
-            pinned * rounding / nodes,
-            f"{gib(pinned / nodes)} x {rounding:.2f} once pinned",
-        ),
-    ]
+    working = f"{gib(pinned / nodes)} x {rounding:.2f} once pinned"
+    yield Term("offloaded weights and gradients", pinned * rounding / nodes, working)

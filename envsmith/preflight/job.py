@@ -10,6 +10,8 @@ from envsmith.preflight.trainers import Dtype, Trainer
 
 @dataclass(frozen=True)
 class Lora:
+    """The settings of a LoRA adapter."""
+
     rank: int = 8
     # The names of modules; none for PEFT's choice, the query and value projections.
     targets: tuple[str, ...] = ()
@@ -18,6 +20,8 @@ class Lora:
 
 @dataclass(frozen=True)
 class Sharding:
+    """How DeepSpeed or FSDP spreads a model over GPUs."""
+
     engine: Literal["deepspeed", "fsdp"] | None = None
     # As ZeRO counts: 1 shards the optimizer, 2 the gradients too, and 3 the weights too.
     stage: int = 0
@@ -34,6 +38,8 @@ class Sharding:
 
 @dataclass(frozen=True)
 class Job:
+    """A training job's settings, under the same names for every launcher and trainer."""
+
     # Its script or program, and whether it is the command of its line that trains, or one of them.
     name: str = ""
     trains: bool = True

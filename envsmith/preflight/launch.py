@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envsmith.preflight.scripts import module_file
+from envsmith.preflight.settings import Setting, known_keys, setting_of
 from envsmith.preflight.shell import ShellCommand, assignments, commands_of
-from envsmith.preflight.statements import Statement, known_keys, setting_of
 from envsmith.preflight.trainers import Trainer, known_trainers
 
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
@@ -28,18 +28,20 @@ _SHORT = {"i": "include", "c": "config"}
 
 @dataclass(frozen=True)
 class Launch:
+    """One command that runs Python: its launcher, its script or trainer, and its flags."""
+
     # Its script, module or program.
     name: str = ""
     launcher: str | None = None
     script: Path | None = None
     trainer: Trainer | None = None
     folder: Path = Path()
-    statements: tuple[Statement, ...] = ()
+    settings: tuple[Setting, ...] = ()
     unchecked: tuple[str, ...] = ()
 
 
 def parse_launches(arguments: Sequence[str]) -> tuple[list[Launch], list[str]]:
-    """The commands that run Python, and what cannot be told of the others."""
+    """Return the commands that run Python, and notes on the others."""
     # Which GPUs this shell sees says nothing of the job's machine.
     inherited = {
         name: value
@@ -72,10 +74,12 @@ def _launch(command: ShellCommand, start: int) -> Launch:
     if _PYTHON.fullmatch(program):
         while words and _FLAG.match(words[0]) and words[0] != "-c":
             words = words[2:] if words[0] in ("-W", "-X") else words[1:]
-        program, *words = ["python -c"] if words[:1] == ["-c"] else words or [program]
+        if words[:1] == ["-c"]:
+            words = ["python -c"]
+        program, *words = words or [program]
         program = _MODULES.get(program, program)
     launcher = program if program in _LAUNCHERS else None
-    own: list[Statement] = []
+    own: list[Setting] = []
     if launcher:
         own, words = _launcher_flags(words[1:] if words[:1] == ["launch"] else words)
         program, *words = words or [launcher]
@@ -91,12 +95,9 @@ def _launch(command: ShellCommand, start: int) -> Launch:
     # A trainer's first word is its subcommand.
     if unread := [word for word in unread if not (trainer and word.isalpha())]:
         unchecked.append(f"these arguments of {program}: {' '.join(unread)[:200]}")
-    statements = (
-        *flags,
-        *own,
-        *(Statement(name.upper(), (value,)) for name, value in variables.items()),
-    )
-    return Launch(program, launcher, script, trainer, command.folder, statements, tuple(unchecked))
+    from_variables = [Setting(name.upper(), (value,)) for name, value in variables.items()]
+    settings = (*flags, *own, *from_variables)
+    return Launch(program, launcher, script, trainer, command.folder, settings, tuple(unchecked))
 
 
 def _trainer_or_script(program: str, folder: Path) -> tuple[Trainer | None, Path | None]:
@@ -119,8 +120,8 @@ def _key(word: str) -> str:
     return _SHORT.get(key, key)
 
 
-def _launcher_flags(words: list[str]) -> tuple[list[Statement], list[str]]:
-    """And the words from the script on."""
+def _launcher_flags(words: list[str]) -> tuple[list[Setting], list[str]]:
+    """Return the launcher's own flags, and the words from the script on."""
     stated, index = [], 0
     while index < len(words) and _FLAG.match(word := words[index]):
         index += 1
@@ -135,12 +136,12 @@ def _launcher_flags(words: list[str]) -> tuple[list[Statement], list[str]]:
             value = "true"
         else:
             value, index = words[index], index + 1
-        stated.append(Statement("module" if word == "-m" else _key(word), (value,)))
+        stated.append(Setting("module" if word == "-m" else _key(word), (value,)))
     return stated, words[index:]
 
 
-def _script_flags(words: list[str]) -> tuple[list[Statement], list[str]]:
-    """And the words that say nothing that can be read."""
+def _script_flags(words: list[str]) -> tuple[list[Setting], list[str]]:
+    """Return the script's flags, and the arguments that could not be understood."""
     groups: list[tuple[str, list[str]]] = []
     positional, unread = [], list(filter(_UNFILLED.match, words))
     for word in words:
@@ -149,15 +150,15 @@ def _script_flags(words: list[str]) -> tuple[list[Statement], list[str]]:
         elif groups:
             groups[-1][1].append(word)
         elif word.lower().endswith((".yaml", ".yml", ".json")):
-            positional.append(Statement("config", (word,)))
+            positional.append(Setting("config", (word,)))
         elif word not in unread:
             unread.append(word)
     # As with argparse, the last of two equal flags wins.
     last = {key: tuple(values) or ("true",) for key, values in groups}
     flags = [
-        Statement(key[3:], ("false",))
+        Setting(key[3:], ("false",))
         if key.startswith("no_") and values == ("true",)
-        else Statement(key, values)
+        else Setting(key, values)
         for key, values in last.items()
     ]
     return flags + positional, unread

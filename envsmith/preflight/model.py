@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from envsmith.errors import UsageError
 from envsmith.preflight.facts import Family, job_facts
-from envsmith.preflight.reading import dtype_named
-from envsmith.preflight.repository import ModelFiles
+from envsmith.preflight.model_files import ModelFiles
+from envsmith.preflight.read_job import dtype_named
 from envsmith.preflight.trainers import Dtype
 
 Task = Literal["tokens", "row-classes", "token-classes", "other"]
@@ -20,10 +20,18 @@ _TASKS: dict[str, Task] = {
     "MultipleChoice": "other",
 }
 _LARGEST = 10**9
+# The names that each size has in different models' configs, in order of preference.
+_HIDDEN = ("hidden_size", "n_embd", "n_embed", "d_model", "dim")
+_LAYERS = ("encoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers")
+_HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads")
+_WIDTH: tuple[str, ...] = ("intermediate_size", "n_inner", "d_ff", "ffn_dim", "encoder_ffn_dim")
+_WIDTH += ("hidden_dim", "ffn_hidden_size")
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The sizes of a transformer's layers."""
+
     hidden: int
     layers: int
     heads: int
@@ -41,14 +49,10 @@ class Shape:
         """The inputs and outputs of each linear layer in a block."""
         inner, kv = self.heads * self.head_size, self.kv_heads * self.head_size
         hidden, width = self.hidden, self.width
-        attention = {
-            "q": (hidden, inner),
-            "k": (hidden, kv),
-            "v": (hidden, kv),
-            "o": (inner, hidden),
-        }
+        attention = {"q": (hidden, inner), "k": (hidden, kv), "v": (hidden, kv)}
         gate = {"gate": (hidden, width)} if self.gated else {}
-        return attention | gate | {"up": (hidden, width), "down": (width, hidden)}
+        feed_forward = {**gate, "up": (hidden, width), "down": (width, hidden)}
+        return {**attention, "o": (inner, hidden), **feed_forward}
 
     @property
     def block_parameters(self) -> int:
@@ -60,6 +64,8 @@ class Shape:
 
 @dataclass(frozen=True)
 class Model:
+    """What a model's config.json says that bears on its data and its memory."""
+
     name: str
     model_type: str
     family: Family
@@ -74,20 +80,21 @@ class Model:
     is_tied: bool
     dtype: Dtype | None
     attention_dropout: bool
-    # How the stored weights are quantised, and to how many bits.
-    quantised: tuple[str, int] | None
+    # How the stored weights are quantized, and to how many bits.
+    quantized: tuple[str, int] | None
     has_more_than_text: bool
 
     @property
     def embedding_parameters(self) -> int:
         assert self.shape
         tables = (self.vocabulary or 0) * (1 if self.is_tied or self.task != "tokens" else 2)
-        positions = self.positions or 0 if self.family.positions == "learned" else 0
-        return (tables + positions) * self.shape.hidden
+        if self.family.positions == "learned":
+            tables += self.positions or 0
+        return tables * self.shape.hidden
 
     @property
     def parameters(self) -> int:
-        """Less norms and biases, which are under a thousandth of it."""
+        """Norms and biases are left out, since they are under a thousandth of the count."""
         assert self.shape
         return self.shape.block_parameters + self.embedding_parameters
 
@@ -116,17 +123,13 @@ def model_from(outer: Mapping[str, Any], name: str) -> Model:
     task: Task = next((task for word, task in _TASKS.items() if word in architectures), "tokens")
     labels, pad = config.get("id2label"), config.get("pad_token_id")
     dropouts = ("attention_dropout", "attn_pdrop", "attention_probs_dropout_prob", "dropout_rate")
+    own_key = "embedding_size" if model_type == "olmo" else ""
     return Model(
         name=name,
         model_type=model_type,
         family=family,
         is_known_family=known is not None,
-        vocabulary=_size(
-            config,
-            "embedding_size" if model_type == "olmo" else "",
-            "padded_vocab_size",
-            "vocab_size",
-        ),
+        vocabulary=_size(config, own_key, "padded_vocab_size", "vocab_size"),
         positions=None if family.positions == "none" else _positions(config, family),
         pad_id=pad if isinstance(pad, int) else None,
         task=task,
@@ -135,7 +138,7 @@ def model_from(outer: Mapping[str, Any], name: str) -> Model:
         is_tied=bool(config.get("tie_word_embeddings", family.tied)),
         dtype=dtype_named(config.get("dtype") or config.get("torch_dtype")),
         attention_dropout=any(config.get(key) for key in dropouts),
-        quantised=_quantised(config.get("quantization_config")),
+        quantized=_quantized(config.get("quantization_config")),
         has_more_than_text=text is not None or "vision_config" in outer,
     )
 
@@ -147,45 +150,25 @@ def _size(config: Mapping[str, Any], *keys: str) -> int | None:
 
 def _positions(config: Mapping[str, Any], family: Family) -> int | None:
     keys = ("max_position_embeddings", "n_positions", "max_sequence_length", "seq_length", "n_ctx")
-    positions = _size(config, *keys)
+    if not (positions := _size(config, *keys)):
+        return None
     scaling = config.get("rope_scaling") or config.get("rope_parameters")
-    if (
-        positions
-        and isinstance(scaling, dict)
-        and isinstance(scaling.get("factor"), int | float)
-        and scaling["factor"] >= 1
-    ):
-        original = _size(scaling, "original_max_position_embeddings") or positions
-        is_included = scaling.get("rope_type", scaling.get("type")) == "llama3"
-        return (
-            positions
-            if is_included
-            else max(positions, int(original * min(scaling["factor"], 1e6)))
-        )
-    return positions and positions - family.reserved
+    scaling = scaling if isinstance(scaling, dict) else {}
+    factor = scaling.get("factor")
+    if not (isinstance(factor, int | float) and factor >= 1):
+        return positions - family.reserved
+    if scaling.get("rope_type", scaling.get("type")) == "llama3":
+        return positions  # Its config gives the number after scaling.
+    original = _size(scaling, "original_max_position_embeddings") or positions
+    return max(positions, int(original * min(factor, 1e6)))
 
 
 def _shape(config: Mapping[str, Any], family: Family) -> Shape | None:
-    hidden = _size(config, "hidden_size", "n_embd", "n_embed", "d_model", "dim")
-    layers = _size(
-        config, "encoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers"
-    )
-    heads = _size(
-        config, "num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads"
-    )
+    hidden, layers, heads = (_size(config, *keys) for keys in (_HIDDEN, _LAYERS, _HEADS))
     if not (hidden and layers and heads):
         return None
-    widths = (
-        "intermediate_size",
-        "n_inner",
-        "d_ff",
-        "ffn_dim",
-        "encoder_ffn_dim",
-        "hidden_dim",
-        "ffn_hidden_size",
-    )
     experts = _size(config, "num_local_experts", "num_experts", "n_routed_experts") or 1
-    width = _size(config, "moe_intermediate_size" if experts > 1 else "", *widths) or 4 * hidden
+    width = _size(config, "moe_intermediate_size" if experts > 1 else "", *_WIDTH) or 4 * hidden
     is_multi_query = config.get("multi_query") and not config.get("new_decoder_architecture")
     kv_heads = _size(config, "num_key_value_heads", "num_kv_heads", "n_head_kv") or heads
     decoder = _size(config, "decoder_layers", "num_decoder_layers") or layers
@@ -204,7 +187,7 @@ def _shape(config: Mapping[str, Any], family: Family) -> Shape | None:
     )
 
 
-def _quantised(config: Any) -> tuple[str, int] | None:
+def _quantized(config: Any) -> tuple[str, int] | None:
     if not isinstance(config, dict):
         return None
     method = str(config.get("quant_method", "bitsandbytes"))

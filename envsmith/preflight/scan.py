@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
+import logging
+import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from envsmith.preflight.data.batch import LONGEST_TEXT, Advance, Batch, Column, UnreadableError
+from envsmith.preflight.data.batch import (
+    LONGEST_TEXT,
+    Advance,
+    Batch,
+    Column,
+    Integers,
+    UnreadableError,
+)
 from envsmith.preflight.data.columns import BARE_COLUMN, is_labels
 from envsmith.preflight.data.files import batches_in
 from envsmith.util.progress import Progress
 
+_log = logging.getLogger(__name__)
 IGNORED_LABEL = -100
 _WORTH_A_BAR = 32 << 20
 _SAMPLED_FILES, _SAMPLED_ROWS, _SAMPLED_TOKENS = 24, 48, 256
-Test = Literal["id", "label", "class", "length", "multiple"]
+LimitName = Literal["id", "label", "class", "length", "multiple"]
 
 
 @dataclass(frozen=True)
 class Limits:
+    """What the ids, labels and lengths of the data must stay within."""
+
     ids: int | None = None
     # For labels that are lists, and for those that are one number a row.
     labels: int | None = None
@@ -32,10 +43,14 @@ class Limits:
     length: int | None = None
     multiple: int | None = None
 
+    @property
+    def of_values(self) -> dict[LimitName, int | None]:
+        return {"id": self.ids, "label": self.labels, "class": self.classes}
+
 
 @dataclass
-class Offence:
-    """The first of its kind, and how many there are."""
+class Violation:
+    """The first value in the data that breaks one limit, and how many do."""
 
     file: Path
     column: str
@@ -49,8 +64,8 @@ class Offence:
 
     @property
     def place(self) -> str:
-        parts = [f"row {self.row}"] * (self.row is not None)
-        parts += [f"position {self.position}"] * (self.position is not None)
+        numbers = {"row": self.row, "position": self.position}
+        parts = [f"{name} {number}" for name, number in numbers.items() if number is not None]
         return f"{', '.join(parts)} of {self.column} in {_within(self.file, self.part)}"
 
 
@@ -60,6 +75,8 @@ def _within(path: Path, part: str) -> str:
 
 @dataclass(frozen=True)
 class Sample:
+    """The start of one row, kept to test which tokenizer made it."""
+
     file: Path
     row: int
     ids: list[int]
@@ -70,13 +87,15 @@ class Sample:
 
 @dataclass
 class DataScan:
+    """The counts, violations and samples of all the data read so far."""
+
     limits: Limits
     files: int = 0
     sampled_files: int = 0
     rows: int = 0
     tokens: int = 0
     longest: int = 0
-    offences: dict[Test, Offence] = field(default_factory=dict)
+    violations: dict[LimitName, Violation] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)
     unchecked: dict[str, None] = field(default_factory=dict)
 
@@ -92,7 +111,7 @@ class DataScan:
                     raise UnreadableError(f"it has no input_ids (its columns: {batch.without_ids})")
                 for column in self._checkable(path, batch):
                     before = seen[batch.part][column.name]
-                    self._judge(path, batch, column, before)
+                    self._check(path, batch, column, before)
                     batches[column.name] += 1
                     # Batches 1, 2, 4 and so on, for rows from all over a file of any size.
                     is_due = is_sampled and batches[column.name].bit_count() == 1
@@ -104,12 +123,13 @@ class DataScan:
                 raise UnreadableError("it has no ids")
         except UnreadableError as error:
             self.unchecked[f"{'the rest of ' if seen else ''}{path}: {error}"] = None
-        self.files += bool(seen)
-        self.sampled_files += bool(seen) and is_sampled
-        self.rows += 0 if is_flat else sum(max(rows.values()) for rows in seen.values())
+        if seen:
+            self.files += 1
+            self.sampled_files += 1 if is_sampled else 0
+            self.rows += 0 if is_flat else sum(max(rows.values()) for rows in seen.values())
 
     def _checkable(self, path: Path, batch: Batch) -> list[Column]:
-        """And note all else in the batch that may be ids."""
+        """Return the columns to check, and note anything else in the batch that may be ids."""
         # One number a row is a count or a key, unless it is a label.
         columns = [c for c in batch.columns if is_labels(c.name) or not c.is_scalar]
         reasons = list(batch.unchecked)
@@ -120,80 +140,52 @@ class DataScan:
         self.unchecked |= dict.fromkeys(f"in {_within(path, batch.part)}, {why}" for why in reasons)
         return columns
 
-    def _judge(self, path: Path, batch: Batch, column: Column, before: int) -> None:
-        values, limits = column.values, self.limits
-        is_label = is_labels(column.name)
-        test: Test = "class" if is_label and column.is_scalar else "label" if is_label else "id"
-        limit = {"id": limits.ids, "label": limits.labels, "class": limits.classes}[test]
+    def _check(self, path: Path, batch: Batch, column: Column, before: int) -> None:
+        values, limits, is_label = column.values, self.limits, is_labels(column.name)
+
+        def add(test: LimitName, row: int | None, position: int | None, bad: Integers) -> None:
+            new = Violation(path, column.name, row, position, int(bad[0]), batch.part)
+            first = self.violations.setdefault(test, new)
+            first.count += bad.size
+            first.worst = max(first.worst, int(bad.max()))
+
+        test: LimitName = "id"
+        if is_label:
+            test = "class" if column.is_scalar else "label"
+        limit = limits.of_values[test]
         if limit is None and (test == "class" or (is_label and limits.ids)):
             self.unchecked[f"{column.name} in {path}: the model's config names no classes"] = None
         if limit and values.size and (values.max() >= limit or values.min() < 0):
             bad = (values >= limit) | (values < 0)
             if is_label and values.dtype.kind == "i":
                 bad &= values != IGNORED_LABEL
-            if bad.any():
-                index = int(bad.argmax())
+            index = int(bad.argmax())
+            if bad[index] and batch.is_flat:
+                add(test, None, None if column.is_scalar else before + index, values[bad])
+            elif bad[index]:
                 row = int(np.searchsorted(column.offsets, index, "right")) - 1
-                position = index - int(column.offsets[row])
-                place = (None, before + index) if batch.is_flat else (before + row, position)
-                first = Offence(
-                    path,
-                    column.name,
-                    place[0],
-                    None if column.is_scalar else place[1],
-                    int(values[index]),
-                    batch.part,
-                )
-                self._add(test, first, values[bad])
+                position = None if column.is_scalar else index - int(column.offsets[row])
+                add(test, before + row, position, values[bad])
         self.tokens += 0 if is_label else values.size
         if batch.is_flat or column.is_scalar:
             return
         lengths = np.diff(column.offsets) if column.lengths is None else column.lengths
         self.longest = max(self.longest, int(lengths.max(initial=0)))
-        if limits.length and not is_label:
-            self._add_rows("length", path, batch, column, before, lengths, lengths > limits.length)
-        if limits.multiple and not is_label:
-            self._add_rows(
-                "multiple", path, batch, column, before, lengths, lengths % limits.multiple != 0
-            )
-
-    def _add_rows(
-        self,
-        test: Test,
-        path: Path,
-        batch: Batch,
-        column: Column,
-        before: int,
-        lengths: NDArray[Any],
-        bad: NDArray[Any],
-    ) -> None:
-        if bad.any():
-            row = int(bad.argmax())
-            self._add(
-                test,
-                Offence(path, column.name, before + row, None, int(lengths[row]), batch.part),
-                lengths[bad],
-            )
-
-    def _add(self, test: Test, offence: Offence, values: NDArray[Any]) -> None:
-        first = self.offences.setdefault(test, offence)
-        first.count += values.size
-        first.worst = max(first.worst, int(values.max()))
+        if not is_label and limits.length and (bad := lengths > limits.length).any():
+            add("length", before + int(bad.argmax()), None, lengths[bad])
+        if not is_label and limits.multiple and (bad := lengths % limits.multiple != 0).any():
+            add("multiple", before + int(bad.argmax()), None, lengths[bad])
 
     def _sample(self, path: Path, batch: Batch, column: Column, before: int) -> None:
         if is_labels(column.name) and self.limits.labels != self.limits.ids:
             return  # They are classes.
-        size = column.values.size
-        offsets = (
-            np.append(np.arange(0, size, _SAMPLED_TOKENS), size)
-            if batch.is_flat
-            else column.offsets
-        )
+        size, offsets = column.values.size, column.offsets
+        if batch.is_flat:
+            offsets = np.append(np.arange(0, size, _SAMPLED_TOKENS), size)
+        rows = len(offsets) - 1
         # Short rows hold little evidence each, so more of them are taken.
-        wanted = max(
-            _SAMPLED_ROWS, _SAMPLED_ROWS * _SAMPLED_TOKENS * (len(offsets) - 1) // max(size, 1)
-        )
-        for row in range(0, len(offsets) - 1, max(1, (len(offsets) - 1) // min(wanted, 256))):
+        count = max(_SAMPLED_ROWS, _SAMPLED_ROWS * _SAMPLED_TOKENS * rows // max(size, 1))
+        for row in range(0, rows, max(1, rows // min(count, 256))):
             start, end = int(offsets[row]), int(offsets[row + 1])
             ids = column.values[start:end]
             # Padding may come first.
@@ -202,25 +194,17 @@ class DataScan:
             text = batch.text(row) if column.name == "input_ids" and not batch.is_flat else None
             is_whole = not batch.is_flat and len(ids) <= _SAMPLED_TOKENS
             kept = text[:LONGEST_TEXT] if isinstance(text, str) else None
-            self.samples.append(
-                Sample(
-                    path,
-                    before + row,
-                    ids[:_SAMPLED_TOKENS].tolist(),
-                    is_whole,
-                    kept,
-                    is_labels(column.name),
-                )
-            )
+            head, is_label = ids[:_SAMPLED_TOKENS].tolist(), is_labels(column.name)
+            self.samples.append(Sample(path, before + row, head, is_whole, kept, is_label))
 
 
-def survey(files: Sequence[Path], limits: Limits, progress: Progress) -> DataScan:
+def scan_files(files: Sequence[Path], limits: Limits, progress: Progress) -> DataScan:
     result = DataScan(limits)
     total = sum(os.path.getsize(path) for path in files if os.path.isfile(path))
-    step = -(-len(files) // _SAMPLED_FILES)
-    with (progress if total > _WORTH_A_BAR else Progress()).transfer(
-        "Reading the data", total
-    ) as advance:
+    step = math.ceil(len(files) / _SAMPLED_FILES)
+    progress = progress if total > _WORTH_A_BAR else Progress()
+    with progress.transfer("Reading the data", total) as advance:
         for index, path in enumerate(files):
+            _log.debug("reading %s", path)
             result.read(path, advance, is_sampled=index % step == 0)
     return result

@@ -17,6 +17,8 @@ _MOST_FILES, _LARGEST_FILE = 12, 16 << 20
 
 @dataclass(frozen=True)
 class Script:
+    """The code of a training script, with the modules of its project that it imports."""
+
     # Without comments.
     code: str
     # For each keyword argument, its constant; None if it varies, or is not always passed.
@@ -29,7 +31,7 @@ class Script:
 
 
 def read_script(path: Path, folder: Path) -> Script | None:
-    """With the modules that it imports from its own project. It is started in `folder`."""
+    """Read a script that is started in `folder`. Return None if it cannot be read."""
     texts, queue, unchecked = [], [path], []
     arguments: dict[str, str | None] = {}
     # The queue grows as it is gone through.

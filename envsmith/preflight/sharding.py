@@ -2,54 +2,56 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from envsmith.preflight.job import Sharding
 from envsmith.preflight.scripts import Script
-from envsmith.preflight.statements import Statement, Statements
+from envsmith.preflight.settings import JobSettings, Setting
 from envsmith.preflight.trainers import Trainer
 
 _FSDP_STAGES = {"no_shard": 0, "3": 0, "shard_grad_op": 2, "2": 2, "hybrid_shard_zero2": 2}
 
 
 def sharding_of(
-    stated: Statements, trainer: Trainer, script: Script | None
+    stated: JobSettings, trainer: Trainer, script: Script | None
 ) -> tuple[Sharding, list[str]]:
-    """And what had to be assumed."""
+    """Return how the job is sharded, and what had to be assumed."""
     if _uses_deepspeed(stated):
         return _deepspeed(stated, trainer)
     return _fsdp(stated, trainer, script) if _uses_fsdp(stated) else (Sharding(), [])
 
 
-def sharding_conflicts(stated: Statements) -> list[str]:
+def sharding_conflicts(stated: JobSettings) -> list[str]:
     is_both = _uses_deepspeed(stated) and _uses_fsdp(stated)
     return ["DeepSpeed and FSDP are both on"] if is_both else []
 
 
-def _strategies(stated: Statements) -> set[str]:
-    return {statement.values[0].lower() for statement in stated.all("strategy")}
+def _strategies(stated: JobSettings) -> set[str]:
+    return {item.values[0].lower() for item in stated.all("strategy")}
 
 
-def _uses_deepspeed(stated: Statements) -> bool:
+def _uses_deepspeed(stated: JobSettings) -> bool:
     is_named = "deepspeed" in _strategies(stated) or bool(stated.switch("use_deepspeed"))
     is_named |= _has_deepspeed_file(stated)
     return is_named or stated.first("zero_stage") is not None or stated.is_auto("zero_stage")
 
 
-def _has_deepspeed_file(stated: Statements) -> bool:
+def _has_deepspeed_file(stated: JobSettings) -> bool:
     named = (s for s in stated.all("config") if s.values[0].lower() != "false")
     return any(map(names_deepspeed_file, named))
 
 
-def names_deepspeed_file(statement: Statement) -> bool:
-    return statement.key.startswith(("deepspeed", "ds_", "ACCELERATE_DEEPSPEED"))
+def names_deepspeed_file(item: Setting) -> bool:
+    return item.key.startswith(("deepspeed", "ds_", "ACCELERATE_DEEPSPEED"))
 
 
-def _uses_fsdp(stated: Statements) -> bool:
+def _uses_fsdp(stated: JobSettings) -> bool:
     is_named = "fsdp" in _strategies(stated) or bool(stated.switch("use_fsdp"))
     is_set = stated.first("fsdp") and (stated.text("fsdp") or "").lower() != "false"
     return is_named or bool(is_set) or stated.first("fsdp_version") is not None
 
 
-def _deepspeed(stated: Statements, trainer: Trainer) -> tuple[Sharding, list[str]]:
+def _deepspeed(stated: JobSettings, trainer: Trainer) -> tuple[Sharding, list[str]]:
     assumptions = []
     stage = min(stated.number("zero_stage") or 0, 3)
     if stated.first("zero_stage") is None:
@@ -71,7 +73,7 @@ def _deepspeed(stated: Statements, trainer: Trainer) -> tuple[Sharding, list[str
 
 
 def _fsdp(
-    stated: Statements, trainer: Trainer, script: Script | None
+    stated: JobSettings, trainer: Trainer, script: Script | None
 ) -> tuple[Sharding, list[str]]:
     words = [word.lower() for word in stated.words("fsdp")]
     stage = next((_FSDP_STAGES[word] for word in words if word in _FSDP_STAGES), 3)
@@ -83,11 +85,9 @@ def _fsdp(
     is_sharded |= not state and stated.text("fsdp_version") == "2"
     # accelerate gathers on rank 0. A script that takes the state dict itself does so on every rank.
     is_managed = bool(trainer.name or state) or "fsdp" in _strategies(stated)
-    is_by_hand = (
-        script.has(r"model\.state_dict\(\)") and not script.has("rank0_only=True")
-        if script
-        else not is_managed
-    )
+    is_by_hand = not is_managed
+    if script:
+        is_by_hand = script.has(r"model\.state_dict\(\)") and not script.has("rank0_only=True")
     assumptions = []
     if is_by_hand and not is_sharded and script is None:
         assumptions.append("every rank gathers the model to save it, as model.state_dict() does")
@@ -97,6 +97,6 @@ def _fsdp(
         offloads_optimizer=offloads,
         offloads_weights=offloads,
         loads_once=bool(stated.switch("fsdp_loads_once")),
-        saved_by="shards" if is_sharded else "each" if is_by_hand else "one",
+        saved_by="each" if is_by_hand else "one",
     )
-    return sharding, assumptions
+    return replace(sharding, saved_by="shards") if is_sharded else sharding, assumptions

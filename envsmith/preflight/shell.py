@@ -31,6 +31,8 @@ _SHELLS = ("bash", "sh", "zsh")
 
 @dataclass(frozen=True)
 class ShellCommand:
+    """One command of a shell line, with its variables expanded."""
+
     words: tuple[str, ...] = ()
     folder: Path = Path()
     # Those that it inherits.
@@ -54,7 +56,7 @@ def _requoted(word: str) -> str:
 
 
 def _split(line: str) -> Iterator[tuple[list[str], str]]:
-    """The words of each command, still in their quotes, and what ends it."""
+    """Yield each command's words, still in their quotes, and the separator that ends it."""
     words: list[str] = []
     is_redirected = False
     for token in _TOKEN.finditer(line):
@@ -122,7 +124,7 @@ class _Shell:
 
 
 def assignments(words: Sequence[str]) -> dict[str, str]:
-    """Also in a wrapper's flag, as in srun's `--export=ALL,NAME=value`."""
+    """Find NAME=value words, also inside a flag such as srun's `--export=ALL,NAME=value`."""
     values: dict[str, str] = {}
     for word in words:
         parts = re.split(r",(?=\w+=)", word.partition("=")[2]) if word[:2] == "--" else [word]
@@ -131,7 +133,7 @@ def assignments(words: Sequence[str]) -> dict[str, str]:
 
 
 def _start_of_inner_line(words: Sequence[str]) -> int | None:
-    """As in `srun bash -c LINE`."""
+    """Return the index of LINE in a command such as `srun bash -c LINE`."""
     for index in range(2, len(words)):
         if Path(words[index - 2]).name in _SHELLS and re.fullmatch(r"-[a-z]*c", words[index - 1]):
             return index

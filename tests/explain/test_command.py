@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.traceback import Traceback
 
 from envsmith.findings import catalogue
-from envsmith.model.error_patterns import log_facts, log_patterns
+from envsmith.model.error_patterns import log_facts, log_rules
 from tests.support.commands import envsmith, in_process
 
 SITE = "/venv/lib/python3.11/site-packages"
@@ -424,7 +424,7 @@ def test_the_catalogue_holds_together():
     for symptom in log_facts().symptoms:
         assert all(causes[cause].means for cause in symptom.causes)
         assert len(symptom.causes) < 2 or all(causes[c].confirm for c in symptom.causes)
-    for sign in log_patterns():
+    for sign in log_rules():
         classes = re.findall(r"(?<!\\)\[(?:[^\]\\]|\\.)*\]", sign.pattern)
         assert not re.search(r" [?*+{]", sign.pattern), sign.pattern
         assert not any(" " in part for part in classes), sign.pattern

@@ -9,7 +9,7 @@ from packaging.version import Version
 from envsmith.model.lock import Artifact, LockedPackage
 from envsmith.model.lockfile import format_lock, read_lock
 from envsmith.preflight.model import model_from
-from envsmith.preflight.reading import read_jobs
+from envsmith.preflight.read_job import read_jobs
 from tests.support.commands import envsmith, in_process
 from tests.support.jobs import LLAMA_7B, SMALL, jsonl, model, preflight
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from envsmith.errors import EnvsmithError
-from envsmith.preflight.identity import round_trip
-from envsmith.preflight.repository import ModelFiles
+from envsmith.preflight.model_files import ModelFiles
 from envsmith.preflight.tokenizer import read_tokenizer
+from envsmith.preflight.tokenizer_origin import round_trip
 from tests.support.commands import unavailable
 from tests.support.jobs import jsonl, model, preflight
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from envsmith.preflight import trainers
-from envsmith.preflight.reading import read_jobs
+from envsmith.preflight.read_job import read_jobs
 from tests.support.jobs import model, preflight
 
 RECORD = """

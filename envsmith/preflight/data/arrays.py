@@ -22,11 +22,11 @@ from envsmith.preflight.data.batch import (
 )
 from envsmith.preflight.data.columns import (
     BARE_COLUMN,
+    cannot_be_ids,
     is_ids_or_labels,
     is_labels,
-    is_no_ids,
-    lacking_ids,
-    passed_over,
+    names_if_no_ids,
+    unread_id_columns,
 )
 
 _LONGEST_ROW = 32 << 20
@@ -44,14 +44,19 @@ def numpy_batches(path: Path, advance: Advance) -> Iterator[Batch]:
         if "arr_0" in members and not any(map(is_ids_or_labels, members)):
             members[BARE_COLUMN] = members.pop("arr_0")
         examples = {name: _example(archive, member) for name, member in members.items()}
-        yield Batch([], 0, unchecked=tuple(passed_over(examples)), without_ids=lacking_ids(members))
+        yield Batch(
+            [],
+            0,
+            unchecked=tuple(unread_id_columns(examples)),
+            without_ids=names_if_no_ids(members),
+        )
         for name in filter(is_ids_or_labels, members):
             with archive.open(members[name]) as member:
                 yield from _batches(member, name, advance)
 
 
 def _example(archive: zipfile.ZipFile, member: str) -> list[int] | None:
-    """A value like the array's, if it may hold ids."""
+    """Make up a value like the array's, if it may hold ids."""
     if not member.endswith(".npy"):
         return None
     with archive.open(member) as stream:
@@ -60,10 +65,11 @@ def _example(archive: zipfile.ZipFile, member: str) -> list[int] | None:
 
 
 def _column_of(stem: str) -> str:
-    if is_no_ids(stem):
+    if cannot_be_ids(stem):
         raise UnreadableError("its name says that it holds no ids")
-    is_target = re.search(r"(?i)label|target", stem)
-    return stem if is_ids_or_labels(stem) else "labels" if is_target else "input_ids"
+    if is_ids_or_labels(stem):
+        return stem
+    return "labels" if re.search(r"(?i)label|target", stem) else BARE_COLUMN
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, Any]:
@@ -75,11 +81,10 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, Any]:
 
 def _batches(stream: IO[bytes], name: str, advance: Advance) -> Iterator[Batch]:
     shape, is_fortran, dtype = _header(stream)
+    if dtype.hasobject:
+        raise UnreadableError(f"{name} holds pickled objects, which are not loaded")
     if dtype.kind not in "iu":
-        what = (
-            "pickled objects, which are not loaded" if dtype.hasobject else f"{dtype} and not ids"
-        )
-        raise UnreadableError(f"{name} holds {what}")
+        raise UnreadableError(f"{name} holds {dtype} and not ids")
     length = prod(shape) if is_fortran else prod(shape[1:])
     if length > _LONGEST_ROW:
         raise UnreadableError(f"{name} is too large to read in the order in which it is stored")
@@ -89,9 +94,8 @@ def _batches(stream: IO[bytes], name: str, advance: Advance) -> Iterator[Batch]:
         values = np.frombuffer(stream.read(count * dtype.itemsize), dtype, count)
         advance(values.nbytes)
         left -= count
-        yield array_batch(
-            name, values.reshape(shape, order="F") if is_fortran else values.reshape(-1, *shape[1:])
-        )
+        rows = values.reshape(shape, order="F") if is_fortran else values.reshape(-1, *shape[1:])
+        yield array_batch(name, rows)
 
 
 def array_batch(name: str, array: Integers) -> Batch:

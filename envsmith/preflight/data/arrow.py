@@ -27,7 +27,12 @@ from envsmith.preflight.data.batch import (
     UnreadableError,
     release,
 )
-from envsmith.preflight.data.columns import TEXT_COLUMN, is_ids_or_labels, lacking_ids, passed_over
+from envsmith.preflight.data.columns import (
+    TEXT_COLUMN,
+    is_ids_or_labels,
+    names_if_no_ids,
+    unread_id_columns,
+)
 
 _LISTS = ("list", "large_list", "fixed_size_list")
 
@@ -54,7 +59,9 @@ def arrow_batches(path: Path, advance: Advance) -> Iterator[Batch]:
 
 def unread_columns(fields: Sequence[ArrowField]) -> Batch:
     example = {column.name: _example(column) for column in fields}
-    return Batch([], 0, unchecked=tuple(passed_over(example)), without_ids=lacking_ids(example))
+    return Batch(
+        [], 0, unchecked=tuple(unread_id_columns(example)), without_ids=names_if_no_ids(example)
+    )
 
 
 def _example(column: ArrowField) -> Any:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 Integers: TypeAlias = NDArray[Any]
-# Tells of more bytes read.
+# Reports that more bytes were read.
 Advance = Callable[[int], None]
 TOKENS_A_BATCH = 2 << 20
 # Of a row's text, no more characters are ever looked at.
@@ -24,11 +24,13 @@ def release(pages: mmap.mmap) -> None:
 
 
 class UnreadableError(Exception):
-    """Says why the rest of a file cannot be checked."""
+    """The reason why the rest of a file cannot be checked."""
 
 
 @dataclass(frozen=True)
 class Column:
+    """The ids or labels of some rows, flattened into one array."""
+
     name: str
     values: Integers
     # Where each row begins in `values`, and where the last ends.
@@ -41,13 +43,15 @@ class Column:
 
 @dataclass(frozen=True)
 class Batch:
+    """Some rows of a data file, and notes on what in them cannot be checked."""
+
     columns: Sequence[Column]
     rows: int
     # The text that a row was made from, if the data kept it.
     text: Callable[[int], object] = lambda row: None
     # One run of tokens, with no rows.
     is_flat: bool = False
-    unchecked: Sequence[str] = field(default_factory=tuple)
+    unchecked: Sequence[str] = ()
     # The columns of a row that has no ids, if there is one.
     without_ids: str | None = None
     # Where in the file these rows stand, such as a split.

@@ -34,20 +34,20 @@ def is_ids_or_labels(name: object) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def is_no_ids(name: object) -> bool:
+def cannot_be_ids(name: object) -> bool:
     return _NO_IDS.search(str(name)) is not None
 
 
-def lacking_ids(names: Iterable[object]) -> str | None:
-    """These columns in words, if their row has no ids. Labels alone have theirs elsewhere."""
+def names_if_no_ids(names: Iterable[object]) -> str | None:
+    """List these columns for a message if none holds ids. Labels alone have theirs elsewhere."""
     names = list(names)
     if any(map(is_ids, names)) or (names and all(map(is_labels, names))):
         return None
     return ", ".join(str(name)[:40] for name in names[:8]) or "none"
 
 
-def passed_over(row: Mapping[Any, Any]) -> Iterator[str]:
-    """What is not read of a row and may be ids, since it is lists of whole numbers."""
+def unread_id_columns(row: Mapping[Any, Any]) -> Iterator[str]:
+    """Describe the columns that are not read but may be ids, since they are lists of integers."""
     for name, value in row.items():
         if not is_ids_or_labels(name) and _holds_numbers({name: value}):
             yield f"{str(name)[:40]}, whose numbers envsmith does not know as ids or labels"
@@ -56,7 +56,7 @@ def passed_over(row: Mapping[Any, Any]) -> Iterator[str]:
 def _holds_numbers(value: Any) -> bool:
     if isinstance(value, dict):
         return any(
-            not isinstance(inner, str) and not is_no_ids(name) and _holds_numbers(inner)
+            not isinstance(inner, str) and not cannot_be_ids(name) and _holds_numbers(inner)
             for name, inner in value.items()
         )
     if isinstance(value, list | tuple) and value:

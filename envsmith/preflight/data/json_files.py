@@ -19,8 +19,8 @@ from envsmith.preflight.data.columns import (
     BARE_COLUMN,
     is_ids,
     is_ids_or_labels,
-    lacking_ids,
-    passed_over,
+    names_if_no_ids,
+    unread_id_columns,
 )
 from envsmith.preflight.data.json_values import (
     StreamedObject,
@@ -152,7 +152,7 @@ class _Object:
             for key in wanted:
                 if isinstance(column := self.fields[key], _LISTS):
                     yield from batches_of(({key: item} for item in column), self.part)
-            yield Batch([], 0, unchecked=tuple(passed_over(self.fields)), part=self.part)
+            yield Batch([], 0, unchecked=tuple(unread_id_columns(self.fields)), part=self.part)
             return
         if wanted:
             yield self.fields
@@ -160,8 +160,8 @@ class _Object:
             # What stands beside the parts, such as a version, describes them.
             lists = {k: v for k, v in self.fields.items() if isinstance(v, list) and v}
             names = lists if self.has_parts else self.fields
-            unchecked = tuple(passed_over(self.fields))
-            lacking = lacking_ids(names) if names else None
+            unchecked = tuple(unread_id_columns(self.fields))
+            lacking = names_if_no_ids(names) if names else None
             yield Batch([], 0, unchecked=unchecked, without_ids=lacking, part=self.part)
         if not any(is_ids(key) and isinstance(self.fields[key], _LISTS) for key in wanted):
             yield from (

@@ -22,7 +22,7 @@ _CLOSING_QUOTE = re.compile(rb'"(?<!\\")')
 
 @dataclass(frozen=True)
 class StreamedObject:
-    """Each member must be consumed before the next is asked for."""
+    """A JSON object still being parsed, whose members must be consumed in turn."""
 
     events: Events
 
@@ -115,5 +115,5 @@ def _list(events: Events) -> Any:
 
 
 def gathered(items: Iterable[Any]) -> Any:
-    """The same, of a list that is being streamed."""
+    """Collect a streamed list, as an array if it holds only integers."""
     return _list(("number", item) for item in items)

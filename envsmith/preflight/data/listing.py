@@ -1,4 +1,4 @@
-"""The data files that a path or a pattern names, and what lies there that was not entered.
+"""The data files that a path or a pattern names, and what was skipped there.
 
 `glob` and `os.walk` keep quiet about a folder that they cannot list, and go round loops of links.
 """
@@ -28,13 +28,15 @@ _NOT_DATA = {
 
 @dataclass
 class DataFiles:
+    """The files that were found, and notes on what was skipped."""
+
     files: list[Path] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
 
 
 def data_files(name: str) -> DataFiles:
     path, listing = Path(os.path.expanduser(name)), DataFiles()
-    is_pattern = is_wild(name) and not os.path.lexists(path)
+    is_pattern = has_wildcards(name) and not os.path.lexists(path)
     waiting = [(Path(), _pattern(path)) if is_pattern else (path, ())]
     # Two links may lead to one folder.
     entered: set[tuple[str, Pattern]] = set()
@@ -44,7 +46,8 @@ def data_files(name: str) -> DataFiles:
             if not place.is_dir():
                 if place.is_symlink():
                     place.stat()  # It may have led to a folder, on a disk that is not mounted.
-                listing.files += [place] if not pattern and place.exists() else []
+                if not pattern and place.exists():
+                    listing.files.append(place)
             elif (visit := (os.path.realpath(place), pattern)) not in entered:
                 entered.add(visit)
                 waiting += reversed(_next_steps(place, pattern, listing))
@@ -54,7 +57,7 @@ def data_files(name: str) -> DataFiles:
     return listing
 
 
-def is_wild(name: str) -> bool:
+def has_wildcards(name: str) -> bool:
     return any(character in name for character in "*?[")
 
 
@@ -72,7 +75,7 @@ def _next_steps(folder: Path, pattern: Pattern, listing: DataFiles) -> list[tupl
         inner = (folder / name for name in sorted(os.listdir(folder)))
         deeper = (path for path in inner if not os.path.isfile(path) and _is_shown(path, listing))
         return [(folder, rest), *((path, pattern) for path in deeper)]
-    if not is_wild(first):
+    if not has_wildcards(first):
         return [(folder / first, rest)]
     matches = (folder / name for name in sorted(os.listdir(folder)) if fnmatch(name, first))
     return [(path, rest) for path in matches if first[0] == "." or _is_shown(path, listing)]
@@ -95,7 +98,7 @@ def _contents(folder: Path, listing: DataFiles) -> list[Path]:
 
 
 def _saved_files(folder: Path) -> set[str]:
-    """Those that a saved dataset lists. With no such list, every file is read."""
+    """Return the files that a saved dataset lists. With no such list, every file is read."""
     try:
         listed = json.loads((folder / "state.json").read_bytes())["_data_files"]
         return {Path(entry["filename"]).name for entry in listed}
@@ -104,7 +107,7 @@ def _saved_files(folder: Path) -> set[str]:
 
 
 def _is_shown(path: Path, listing: DataFiles) -> bool:
-    """Whether a wildcard takes it in. What it leaves out is noted, if that may be data."""
+    """Tell whether a wildcard matches this path, and note it if it is skipped but may be data."""
     if path.name.startswith("."):
         if path.name not in _NOT_DATA and (os.path.isdir(path) or reader_of(path)):
             listing.unchecked.append(f"{path}: it is hidden")

@@ -20,8 +20,8 @@ from envsmith.preflight.data.columns import (
     BARE_COLUMN,
     TEXT_COLUMN,
     is_ids_or_labels,
-    lacking_ids,
-    passed_over,
+    names_if_no_ids,
+    unread_id_columns,
 )
 
 Row = Mapping[Any, Any]
@@ -31,7 +31,7 @@ _ROW_WEIGHT, _CHARACTERS_A_TOKEN = 64, 8
 
 
 def batches_of(rows: Iterable[Row | Batch], part: str = "") -> Iterator[Batch]:
-    """A batch among them is handed on. The rows before one that cannot be read are yielded."""
+    """Group rows into batches, also those before a damaged one. A ready batch passes through."""
     held = _HeldRows(part)
     try:
         for row in rows:
@@ -67,8 +67,8 @@ class _HeldRows:
         self.texts.append(text)
         self.weight += _ROW_WEIGHT + len(text or "") // _CHARACTERS_A_TOKEN
         self.weight += sum(array.size for array in arrays.values())
-        self.unchecked |= dict.fromkeys(passed_over(row))
-        self.without_ids = self.without_ids or lacking_ids(row)
+        self.unchecked |= dict.fromkeys(unread_id_columns(row))
+        self.without_ids = self.without_ids or names_if_no_ids(row)
 
     def _integers(self, name: str, value: Any) -> Integers:
         array: Integers | None
@@ -89,15 +89,9 @@ class _HeldRows:
         if is_flat:
             values = columns[0].values
             columns = [Column(BARE_COLUMN, values, np.array([0, values.size]))]
-        return Batch(
-            columns,
-            1 if is_flat else len(self.arrays),
-            self.texts.__getitem__,
-            is_flat,
-            tuple(self.unchecked),
-            self.without_ids,
-            self.part,
-        )
+        rows, text = 1 if is_flat else len(self.arrays), self.texts.__getitem__
+        unchecked = tuple(self.unchecked)
+        return Batch(columns, rows, text, is_flat, unchecked, self.without_ids, self.part)
 
     def _column(self, name: str) -> Column:
         arrays = [row.get(name, _EMPTY) for row in self.arrays]

@@ -25,7 +25,12 @@ from envsmith.preflight.data.batch import (
     UnreadableError,
     release,
 )
-from envsmith.preflight.data.columns import BARE_COLUMN, is_ids_or_labels, lacking_ids, passed_over
+from envsmith.preflight.data.columns import (
+    BARE_COLUMN,
+    is_ids_or_labels,
+    names_if_no_ids,
+    unread_id_columns,
+)
 from envsmith.preflight.data.rows import batches_of
 
 _LARGEST_PICKLE = 256 << 20
@@ -87,14 +92,11 @@ class _Archive:
                 self.root = _Unpickler(pickled).load()
 
     def plain(self, value: Any) -> Any:
-        """A tensor as a view of the file, and a wrapper such as BatchEncoding as what it wraps."""
+        """Turn a tensor into a view of the file, and unwrap a wrapper such as BatchEncoding."""
         if isinstance(value, _Inert):
             state = getattr(value, "state", None)
-            inner = (
-                state.get(key)
-                for key in ("data", "tensors", "encodings")
-                if isinstance(state, dict)
-            )
+            fields = state if isinstance(state, dict) else {}
+            inner = map(fields.get, ("data", "tensors", "encodings"))
             wrapped: Any = next((part for part in inner if part is not None), state)
             if value.name == "TensorDataset":  # Its tensors have no names. The first is the input.
                 others = {f"tensor {n}": tensor for n, tensor in enumerate(wrapped[1:], 1)}
@@ -103,15 +105,12 @@ class _Archive:
         return self._array(value) if isinstance(value, _Tensor) else value
 
     def unpacked(self, value: Any) -> Any:
-        """Plain all the way down."""
+        """Apply `plain` at every depth."""
         value = self.plain(value)
         if isinstance(value, dict):
             return {key: self.unpacked(inner) for key, inner in value.items()}
-        if (
-            isinstance(value, list | tuple)
-            and value
-            and not isinstance(value[0], int | float | str)
-        ):
+        items = value if isinstance(value, list | tuple) else ()
+        if items and not isinstance(items[0], int | float | str):
             return list(map(self.unpacked, value))
         return value
 
@@ -124,11 +123,9 @@ class _Archive:
         member, dtype = self._members[f"data/{key}"], np.dtype(code)
         if member.compress_type != zipfile.ZIP_STORED:
             raise UnreadableError("it was compressed after torch saved it")
-        start = (
-            member.header_offset
-            + 30
-            + sum(struct.unpack_from("<HH", self.pages, member.header_offset + 26))
-        )
+        # A zip member's data follows a header of 30 bytes, its name and its extra field.
+        name_size, extra_size = struct.unpack_from("<HH", self.pages, member.header_offset + 26)
+        start = member.header_offset + 30 + name_size + extra_size
         storage = memoryview(self.pages)[start : start + member.file_size]
         strides = [stride * dtype.itemsize for stride in tensor.strides]
         array = np.ndarray(tensor.shape, dtype, storage, tensor.offset * dtype.itemsize, strides)
@@ -154,7 +151,9 @@ def _batches(archive: _Archive, value: Any, name: str) -> Iterator[Batch]:
         yield from (array_batch(name, value[i : i + step]) for i in range(0, len(value), step))
     elif isinstance(value, dict):
         others = {key: archive.unpacked(value[key]) for key in value if not is_ids_or_labels(key)}
-        yield Batch([], 0, unchecked=tuple(passed_over(others)), without_ids=lacking_ids(value))
+        yield Batch(
+            [], 0, unchecked=tuple(unread_id_columns(others)), without_ids=names_if_no_ids(value)
+        )
         for key in filter(is_ids_or_labels, value):
             yield from _batches(archive, archive.plain(value[key]), key)
     elif isinstance(value, list | tuple) and value and isinstance(value[0], int):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from envsmith.preflight.estimates import GIB, Estimate, Term, amount, estimate_of, gib
+from envsmith.preflight.estimates import GIB, Estimate, Term, count_text, estimate_of, gib
 from envsmith.preflight.job import Job
 from envsmith.preflight.model import Model, Shape
 
@@ -30,7 +30,7 @@ _TARGETS = {
 
 @dataclass(frozen=True)
 class Training:
-    """A job whose batch, length, devices, dtype and attention are all settled."""
+    """The memory arithmetic of a job whose batch, length, devices and dtype are all known."""
 
     job: Job
     model: Model
@@ -44,11 +44,12 @@ class Training:
     def ranks(self) -> int:
         return (self.job.devices or 1) * self.job.nodes
 
-    def _share(self, stage: int) -> int:
-        return self.ranks if self.job.sharding.stage >= stage else 1
+    def _shards(self, from_stage: int) -> int:
+        return self.ranks if self.job.sharding.stage >= from_stage else 1
 
-    def _among(self, stage: int) -> str:
-        return f" / {self.ranks} GPUs" if self._share(stage) > 1 else ""
+    def _sharded(self, name: str, size: float, working: str, from_stage: int) -> Term:
+        shards = self._shards(from_stage)
+        return Term(name, size / shards, f"{working} / {shards} GPUs" if shards > 1 else working)
 
     @property
     def is_deepspeed(self) -> bool:
@@ -81,7 +82,7 @@ class Training:
         if (lora := self.job.lora) is None:
             return self.model.parameters
         adapters = lora.rank * sum(map(sum, self._adapted.values())) * self.shape.layers
-        return adapters + lora.trains_embeddings * self.model.embedding_parameters
+        return adapters + (self.model.embedding_parameters if lora.trains_embeddings else 0)
 
     @property
     def trained_bytes(self) -> int:
@@ -91,22 +92,34 @@ class Training:
     @property
     def state_bytes(self) -> float:
         name, size = self.job.optimizer, 4 if self.is_deepspeed else self.trained_bytes
-        moments = 0 if "sgd" in name or "adafactor" in name else 1 if "lion" in name else 2
-        each = 0.5 if "4bit" in name else 1 if "8bit" in name or "bnb" in name else size
+        moments = 1 if "lion" in name else 2
+        if "sgd" in name or "adafactor" in name:
+            moments = 0
+        each: float = 1 if "8bit" in name or "bnb" in name else size
+        if "4bit" in name:
+            each = 0.5
         master = 4 if self.is_deepspeed and self._weight_bytes == 2 else 0
         return moments * each + master
 
     @property
-    def stored(self) -> tuple[float, str]:
-        """The bytes of all the model's own weights, and the working."""
-        size, bits, blocks = self._weight_bytes, self.job.bits, self.shape.block_parameters
-        if not bits:
-            return self.model.parameters * size, f"{amount(self.model.parameters)} x {size} B"
-        packed, rest = bits / 8 + 0.04 * (bits == 4), self.model.embedding_parameters
-        return (
-            blocks * packed + rest * size,
-            f"({amount(blocks)} x {packed:g} B + {amount(rest)} x {size} B)",
+    def _stored_parts(self) -> list[tuple[int, float]]:
+        """The model's own weights, as counts of parameters and the bytes that each takes."""
+        if not (bits := self.job.bits):
+            return [(self.model.parameters, self._weight_bytes)]
+        packed = bits / 8 + (0.04 if bits == 4 else 0)  # 4-bit blocks have their scales too.
+        embeddings = self.model.embedding_parameters, self._weight_bytes
+        return [(self.shape.block_parameters, packed), embeddings]
+
+    @property
+    def stored_bytes(self) -> float:
+        return sum(count * size for count, size in self._stored_parts)
+
+    @property
+    def stored_formula(self) -> str:
+        formula = " + ".join(
+            f"{count_text(count)} x {size:g} B" for count, size in self._stored_parts
         )
+        return f"({formula})" if self.job.bits else formula
 
     def gpu(self) -> Estimate:
         tensors = self.gpu_tensors()
@@ -116,91 +129,69 @@ class Training:
 
     def gpu_tensors(self) -> Estimate:
         sharding, trainable, size = self.job.sharding, self.trainable, self.trained_bytes
-        stored, working = self.stored
-        stored += trainable * size if self.job.lora else 0
-        weights = Term(
-            "weights",
-            0 if sharding.offloads_weights else stored / self._share(3),
-            working + self._among(3),
-        )
-        state = Term(
-            "optimizer",
-            0 if sharding.offloads_optimizer else trainable * self.state_bytes / self._share(1),
-            f"{amount(trainable)} trained x {self.state_bytes:g} B{self._among(1)}",
-        )
-        is_offloaded = sharding.offloads_optimizer and sharding.stage >= 2
-        gradients = Term(
-            "gradients",
-            0 if is_offloaded else trainable * size / self._share(2),
-            f"{amount(trainable)} x {size} B{self._among(2)}",
-        )
+        stored = self.stored_bytes + (trainable * size if self.job.lora else 0)
+        kept = []
+        if not sharding.offloads_weights:
+            kept.append(self._sharded("weights", stored, self.stored_formula, from_stage=3))
+        working = f"{count_text(trainable)} x {size} B"
+        gradients = self._sharded("gradients", trainable * size, working, from_stage=2)
+        if sharding.offloads_optimizer and sharding.stage >= 2:
+            gradients = replace(gradients, bytes=0)
+        forward, step = self._activations(), [gradients]
         # Gradients appear as activations are freed, unless they are kept from step to step.
-        are_kept = self.job.accumulation > 1 or self.ranks > 1
-        forward = (*self._activations(), *([gradients] if are_kept else []))
-        # torch's default AdamW works on a copy of all the second moments at once.
-        is_copied = self.job.optimizer in ("adam", "adamw", "adamw_torch") or self.is_deepspeed
-        copy = (
-            0
-            if sharding.offloads_optimizer or not is_copied
-            else trainable * (4 if self.is_deepspeed else size)
-        )
-        step = (gradients, Term("optimizer's step", copy / self._share(1), "a copy of one state"))
+        if self.job.accumulation > 1 or self.ranks > 1:
+            forward.append(gradients)
+        if not sharding.offloads_optimizer:
+            working = f"{count_text(trainable)} trained x {self.state_bytes:g} B"
+            kept.append(self._sharded("optimizer", trainable * self.state_bytes, working, 1))
+            # torch's default AdamW works on a copy of all the second moments at once.
+            if self.job.optimizer in ("adam", "adamw", "adamw_torch") or self.is_deepspeed:
+                copy = trainable * (4 if self.is_deepspeed else size) / self._shards(1)
+                step.append(Term("optimizer's step", copy, "a copy of one state"))
         peak = max(forward, step, key=lambda terms: sum(term.bytes for term in terms))
-        return estimate_of(weights, state, *peak, self._traffic())
+        return estimate_of(*kept, *peak, self._communication_buffers())
 
-    def _traffic(self) -> Term:
+    def _communication_buffers(self) -> Term:
         sharding, size = self.job.sharding, self._work_bytes
         if self.is_deepspeed and sharding.stage:
             live = min(_LIVE_WEIGHTS, self.model.parameters) if sharding.stage == 3 else 0
-            return Term(
-                "buffers",
-                (min(_BUCKET, self.trainable) + live) * size,
-                "DeepSpeed's default buckets",
-            )
+            buckets = (min(_BUCKET, self.trainable) + live) * size
+            return Term("buffers", buckets, "DeepSpeed's default buckets")
         if sharding.engine == "fsdp" and sharding.stage == 3:
-            layer = self.stored[0] / self.shape.layers * size / self._weight_bytes
+            layer = self.stored_bytes / self.shape.layers * size / self._weight_bytes
             gathered = (2 if self.job.lora else 3) * layer + self.model.embedding_parameters * size
             return Term("buffers", gathered, "the layers in use and the embeddings, gathered")
-        buckets = (
-            self.trainable * self.trained_bytes if self.ranks > 1 and not sharding.stage else 0
-        )
+        is_ddp = self.ranks > 1 and not sharding.stage
+        buckets = self.trainable * self.trained_bytes if is_ddp else 0
         return Term("buffers", buckets, "DDP's copy of the gradients")
+
+    @property
+    def _logit_bytes(self) -> int:
+        """The logit, its fp32 copy, its softmax and a gradient, unless the loss is fused."""
+        if self.model.task != "tokens":
+            return 0
+        if self.job.fused_loss:
+            return 1
+        return 14 if self._work_bytes == 2 else 12
 
     def _activations(self) -> list[Term]:
         job, shape = self.job, self.shape
         tokens = (job.batch or 1) * (job.length or 1) // job.sequence_parallel
         layer, rows = self._layer_bytes(), f"{job.batch} x {tokens // (job.batch or 1)} tokens"
-        # The logits, their fp32 copy, its softmax, and a gradient.
-        logit = (
-            0
-            if self.model.task != "tokens"
-            else 1
-            if job.fused_loss
-            else 14
-            if self._work_bytes == 2
-            else 12
-        )
-        vocabulary = self.model.vocabulary or 0
+        vocabulary, logit = self.model.vocabulary or 0, self._logit_bytes
         logits = Term("logits", tokens * vocabulary * logit, f"{rows} x {vocabulary} x {logit} B")
-        if not job.checkpointing:
-            working = f"{rows} x {shape.layers} layers x {layer / 1024:.0f} KiB"
-            is_cast = (
-                self._weight_bytes > self._work_bytes and not job.bits and not job.sharding.engine
-            )
-            cast = Term("autocast's weights", is_cast * 2 * self.model.parameters, "a 16-bit copy")
-            return [Term("activations", tokens * shape.layers * layer, working), logits, cast]
-        edge = shape.hidden * self._weight_bytes
-        kept = Term(
-            "checkpoints",
-            tokens * shape.layers * edge,
-            f"{rows} x {shape.layers} layers x {edge / 1024:.0f} KiB",
-        )
-        again = Term(
-            "one layer, again",
-            tokens * layer * 1.5,
-            f"{rows} x {layer / 1024:.0f} KiB, and half for its gradients",
-        )
-        return [kept, max(logits, again, key=lambda term: term.bytes)]
+        # With checkpointing, only each layer's input is kept.
+        each = shape.hidden * self._weight_bytes if job.checkpointing else layer
+        kept = tokens * shape.layers * each
+        working = f"{rows} x {shape.layers} layers x {each / 1024:.0f} KiB"
+        if job.checkpointing:
+            once_more = f"{rows} x {layer / 1024:.0f} KiB, and half for its gradients"
+            again = Term("one layer, again", tokens * layer * 1.5, once_more)
+            return [Term("checkpoints", kept, working), max(logits, again, key=lambda t: t.bytes)]
+        terms = [Term("activations", kept, working), logits]
+        if self._weight_bytes > self._work_bytes and not job.bits and not job.sharding.engine:
+            terms.append(Term("autocast's weights", 2 * self.model.parameters, "a 16-bit copy"))
+        return terms
 
     def _layer_bytes(self) -> float:
         """What autograd keeps of one token in one layer."""
@@ -208,17 +199,18 @@ class Training:
         hidden, inner = shape.hidden, shape.heads * shape.head_size
         width = shape.width * shape.active_experts
         attentions = 1 + shape.cross_layers / shape.layers
-        is_full = self.job.lora is None
+        is_full, has_dropout = self.job.lora is None, self.model.attention_dropout
         # RMSNorm keeps its input in fp32, and the normalised one too if its weight is trained.
-        norm = hidden * (
-            4 + is_full * self._weight_bytes if family.norm == "rms" else self._weight_bytes
-        )
+        norm = hidden * self._weight_bytes
+        if family.norm == "rms":
+            norm = hidden * 4 + (norm if is_full else 0)
         attention = 4 * inner * size
         if self.job.attention == "eager":
-            score = 4 + (size if size == 2 else 0) + (1 + size) * self.model.attention_dropout
+            score = 4 + (size if size == 2 else 0) + (1 + size if has_dropout else 0)
             attention += shape.heads * (self.job.length or 1) * score
-        forward = width * size * (3 if shape.gated else 4 if family.gelu == "new" else 1)
-        masks = 2 * hidden * self.model.attention_dropout
+        gelu_tensors = 4 if family.gelu == "new" else 1
+        forward = width * size * (3 if shape.gated else gelu_tensors)
+        masks = 2 * hidden if has_dropout else 0
         if is_full:
             inputs = ((attentions + 1) * hidden + width) * size
         else:  # Each adapter keeps its own copy of its input, and dropout's mask.

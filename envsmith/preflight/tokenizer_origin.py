@@ -1,4 +1,4 @@
-"""Whether a tokenizer made these ids, when all of them fit.
+"""Test whether a tokenizer made these ids, even though all of them are in range.
 
 A tokenizer gives back its own ids when their text is encoded again. Another tokenizer's ids read
 as words in no order, some of whose neighbours merge or split, about as often as when the same ids
@@ -30,6 +30,8 @@ _SHOWN = 16
 
 @dataclass(frozen=True)
 class RoundTrip:
+    """How much some ids change when they are decoded and encoded again."""
+
     # Distinct pairs of neighbouring ids and distinct changes, so that a template counts once.
     pairs: int
     changes: int
@@ -56,13 +58,13 @@ def round_trip(rows: Iterable[Sequence[int]], tokenizer: Tokenizer) -> RoundTrip
 
 
 def _runs(row: Sequence[int], tokenizer: Tokenizer) -> list[list[int]]:
-    """The stretches of text between special tokens."""
+    """Split a row into the stretches of text between its special tokens."""
     groups = groupby(row, lambda id_: 0 <= id_ < tokenizer.size and id_ not in tokenizer.markers)
     return [list(run) for is_text, run in groups if is_text]
 
 
 def _changes(runs: Iterable[Sequence[int]], tokenizer: Tokenizer) -> tuple[int, int]:
-    """How many pairs there are, and in how many places encoding their text again gives others."""
+    """Count the pairs of neighbouring ids, and the places that change on encoding again."""
     pairs: set[tuple[int, int]] = set()
     places: set[frozenset[int]] = set()
     for run in runs:
@@ -84,29 +86,29 @@ def _changes(runs: Iterable[Sequence[int]], tokenizer: Tokenizer) -> tuple[int, 
 
 
 def _edge(run: Sequence[int], tokenizer: Tokenizer) -> int:
-    """One token, and any more that are only part of a character."""
+    """Count the first token, and any after it that are only part of a character."""
     whole = (n for n, id_ in enumerate(run[:4]) if "\ufffd" not in tokenizer.decode([id_]))
     return 1 + next(whole, 3)
 
 
 def _first_word(run: Sequence[int], tokenizer: Tokenizer) -> int:
-    """Its length in tokens. SentencePiece splits the rest of a cut word as if it were a new one."""
+    """Count the first word's tokens. SentencePiece splits a cut word as if it were whole."""
     ends = (n for n in range(1, _LONGEST_WORD) if " " in tokenizer.decode(run[: n + 1]).strip())
     return next(ends, 0)
 
 
-def judge_origin(
+def check_origin(
     samples: Sequence[Sample], tokenizer: Tokenizer
 ) -> tuple[list[Finding], list[str]]:
-    """Findings, and what could not be told. One file, or only the labels, may be stale."""
+    """Return findings and what is unchecked. A single file, or only the labels, may be stale."""
     labels = [sample for sample in samples if sample.is_labels]
     samples = [sample for sample in samples if not sample.is_labels]
     files = [list(group) for _, group in groupby(samples, lambda sample: sample.file)]
-    is_proved = False
+    is_confirmed = False
     for group in filter(None, [*files, samples if len(files) > 1 else [], labels]):
         group = _thinned(group, max(_MOST_TOKENS // max(len(files), 1), _MOST_TOKENS // 6))
         trip = round_trip((sample.ids for sample in group), tokenizer)
-        is_proved |= trip.is_own and not group[0].is_labels
+        is_confirmed |= trip.is_own and not group[0].is_labels
         maker = None if trip.is_own else _likely_maker(group, tokenizer, trip)
         reasons = [f"they read as English in {maker}'s"] if maker else []
         if trip.is_foreign:
@@ -119,7 +121,7 @@ def judge_origin(
                 group, key=lambda sample: _changes(_runs(sample.ids, tokenizer), tokenizer)[1]
             )
             return [_mismatch(worst, tokenizer, "; ".join(reasons))], []
-    if is_proved:
+    if is_confirmed:
         return [], []
     if any(sample.text for sample in samples):
         return list(filter(None, [_against_text(samples, tokenizer)])), []
@@ -139,11 +141,11 @@ def _against_text(samples: Sequence[Sample], tokenizer: Tokenizer) -> Finding | 
     """Rows may be wrapped in a template, or packed; but some of the text's pairs must be there."""
     with_text = [(s, s.text) for s in _thinned(list(samples), _MOST_TOKENS // 6) if s.text]
     pairs = [(sample, set(pairwise(tokenizer.encode(text)))) for sample, text in with_text]
-    wanted = [(sample, own) for sample, own in pairs if len(own) >= 3 and sample.is_whole]
-    if not wanted or any(own & set(pairwise(sample.ids)) for sample, own in pairs):
+    complete = [(sample, own) for sample, own in pairs if len(own) >= 3 and sample.is_whole]
+    if not complete or any(own & set(pairwise(sample.ids)) for sample, own in pairs):
         return None
-    reason = f"it encodes the text of all {len(wanted)} sampled rows to other ids"
-    return _mismatch(wanted[0][0], tokenizer, reason)
+    reason = f"it encodes the text of all {len(complete)} sampled rows to other ids"
+    return _mismatch(complete[0][0], tokenizer, reason)
 
 
 def _likely_maker(samples: Sequence[Sample], tokenizer: Tokenizer, trip: RoundTrip) -> str | None:
@@ -183,7 +185,7 @@ def _mismatch(
     )
 
 
-def against_other(other: Tokenizer, tokenizer: Tokenizer, relation: str) -> Finding | None:
+def compare_tokenizers(other: Tokenizer, tokenizer: Tokenizer, relation: str) -> Finding | None:
     """Tokens that only one of them has, as after adding some, are no disagreement."""
     shared = other.vocabulary.keys() & tokenizer.vocabulary.keys()
     moved = sorted(t for t in shared if other.vocabulary[t] != tokenizer.vocabulary[t])

@@ -19,7 +19,9 @@ _LARGEST = 10**9
 
 
 @dataclass(frozen=True)
-class Statement:
+class Setting:
+    """A key and its values, as a flag, a variable or a config gives them."""
+
     key: str
     values: tuple[str, ...]
     # The file that it stands in, or the trainer whose default it is.
@@ -71,30 +73,30 @@ def _unsectioned(key: str) -> str:
 
 
 @dataclass
-class Statements:
-    """The first to state a setting wins, so flags are added before files."""
+class JobSettings:
+    """All that a job sets. The first value of a setting wins, so flags go in before files."""
 
     # Where the job is started.
     folder: Path = Path()
     keys: set[str] = field(default_factory=set)
-    not_understood: list[Statement] = field(default_factory=list)
-    _by_setting: dict[str, list[Statement]] = field(default_factory=dict)
+    not_understood: list[Setting] = field(default_factory=list)
+    _by_setting: dict[str, list[Setting]] = field(default_factory=dict)
 
-    def add(self, statements: Iterable[Statement]) -> None:
+    def add(self, settings: Iterable[Setting]) -> None:
         irrelevant = "".join(known_keys().irrelevant.split())
-        for statement in statements:
-            self.keys.add(statement.key)
-            if setting := setting_of(statement.key):
-                self._by_setting.setdefault(setting, []).append(statement)
-            elif any(statement.values) and not re.search(irrelevant, _unsectioned(statement.key)):
-                self.not_understood.append(statement)
+        for item in settings:
+            self.keys.add(item.key)
+            if setting := setting_of(item.key):
+                self._by_setting.setdefault(setting, []).append(item)
+            elif any(item.values) and not re.search(irrelevant, _unsectioned(item.key)):
+                self.not_understood.append(item)
 
-    def all(self, setting: str) -> list[Statement]:
+    def all(self, setting: str) -> list[Setting]:
         stated = self._by_setting.get(setting, [])
         return [s for s in stated if s.values and s.values[0].lower() not in _UNSET]
 
     def located(self, name: str, named_in: Path | None) -> Path | None:
-        """From the job's folder, as trainers take a path; or else from the file that names it."""
+        """Find a path from the job's folder, as trainers do, or else from the file naming it."""
         folders = [self.folder, named_in.parent] if named_in else [self.folder]
         places = (folder / os.path.expanduser(name) for folder in folders)
         return next(filter(os.path.exists, places), None)
@@ -102,53 +104,53 @@ class Statements:
     def is_auto(self, setting: str) -> bool:
         return any(s.values == ("auto",) for s in self._by_setting.get(setting, []))
 
-    def first(self, setting: str) -> Statement | None:
+    def first(self, setting: str) -> Setting | None:
         return next(iter(self.all(setting)), None)
 
     def text(self, setting: str) -> str | None:
-        statement = self.first(setting)
-        return statement.values[0] if statement else None
+        item = self.first(setting)
+        return item.values[0] if item else None
 
     def words(self, setting: str) -> list[str]:
-        statement = self.first(setting)
-        return re.findall(r"[\w.*-]+", " ".join(statement.values)) if statement else []
+        item = self.first(setting)
+        return re.findall(r"[\w.*-]+", " ".join(item.values)) if item else []
 
     def switch(self, setting: str) -> bool | None:
         """Several keys may mean one thing, and any of them turns it on; but a flag beats a file."""
         stated = self.all(setting)
         # A script's own flag may share its name with a trainer's, and mean something else.
-        on_line = [statement for statement in stated if statement.is_on_command_line]
+        on_line = [item for item in stated if item.is_on_command_line]
         flags = [flag for flag in on_line if parse_boolean(flag.values[0]) is not None]
         self.not_understood += [flag for flag in on_line if flag not in flags]
-        elsewhere = [statement for statement in stated if not statement.is_on_command_line]
-        answers = [_is_on(statement) for statement in flags or elsewhere]
+        elsewhere = [item for item in stated if not item.is_on_command_line]
+        answers = [_is_on(item) for item in flags or elsewhere]
         return any(answers) if answers else None
 
     def number(self, setting: str) -> int | None:
-        statement = self.first(setting)
-        return whole_number(statement, statement.values[0]) if statement else None
+        item = self.first(setting)
+        return whole_number(item, item.values[0]) if item else None
 
 
-def _is_on(statement: Statement) -> bool:
+def _is_on(item: Setting) -> bool:
     # axolotl has values such as `gradient_checkpointing: offload`.
-    if statement.values[0].lower() in ("offload", "offload_disk", "unsloth"):
+    if item.values[0].lower() in ("offload", "offload_disk", "unsloth"):
         return True
-    if (answer := parse_boolean(statement.values[0])) is None:
-        raise _bad(statement, statement.values[0], "true or false")
+    if (answer := parse_boolean(item.values[0])) is None:
+        raise _bad(item, item.values[0], "true or false")
     return answer
 
 
-def whole_number(statement: Statement, text: str) -> int | None:
-    """None for 0 and -1, by which trainers mean no limit."""
+def whole_number(item: Setting, text: str) -> int | None:
+    """Return None for 0 and -1, by which trainers mean no limit."""
     try:
         number = float(text)
     except ValueError:
-        raise _bad(statement, text, "a whole number") from None
+        raise _bad(item, text, "a whole number") from None
     if not number.is_integer() or abs(number) > _LARGEST:
-        raise _bad(statement, text, "a whole number")
+        raise _bad(item, text, "a whole number")
     return int(number) if number > 0 else None
 
 
-def _bad(statement: Statement, text: str, wanted: str) -> UsageError:
-    message = f"{statement} is {text[:60]!r}, which is not {wanted}"
+def _bad(item: Setting, text: str, expected: str) -> UsageError:
+    message = f"{item} is {text[:60]!r}, which is not {expected}"
     return UsageError.because("bad-input", message, "Correct it, or fill in the variable.")

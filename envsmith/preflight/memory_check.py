@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
@@ -10,10 +10,11 @@ from typing import Any
 from packaging.version import Version
 
 from envsmith.findings import Finding, Severity, finding
+from envsmith.model.lock import Lock
 from envsmith.preflight.estimates import GIB, Estimate, gib
+from envsmith.preflight.gpu_memory import Training
 from envsmith.preflight.host_memory import host_at_load, host_at_save
 from envsmith.preflight.job import Job, Lora, Sharding
-from envsmith.preflight.memory import Training
 from envsmith.preflight.model import Model
 
 # GPU estimates err either way, so only one well over the size is an error. A host's counts only
@@ -22,13 +23,17 @@ _GPU_ERROR, _GPU_WARNING = 1.2, 0.85
 _HOST_ERROR, _HOST_WARNING = 0.95, 0.75
 # Where a host's memory is not given, more than this for each GPU is worth a warning.
 _USUAL_HOST = 48 * GIB
-_TRAINER_BATCH = 8
+# The default of transformers' Trainer.
+_BATCH = 8
 _MOST_CHANGES = 5
+# A change of settings: its description, and a function that applies it.
 Change = tuple[str, Callable[[Job], Job]]
 
 
 @dataclass(frozen=True)
 class Estimates:
+    """The memory that a job needs on each GPU and on its host."""
+
     gpu: Estimate | None
     host_at_load: Estimate
     host_at_save: Estimate
@@ -42,8 +47,8 @@ class Estimates:
         return {**parts, "assumptions": self.assumptions}
 
 
-def settled(job: Job, model: Model, longest: int, versions: Mapping[str, Version]) -> Job:
-    """With a value, said aloud, for all that the estimates need and nothing states."""
+def with_assumptions(job: Job, model: Model, longest: int, lock: Lock | None) -> Job:
+    """Fill in what the estimates need and the job does not say, and record each assumption."""
     assumed = list(job.assumptions)
 
     def given(value: Any, default: Any, assumption: str) -> Any:
@@ -51,8 +56,8 @@ def settled(job: Job, model: Model, longest: int, versions: Mapping[str, Version
             assumed.append(assumption)
         return default if value is None else value
 
-    transformers = versions.get("transformers")
-    bits = job.bits or (model.quantised[1] if model.quantised else None)
+    transformers = lock.versions.get("transformers") if lock else None
+    bits = job.bits or (model.quantized[1] if model.quantized else None)
     precision = job.precision or ("bf16" if job.picks_precision else None)
     is_half = job.picks_precision or bits or (job.lora and precision)
     dtype = "bf16" if is_half else "fp32"
@@ -79,9 +84,7 @@ def settled(job: Job, model: Model, longest: int, versions: Mapping[str, Version
         lora=job.lora or (Lora() if bits else None),
         length=length,
         devices=given(job.devices, 1, "one GPU (--devices)"),
-        batch=given(
-            job.batch, _TRAINER_BATCH, f"a batch of {_TRAINER_BATCH}, as Trainer's default is"
-        ),
+        batch=given(job.batch, _BATCH, f"a batch of {_BATCH}, as Trainer's default is"),
         dtype=given(job.dtype, dtype, f"the weights are loaded in {dtype}"),
         attention=given(job.attention, attention, f"{attention} attention"),
         assumptions=tuple(assumed),
@@ -94,7 +97,7 @@ def estimates_of(job: Job, model: Model) -> Estimates:
     return Estimates(gpu, host_at_load(training), host_at_save(training), job.assumptions)
 
 
-def gpu_faults(job: Job, model: Model, name: str, sizes: Sequence[float]) -> Iterator[Finding]:
+def gpu_problems(job: Job, model: Model, name: str, sizes: Sequence[float]) -> Iterator[Finding]:
     """`sizes` are the GiB with which a GPU of this name is sold."""
     # With no length there is still what the weights and the optimizer take.
     job = job if job.length else replace(job, length=1)
@@ -104,15 +107,9 @@ def gpu_faults(job: Job, model: Model, name: str, sizes: Sequence[float]) -> Ite
         return
     size = max(tight)
     is_sure = job.is_complete and estimate.total > _GPU_ERROR * max(sizes) * GIB
-    others = (
-        "" if size == max(sizes) else f" (it fits one with {max(sizes):g}; name the size in --gpu)"
-    )
-    fix = _advice(
-        _gpu_changes(job),
-        job,
-        lambda other: Training(other, model).gpu().total,
-        _GPU_WARNING * size * GIB,
-    )
+    largest = max(sizes)
+    others = "" if size == largest else f" (it fits one with {largest:g}; name the size in --gpu)"
+    fix = _advice(job, model, list(_gpu_changes(job)), Training.gpu, _GPU_WARNING * size * GIB)
     yield finding(
         "gpu-out-of-memory",
         f"each GPU needs an estimated {gib(estimate.total)}, and {name} has {size:g}{others}",
@@ -122,7 +119,7 @@ def gpu_faults(job: Job, model: Model, name: str, sizes: Sequence[float]) -> Ite
     )
 
 
-def host_faults(job: Job, model: Model, size: float | None) -> Iterator[Finding]:
+def host_problems(job: Job, model: Model, size: float | None) -> Iterator[Finding]:
     room = _HOST_WARNING * size * GIB if size else _USUAL_HOST * (job.devices or 1)
     moments = {"saving": host_at_save, "loading": host_at_load}
     for moment, estimator in moments.items():
@@ -132,12 +129,8 @@ def host_faults(job: Job, model: Model, size: float | None) -> Iterator[Finding]
         is_sure = size is not None and job.is_complete and estimate.total > _HOST_ERROR * size * GIB
         severity: Severity = "error" if is_sure else "warning"
         has = f"it has {size:g}" if size else "--host-memory does not say what it has"
-
-        def need(other: Job, estimator: Callable[[Training], Estimate] = estimator) -> float:
-            return estimator(Training(other, model)).total
-
         larger = f"a host with {gib(estimate.total / _HOST_WARNING)} or more"
-        advice = _advice(_host_changes(job), job, need, room)
+        advice = _advice(job, model, list(_host_changes(job)), estimator, room)
         yield finding(
             "host-out-of-memory",
             f"while {moment} the host needs an estimated {gib(estimate.total)}, and {has}",
@@ -152,18 +145,18 @@ def _working(estimate: Estimate) -> list[str]:
 
 
 def _advice(
-    changes: list[Change], job: Job, need: Callable[[Job], float], room: float
+    job: Job, model: Model, changes: list[Change], need: Callable[[Training], Estimate], room: float
 ) -> str | None:
-    """The changes come mildest first, and none is made that milder ones can do without."""
+    """Find the mildest changes with which the job fits. They are listed mildest first."""
     for last in range(len(changes)):
         for count in range(min(last + 1, _MOST_CHANGES)):
             for chosen in combinations(changes[:last], count):
                 other = job
                 for _, apply in (*chosen, changes[last]):
                     other = apply(other)
-                if need(other) <= room:
+                if (total := need(Training(other, model)).total) <= room:
                     names = " and ".join(name for name, _ in (*chosen, changes[last]))
-                    return f"With {names}, it needs an estimated {gib(need(other))}."
+                    return f"With {names}, it needs an estimated {gib(total)}."
     return None
 
 
@@ -175,70 +168,41 @@ def _sharded(**values: Any) -> Callable[[Job], Job]:
     return lambda job: replace(job, sharding=replace(job.sharding, **values))
 
 
-def _gpu_changes(job: Job) -> list[Change]:
-    batch, length, is_full = job.batch or 1, job.length or 1, job.lora is None
-    can_shard = (job.devices or 1) * job.nodes > 1 and job.sharding.stage < 3 and not job.bits
-    batches = sorted({batch >> n for n in (1, 2, 3)} - {0} | {1}, reverse=True) if batch > 1 else []
-    options: list[tuple[object, str, Callable[[Job], Job]]] = [
-        (job.attention == "eager", "sdpa attention", _setting(attention="sdpa")),
-        (not job.checkpointing, "gradient checkpointing", _setting(checkpointing=True)),
-        *(
-            (True, f"a batch of {n} (accumulate the rest)", _setting(batch=n, accumulation=2))
-            for n in batches
-        ),
-        (job.precision is None, "16-bit mixed precision", _setting(precision="bf16")),
-        (can_shard, "ZeRO-3 or FSDP", _setting(sharding=Sharding("deepspeed", 3))),
-        (
-            is_full and "8bit" not in job.optimizer and not job.sharding.engine,
-            "an 8-bit optimizer",
-            _setting(optimizer="adamw_8bit"),
-        ),
-        (
-            is_full and job.sharding.stage and not job.sharding.offloads_optimizer,
-            "the optimizer offloaded",
-            _sharded(offloads_optimizer=True),
-        ),
-        (
-            is_full or (job.dtype == "fp32" and not job.bits),
-            "LoRA on 16-bit weights",
-            _setting(lora=job.lora or Lora(16), dtype="bf16"),
-        ),
-        (
-            job.bits != 4 and job.sharding.stage < 3,
-            "4-bit weights (QLoRA)",
-            _setting(bits=4, lora=job.lora or Lora(16), dtype="bf16"),
-        ),
-        *(
-            (length >> n >= 256, f"rows of {length >> n} tokens", _setting(length=length >> n))
-            for n in (1, 2)
-        ),
-    ]
-    return [(name, apply) for applies, name, apply in options if applies]
+def _gpu_changes(job: Job) -> Iterator[Change]:
+    batch, sharding, is_full = job.batch or 1, job.sharding, job.lora is None
+    if job.attention == "eager":
+        yield "sdpa attention", _setting(attention="sdpa")
+    if not job.checkpointing:
+        yield "gradient checkpointing", _setting(checkpointing=True)
+    for size in sorted({batch // 2, batch // 4, batch // 8, 1} - {0, batch}, reverse=True):
+        yield f"a batch of {size} (accumulate the rest)", _setting(batch=size, accumulation=2)
+    if job.precision is None:
+        yield "16-bit mixed precision", _setting(precision="bf16")
+    if (job.devices or 1) * job.nodes > 1 and sharding.stage < 3 and not job.bits:
+        yield "ZeRO-3 or FSDP", _setting(sharding=Sharding("deepspeed", 3))
+    if is_full and "8bit" not in job.optimizer and not sharding.engine:
+        yield "an 8-bit optimizer", _setting(optimizer="adamw_8bit")
+    if is_full and sharding.stage and not sharding.offloads_optimizer:
+        yield "the optimizer offloaded", _sharded(offloads_optimizer=True)
+    if is_full or (job.dtype == "fp32" and not job.bits):
+        yield "LoRA on 16-bit weights", _setting(lora=job.lora or Lora(16), dtype="bf16")
+    if job.bits != 4 and sharding.stage < 3:
+        yield "4-bit weights (QLoRA)", _setting(bits=4, lora=job.lora or Lora(16), dtype="bf16")
+    for divisor in (2, 4):
+        if (length := (job.length or 1) // divisor) >= 256:
+            yield f"rows of {length} tokens", _setting(length=length)
 
 
-def _host_changes(job: Job) -> list[Change]:
+def _host_changes(job: Job) -> Iterator[Change]:
     sharding, is_fsdp = job.sharding, job.sharding.engine == "fsdp"
-    options: list[tuple[object, str, Callable[[Job], Job]]] = [
-        (
-            sharding.saved_by == "each",
-            "the state dict gathered on rank 0 alone (rank0_only=True)",
-            _sharded(saved_by="one"),
-        ),
-        (
-            is_fsdp and sharding.saved_by != "shards",
-            "fsdp_state_dict_type SHARDED_STATE_DICT",
-            _sharded(saved_by="shards"),
-        ),
-        (
-            sharding.stage == 3 and not sharding.loads_once,
-            "fsdp_cpu_ram_efficient_loading" if is_fsdp else "zero3_init_flag",
-            _sharded(loads_once=True),
-        ),
-        (job.dtype == "fp32", "the weights loaded in 16 bits", _setting(dtype="bf16")),
-        (
-            sharding.offloads_optimizer,
-            "no offloading",
-            _sharded(offloads_optimizer=False, offloads_weights=False),
-        ),
-    ]
-    return [(name, apply) for applies, name, apply in options if applies]
+    if sharding.saved_by == "each":
+        yield "the state dict gathered on rank 0 alone (rank0_only=True)", _sharded(saved_by="one")
+    if is_fsdp and sharding.saved_by != "shards":
+        yield "fsdp_state_dict_type SHARDED_STATE_DICT", _sharded(saved_by="shards")
+    if sharding.stage == 3 and not sharding.loads_once:
+        flag = "fsdp_cpu_ram_efficient_loading" if is_fsdp else "zero3_init_flag"
+        yield flag, _sharded(loads_once=True)
+    if job.dtype == "fp32":
+        yield "the weights loaded in 16 bits", _setting(dtype="bf16")
+    if sharding.offloads_optimizer:
+        yield "no offloading", _sharded(offloads_optimizer=False, offloads_weights=False)

@@ -17,6 +17,8 @@ _HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
 
 @dataclass(frozen=True)
 class ModelFiles:
+    """A local folder or a Hugging Face Hub repository, from which single files are read."""
+
     name: str
     revision: str | None = None
 

@@ -11,31 +11,26 @@ from typing import Any
 
 from envsmith.errors import UsageError
 from envsmith.preflight.configs import read_config
-from envsmith.preflight.data.listing import is_wild
+from envsmith.preflight.data.listing import has_wildcards
 from envsmith.preflight.job import Job, Lora
 from envsmith.preflight.launch import Launch, parse_launches
 from envsmith.preflight.scripts import Script, read_script
-from envsmith.preflight.sharding import names_deepspeed_file, sharding_conflicts, sharding_of
-from envsmith.preflight.statements import (
-    Statement,
-    Statements,
+from envsmith.preflight.settings import (
+    JobSettings,
+    Setting,
     known_keys,
     setting_of,
     whole_number,
 )
+from envsmith.preflight.sharding import names_deepspeed_file, sharding_conflicts, sharding_of
 from envsmith.preflight.trainers import Dtype, Trainer, known_trainers
 
-_DTYPES: dict[str, Dtype] = {
-    "float32": "fp32",
-    "fp32": "fp32",
-    "float": "fp32",
-    "float16": "fp16",
-    "fp16": "fp16",
-    "half": "fp16",
-    "bfloat16": "bf16",
-    "bf16": "bf16",
-    "fp8": "fp8",
-    "uint8": "uint8",
+_DTYPES: dict[Dtype, tuple[str, ...]] = {
+    "fp32": ("float32", "float"),
+    "fp16": ("float16", "half"),
+    "bf16": ("bfloat16",),
+    "fp8": (),
+    "uint8": (),
 }
 # Constants in a script, which count where no flag says otherwise.
 _ARGUMENTS = (
@@ -50,7 +45,7 @@ _TOKENS_THAT_A_SCRIPT_MAY_ADD = 64
 
 
 def read_jobs(command: Sequence[str], configs: Sequence[Path]) -> tuple[list[Job], list[str]]:
-    """One for each command that runs Python, and what could not be told of the other commands."""
+    """Return a job for each command that runs Python, and notes on the other commands."""
     launches, unchecked = parse_launches(command) if command else ([], [])
     launches = launches or [Launch()]
     scripts = [read_script(one.script, one.folder) if one.script else None for one in launches]
@@ -69,17 +64,17 @@ def read_jobs(command: Sequence[str], configs: Sequence[Path]) -> tuple[list[Job
 
 
 def _training_rank(launch: Launch, script: Script | None) -> int:
-    """Higher for a command that is likelier to train."""
-    keys = [statement.key for statement in launch.statements]
+    """Score how likely a command is to train, from 0 to 2."""
+    keys = [item.key for item in launch.settings]
     has_keys = any(re.search(known_keys().training_keys, key) for key in keys)
     if launch.trainer or has_keys or (script and script.has(known_keys().training_code)):
         return 2
-    return int(bool(launch.launcher or {"model", "config"} & set(map(setting_of, keys))))
+    return 1 if launch.launcher or {"model", "config"} & set(map(setting_of, keys)) else 0
 
 
 def _read_job(launch: Launch, script: Script | None, configs: Sequence[Path]) -> Job:
-    stated, unchecked = Statements(launch.folder), list(launch.unchecked)
-    stated.add(launch.statements)
+    stated, unchecked = JobSettings(launch.folder), list(launch.unchecked)
+    stated.add(launch.settings)
     unchecked += _read_files(stated, [*configs, *_default_configs(launch, stated, configs)])
     if launch.script and script is None:
         unchecked.append(f"{launch.script}, which cannot be read; it may set more than its flags")
@@ -87,37 +82,34 @@ def _read_job(launch: Launch, script: Script | None, configs: Sequence[Path]) ->
     is_described = bool(stated.keys or script)
     if script and launch.script:
         unchecked += [*script.unchecked, *_add_constants(stated, script, launch.script)]
-    stated.add(Statement(k, (v,), default_of=trainer.name) for k, v in trainer.defaults.items())
-    job = _job(stated, trainer, script, is_described, unchecked)
+    stated.add(Setting(k, (v,), default_of=trainer.name) for k, v in trainer.defaults.items())
+    job = _job(stated, trainer, script, is_all_read=not unchecked)
     if unknown := list(dict.fromkeys(stated.not_understood)):
         more = f" and {len(unknown) - _MOST_LISTED} more" if len(unknown) > _MOST_LISTED else ""
         listed = ", ".join(s.key if s.file else str(s) for s in unknown[:_MOST_LISTED])
         unchecked.append(f"settings that envsmith does not understand: {listed}{more}")
     is_spread = launch.launcher in ("accelerate", "deepspeed") or "nproc_per_node" in stated.keys
-    return replace(
-        job,
-        name=launch.name,
-        uses_every_gpu=bool(trainer.name) or is_spread,
-        unchecked=tuple(unchecked),
-    )
+    uses_every_gpu = bool(trainer.name) or is_spread
+    job = replace(job, name=launch.name, is_described=is_described, uses_every_gpu=uses_every_gpu)
+    return replace(job, unchecked=tuple(unchecked))
 
 
-def _trainer_of_config(stated: Statements) -> Trainer:
+def _trainer_of_config(stated: JobSettings) -> Trainer:
     matching = (one for one in known_trainers().values() if one.config_keys & stated.keys)
     return next(matching, Trainer())
 
 
-def _add_constants(stated: Statements, script: Script, path: Path) -> list[str]:
-    """Returns those that depend on what only a run would show."""
+def _add_constants(stated: JobSettings, script: Script, path: Path) -> list[str]:
+    """Add the script's constant arguments, and return a note on those that vary."""
     has_precision = any(map(stated.switch, ("bf16", "fp16"))) or stated.first("mixed_precision")
     names = [n for n in _ARGUMENTS if not (has_precision and n in _PRECISIONS)]
     names = [n for n in names if n in script.arguments and not stated.first(setting_of(n) or n)]
-    stated.add(Statement(n, (value,), path) for n in names if (value := script.arguments[n]))
+    stated.add(Setting(n, (value,), path) for n in names if (value := script.arguments[n]))
     varying = ", ".join(name for name in names if script.arguments[name] is None)
     return [f"what {path} passes as {varying}, which is not a constant"] if varying else []
 
 
-def _default_configs(launch: Launch, stated: Statements, given: Sequence[Path]) -> list[Path]:
+def _default_configs(launch: Launch, stated: JobSettings, given: Sequence[Path]) -> list[Path]:
     """accelerate reads one that `accelerate config` wrote, unless it is told of another."""
     home = Path(os.environ.get("HF_HOME") or "~/.cache/huggingface").expanduser()
     default = home / "accelerate" / "default_config.yaml"
@@ -125,20 +117,20 @@ def _default_configs(launch: Launch, stated: Statements, given: Sequence[Path]) 
     return [default] if is_used and default.is_file() else []
 
 
-def _read_files(stated: Statements, given: Sequence[Path]) -> list[str]:
-    """Those given, and those that any of them names. Returns what could not be found."""
+def _read_files(stated: JobSettings, given: Sequence[Path]) -> list[str]:
+    """Read these configs and all that they name. Return notes on those that are missing."""
     # For each file, whether it is named as DeepSpeed's.
     queue, missing = dict.fromkeys(given, False), {}
     done: set[str] = set()
     while True:
-        for statement, name in ((s, name) for s in stated.all("config") for name in s.values):
-            path = stated.located(name, statement.file)
+        for item, name in ((s, name) for s in stated.all("config") for name in s.values):
+            path = stated.located(name, item.file)
             if name.lower().endswith((".py", ".toml", ".ini", ".cfg", ".gin")):
                 missing[name] = f"{name}, which is neither JSON nor YAML"
             elif path and path.is_file():
-                queue.setdefault(path, names_deepspeed_file(statement))
+                queue.setdefault(path, names_deepspeed_file(item))
             elif name.lower() not in ("true", "false"):
-                missing[name] = f"{name}, which {statement} names and which is no file here"
+                missing[name] = f"{name}, which {item} names and which is no file here"
         fresh = next((path for path in queue if os.path.realpath(path) not in done), None)
         if fresh is None:
             return list(missing.values())
@@ -146,13 +138,7 @@ def _read_files(stated: Statements, given: Sequence[Path]) -> list[str]:
         stated.add(read_config(fresh, is_deepspeed=queue[fresh]))
 
 
-def _job(
-    stated: Statements,
-    trainer: Trainer,
-    script: Script | None,
-    is_described: bool,
-    unchecked: list[str],
-) -> Job:
+def _job(stated: JobSettings, trainer: Trainer, script: Script | None, is_all_read: bool) -> Job:
     code = script or Script("")
     bits = _bits(stated)
     lora, is_sure = _lora(stated, code, bits)
@@ -178,53 +164,52 @@ def _job(
         bits=bits,
         lora=lora,
         optimizer=(stated.text("optimizer") or "adamw").lower(),
-        checkpointing=bool(stated.switch("checkpointing"))
-        or (trainer.checkpoints_by_default and not stated.switch("no_checkpointing"))
-        or (
-            stated.switch("checkpointing") is None
-            and code.has(
-                r"gradient_checkpointing_enable\(|prepare_model_for_(kbit|int8)_training\("
-            )
-        ),
+        checkpointing=_uses_checkpointing(stated, code, trainer),
         attention=_attention(stated, code),
         fused_loss=bool(stated.switch("fused_loss")),
         sharding=sharding,
-        is_described=is_described,
-        is_complete=bool(trainer.name or script) and is_sure and not unchecked,
+        is_complete=bool(trainer.name or script) and is_sure and is_all_read,
         conflicts=(*_precision_conflicts(stated), *sharding_conflicts(stated)),
         assumptions=tuple(assumptions),
-        unchecked=tuple(unchecked),
     )
 
 
-def _added_tokens(stated: Statements, code: Script) -> int:
-    """At most. A script's are not counted, so room is left for as many as any adds."""
-    values = (value for statement in stated.all("added_tokens") for value in statement.values)
+def _uses_checkpointing(stated: JobSettings, code: Script, trainer: Trainer) -> bool:
+    is_on = stated.switch("checkpointing")
+    if is_on or (trainer.checkpoints_by_default and not stated.switch("no_checkpointing")):
+        return True
+    calls = r"gradient_checkpointing_enable\(|prepare_model_for_(kbit|int8)_training\("
+    return is_on is None and code.has(calls)
+
+
+def _added_tokens(stated: JobSettings, code: Script) -> int:
+    """Return an upper bound. The tokens that a script adds cannot be counted."""
+    values = (value for item in stated.all("added_tokens") for value in item.values)
     listed = sum(len(value.split(",")) for value in values)
     adds_some = code.has(r"\.add_(special_)?tokens\(|setup_chat_format\(|clone_chat_template\(")
     return listed + (_TOKENS_THAT_A_SCRIPT_MAY_ADD if adds_some else 0)
 
 
-def _paths(stated: Statements, setting: str) -> list[str]:
+def _paths(stated: JobSettings, setting: str) -> list[str]:
     named = ((value, s.file) for s in stated.all(setting) for value in s.values if value)
     places = (
         # A pattern names no file, and neither does a name on the hub.
         stated.located(value, file)
-        or (stated.folder / os.path.expanduser(value) if is_wild(value) else value)
+        or (stated.folder / os.path.expanduser(value) if has_wildcards(value) else value)
         for value, file in named
     )
     return list(dict.fromkeys(map(str, places)))
 
 
-def _count(statement: Statement | None) -> int | None:
+def _count(item: Setting | None) -> int | None:
     """torchrun also takes `gpu`, `cpu` and MIN:MAX."""
-    text = statement.values[0].rpartition(":")[2] if statement else ""
-    return (
-        whole_number(statement, text) if statement and text not in ("gpu", "cpu", "xpu") else None
-    )
+    if item is None:
+        return None
+    text = item.values[0].rpartition(":")[2]
+    return None if text in ("gpu", "cpu", "xpu") else whole_number(item, text)
 
 
-def _devices(stated: Statements, nodes: int) -> int | None:
+def _devices(stated: JobSettings, nodes: int) -> int | None:
     processes = stated.number("processes")
     listed = (stated.text("device_list") or "").partition("@")[0].rpartition(":")[2]
     return (
@@ -234,7 +219,7 @@ def _devices(stated: Statements, nodes: int) -> int | None:
     )
 
 
-def _lengths(stated: Statements, code: Script, trainer: Trainer) -> dict[str, Any]:
+def _lengths(stated: JobSettings, code: Script, trainer: Trainer) -> dict[str, Any]:
     parts = [whole_number(s, v) or 0 for s in stated.all("part_lengths") for v in s.values if v]
     length = stated.number("length") or sum(parts) or None
     parallel = stated.number("sequence_parallel") or 1
@@ -255,17 +240,18 @@ def _lengths(stated: Statements, code: Script, trainer: Trainer) -> dict[str, An
 
 
 def dtype_named(text: object) -> Dtype | None:
-    return _DTYPES.get(str(text).lower().removeprefix("torch."))
+    name = str(text).lower().removeprefix("torch.")
+    return next((dtype for dtype, aliases in _DTYPES.items() if name in (dtype, *aliases)), None)
 
 
-def _dtype(stated: Statements, setting: str) -> Dtype | None:
-    statement, dtype = stated.first(setting), dtype_named(stated.text(setting))
-    if statement and not dtype and statement.values[0].lower() not in ("no", "false"):
-        stated.not_understood.append(statement)
+def _dtype(stated: JobSettings, setting: str) -> Dtype | None:
+    item, dtype = stated.first(setting), dtype_named(stated.text(setting))
+    if item and not dtype and item.values[0].lower() not in ("no", "false"):
+        stated.not_understood.append(item)
     return dtype
 
 
-def _precisions(stated: Statements, trainer: Trainer, bits: int | None) -> dict[str, Any]:
+def _precisions(stated: JobSettings, trainer: Trainer, bits: int | None) -> dict[str, Any]:
     halves: tuple[Dtype, ...] = ("fp8", "bf16", "fp16")
     precision = next((name for name in halves if stated.switch(name)), None)
     mixed = "mixed_precision" if stated.first("mixed_precision") else "default_precision"
@@ -285,20 +271,22 @@ def _precisions(stated: Statements, trainer: Trainer, bits: int | None) -> dict[
     }
 
 
-def _precision_conflicts(stated: Statements) -> list[str]:
+def _precision_conflicts(stated: JobSettings) -> list[str]:
     on = [stated.first(n) for n in ("bf16", "fp16") if stated.switch(n)]
     return [f"{on[0]} and {on[1]} are both on"] if len(on) == 2 else []
 
 
-def _bits(stated: Statements) -> int | None:
+def _bits(stated: JobSettings) -> int | None:
     if stated.switch("four_bits") or stated.text("adapter") == "qlora":
         return 4
+    if stated.switch("eight_bits"):
+        return 8
     match = re.search(r"(?<!\d)[48](?!\d)", stated.text("bits") or "")
-    return 8 if stated.switch("eight_bits") else int(match[0]) if match else None
+    return int(match[0]) if match else None
 
 
-def _lora(stated: Statements, code: Script, bits: int | None) -> tuple[Lora | None, bool]:
-    """And whether it is sure."""
+def _lora(stated: JobSettings, code: Script, bits: int | None) -> tuple[Lora | None, bool]:
+    """Return the job's LoRA settings, if any, and whether that answer is certain."""
     adapter = (stated.text("adapter") or "").lower()
     answer = ("ora" in adapter) if adapter else stated.switch("lora")
     answer = stated.switch("longlora") if answer is None else answer
@@ -307,11 +295,7 @@ def _lora(stated: Statements, code: Script, bits: int | None) -> tuple[Lora | No
     if answer is None:
         is_ranked = any(not s.default_of for s in stated.all("rank"))
         is_optional = code.has(r"use_peft|use_lora|get_peft_config")
-        answer = (
-            bool(bits)
-            or (is_ranked and not is_optional)
-            or (code.has(r"LoraConfig\(") and not is_optional)
-        )
+        answer = bool(bits) or (not is_optional and (is_ranked or code.has(r"LoraConfig\(")))
     if not answer:
         return None, is_sure
     targets = ["all-linear"] if stated.switch("all_targets") else stated.words("targets")
@@ -321,7 +305,7 @@ def _lora(stated: Statements, code: Script, bits: int | None) -> tuple[Lora | No
     return Lora(rank, tuple(targets), "embed" in whole or "lm_head" in whole), is_sure
 
 
-def _attention(stated: Statements, code: Script) -> Any:
+def _attention(stated: JobSettings, code: Script) -> Any:
     name = (stated.text("attention") or "").lower()
     if "flash" in name or name in ("fa2", "true") or stated.switch("flash"):
         return "flash"
