@@ -1,6 +1,6 @@
 # Every cause that a finding can have.
 #
-#   kind        where the fault lies
+#   kind        where the problem lies
 #   fix         the next step, when nothing more specific is known
 #   means       what `explain` says of it
 #   job-fix     the next step after a user's own job, where that differs
@@ -13,9 +13,9 @@
 #
 # Patterns are RE2's. A space stands for any white space or none, so that wrapped lines match; it
 # takes no quantifier and stands in no [class]. Where matches overlap, the first in this file wins.
-# diagnose/symptoms.yaml has the messages that allow several causes, and the harmless ones.
+# model/symptoms.yaml has the messages that allow several causes, and the harmless ones.
 
-# --- Faults of an environment, its host or a job
+# --- Problems of an environment, its host or a job
 
 cuda-library-conflict:
   kind: environment
@@ -37,7 +37,7 @@ numpy-abi-mismatch:
   kind: environment
   fix: Use numpy<2 with this stack; `envsmith lock` picks a numpy that fits.
   means: a compiled module was built for another version of NumPy
-  job-fix: Run `envsmith check --env DIR`. Most often numpy<2, or a newer release of the package, cures it.
+  job-fix: Run `envsmith check --env DIR`. Most often numpy<2, or a newer release of the package, fixes it.
   blames: [numpy]
   leads-to: [package-api-mismatch]
   patterns:
@@ -84,7 +84,7 @@ torch-abi-mismatch:
 cxx11-abi-mismatch:
   kind: environment
   fix: Install the build of that package whose C++11 ABI setting matches torch's.
-  means: a compiled extension and torch use different C++ string ABIs
+  means: a compiled extension and torch use different C++ ABIs (_GLIBCXX_USE_CXX11_ABI)
   confirm: "`python -c 'import torch; print(torch.compiled_with_cxx11_abi())'` differs from the extension's setting."
   blames: [torch]
   leads-to: [package-api-mismatch]
@@ -115,7 +115,7 @@ driver-too-old:
 gpu-not-visible:
   kind: host
   fix: >-
-    Make `nvidia-smi` work here; for an image, install the NVIDIA Container Toolkit on the engine's
+    Make `nvidia-smi` work here; for an image, install the NVIDIA Container Toolkit on the Docker
     host. If a device node cannot be opened, join its group; if a GPU is lost, restart the host.
   means: the process has no usable GPU
   confirm: "`nvidia-smi` fails or lists nothing where the job runs, or CUDA_VISIBLE_DEVICES is empty."
@@ -180,14 +180,14 @@ gpu-arch-unsupported:
     - 'Found GPU\d+ .* which is of (cuda|compute) capability'
 gpu-off-target:
   kind: host
-  fix: Run the smoke on the target GPU, or lock again with --gpu naming this one.
+  fix: Run the smoke test on the target GPU, or lock again with --gpu naming this one.
 gpu-unverified:
   kind: host
   fix: Run `envsmith smoke --require-gpu` on a machine with the target GPU.
 toolkit-mismatch:
   kind: environment
   fix: Point CUDA_HOME at a toolkit of the same version as torch's CUDA.
-  means: nvcc does not suit torch's CUDA version, or the GPU
+  means: nvcc does not match torch's CUDA version, or the GPU
   job-fix: Point CUDA_HOME at a toolkit of torch's CUDA version; `envsmith up --toolkit` puts one in the environment.
   confirm: "`nvcc --version` differs from `torch.version.cuda`."
   blames: [torch]
@@ -218,7 +218,7 @@ host-compiler-unsupported:
 build-tool-missing:
   kind: environment
   fix: Install the missing tool (on Debian, gcc, g++ and python3-dev), or lock versions that do not need it.
-  means: something that compiling needs is absent
+  means: a compiler, tool or header that the build needs is missing
   job-fix: >-
     Install what the line names. `envsmith up --toolkit` builds an environment with nvcc and its
     headers, and compiles extensions against the locked torch.
@@ -252,7 +252,7 @@ shared-memory-too-small:
 token-out-of-range:
   kind: data
   fix: Prepare the data with this model's tokenizer, or resize the embeddings after adding tokens.
-  means: a token, position or label id is beyond its table
+  means: a token, position or label id is out of range for the model
   job-fix: Reinstalling will not help. `envsmith preflight --model MODEL --data PATH` names the row and the id.
   confirm: the same step raises an IndexError on a CPU.
   leads-to: [illegal-memory-access, gpu-out-of-memory]
@@ -293,9 +293,9 @@ host-out-of-memory:
     - 'crashed after using all available RAM|tried to allocate more memory than is available'
 zero3-quantization:
   kind: settings
-  fix: Use newer versions, or ZeRO-2 with quantised weights.
-  means: DeepSpeed ZeRO-3 was combined with quantised weights
-  job-fix: Use ZeRO-2, or weights that are not quantised. `envsmith preflight -- YOUR COMMAND` says what these versions allow.
+  fix: Use newer versions, or ZeRO-2 with quantized weights.
+  means: DeepSpeed ZeRO-3 was combined with quantized weights
+  job-fix: Use ZeRO-2, or weights that are not quantized. `envsmith preflight -- YOUR COMMAND` says what these versions allow.
   confirm: the job loads the model in 4 or 8 bits, and runs with ZeRO stage 2.
   blames: [deepspeed]
   leads-to: [package-api-mismatch, unknown]
@@ -333,8 +333,8 @@ cublas-init-failed:
   patterns: ['CUBLAS_STATUS_NOT_INITIALIZED']
 illegal-memory-access:
   kind: environment
-  fix: Run the smoke again with CUDA_LAUNCH_BLOCKING=1 to find the kernel.
-  means: a kernel touched memory that it must not, and the log shows nothing more specific
+  fix: Run the smoke test again with CUDA_LAUNCH_BLOCKING=1 to find the kernel.
+  means: a kernel made an illegal memory access, and the log shows nothing more specific
   job-fix: >-
     Run the job with CUDA_LAUNCH_BLOCKING=1 to find the kernel. `envsmith preflight` rules out the
     data, and `envsmith smoke --require-gpu` the environment.
@@ -345,7 +345,7 @@ illegal-memory-access:
 system-library-missing:
   kind: host
   fix: Install the system package that provides this library, on the host or in the base image.
-  means: a library that the system should supply is absent
+  means: a library that the system should supply is missing
   patterns: ['\blib[\w.+-]+\.so[.\d]*: cannot open shared object']
 package-api-mismatch:
   kind: environment
@@ -427,8 +427,8 @@ attention-unsupported:
   patterns: ['FlashAttention (forward|backward) only supports head dimension at most']
 fsdp-quantization:
   kind: settings
-  fix: Use newer versions, or plain data parallelism with quantised weights.
-  means: FSDP was given quantised weights that are not stored as floats
+  fix: Use newer versions, or plain data parallelism with quantized weights.
+  means: FSDP was given quantized weights that are not stored as floats
   job-fix: Set bnb_4bit_quant_storage to the model's dtype. `envsmith preflight -- YOUR COMMAND` checks the versions.
   patterns: ['Cannot flatten integer dtype tensors|Must flatten tensors with uniform dtype but got .*int8']
 settings-conflict:
@@ -447,7 +447,7 @@ release-unproven:
   fix: Run `envsmith smoke --require-gpu` before you rely on it.
 line-skipped:
   kind: settings
-  fix: Use a base that has those which your job needs.
+  fix: Use a base image that has whichever of these your job needs.
 matrix-stale:
   kind: settings
   fix: Correct that row in matrices/torch.yaml.
@@ -523,7 +523,7 @@ toolkit-needed:
 cuda-part-skipped:
   kind: environment
   fix: >-
-    The log says why. Lock with --build-env NAME=VALUE if it wants a variable, or with
+    The log says why. Lock with --build-env NAME=VALUE if it needs a variable, or with
     --build-env FORCE_CUDA=0 to accept a wheel with no GPU code.
 ops-missing:
   kind: environment
@@ -532,7 +532,7 @@ ops-missing:
     job's start. A config with no "optimizer" block and no offload needs neither.
 not-simulated:
   kind: host
-  fix: Run `envsmith smoke` on the GPU, or there the file from `envsmith export probe`.
+  fix: Run `envsmith smoke` on the GPU, or run the file from `envsmith export probe` there.
 ops-ignored:
   kind: environment
   fix: Lock with --deepspeed-ops, or build DeepSpeed again with DS_ACCELERATOR=cuda.
@@ -553,13 +553,13 @@ report-missing:
   fix: Run `envsmith smoke --report FILE` on the target GPU, and pass that file with --report.
 report-mismatch:
   kind: settings
-  fix: Smoke this very image, and pass that report.
+  fix: Run `envsmith smoke` on this exact image, and pass that report.
 smoke-failed:
   kind: environment
-  fix: Mend what the report shows, then build and smoke again.
+  fix: Fix what the report shows, then build and run the smoke test again.
 check-skipped:
   kind: environment
-  fix: Smoke it where that check can run, or lock without the package.
+  fix: Run the smoke test where that check can run, or lock without the package.
 lock-degraded:
   kind: host
   fix: Run `envsmith lock` again when every source answers, or leave that source out with --source.
@@ -568,7 +568,7 @@ evidence-missing:
   fix: Use an image that `envsmith publish` tagged. A copy needs its referrers too (`oras cp -r`).
 evidence-mismatch:
   kind: environment
-  fix: Do not rely on this evidence. Smoke the image yourself, or have it published again.
+  fix: Do not rely on this evidence. Run the smoke test on the image yourself, or have it published again.
 evidence-unsigned:
   kind: environment
   fix: Publish with --sign. Until then, anyone who can push to the repository could have written it.

@@ -58,7 +58,7 @@ def show(output: Output, result: Explanation, *, err: bool = False) -> None:
     output.show(result.findings, err=err)
     if result.findings:
         hedge = "most likely " if result.is_guess else ""
-        output.say(f"The fault is {hedge}{_WHERE[result.findings[0].kind]}.", err=err)
+        output.say(f"The problem is {hedge}{_WHERE[result.findings[0].kind]}.", err=err)
     else:
         output.say("The log shows no cause that envsmith knows.", err=err)
     if result.errors and not result.findings:

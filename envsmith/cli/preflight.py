@@ -35,9 +35,11 @@ def _gigabytes(context: click.Context, _: click.Parameter, text: str | None) -> 
 
 @click.command("preflight")
 @options.target_options
-@click.option("--model", metavar="DIR|NAME", help="A folder, or a name on the hub.")
-@click.option("--tokenizer", metavar="DIR|NAME", help="By default the model's.")
-@click.option("--data", metavar="PATH", multiple=True, help="A file, a folder or a pattern.")
+@click.option("--model", metavar="DIR|NAME", help="A folder, or a Hugging Face Hub name.")
+@click.option("--tokenizer", metavar="DIR|NAME", help="The tokenizer; by default the model's.")
+@click.option(
+    "--data", metavar="PATH", multiple=True, help="Tokenized data: a file, folder or glob."
+)
 @click.option(
     "--config",
     "configs",
@@ -49,15 +51,23 @@ def _gigabytes(context: click.Context, _: click.Parameter, text: str | None) -> 
 @click.option(
     "--lock", "lock_path", type=options.PATH, help="The job's lock; by default pylock.toml."
 )
-@click.option("--embedding-size", type=_COUNT, metavar="N", help="Its rows, if the job resizes it.")
 @click.option(
-    "--multiple-of", type=_COUNT, metavar="N", help="What every length must be a multiple of."
+    "--embedding-size", type=_COUNT, metavar="N", help="The embedding's rows after resizing."
+)
+@click.option(
+    "--multiple-of",
+    type=_COUNT,
+    metavar="N",
+    help="Every sequence length must be a multiple of this.",
 )
 @click.option(
     "--devices", type=_COUNT, metavar="N", help="GPUs on each host, if the job does not say."
 )
 @click.option(
-    "--gpu-memory", metavar="GB", callback=_gigabytes, help="By default from the GPU's name."
+    "--gpu-memory",
+    metavar="GB",
+    callback=_gigabytes,
+    help="Each GPU's memory; by default from its name.",
 )
 @click.option("--host-memory", metavar="GB", callback=_gigabytes, help="The RAM of each host.")
 @options.source_option
@@ -67,7 +77,7 @@ def _gigabytes(context: click.Context, _: click.Parameter, text: str | None) -> 
 def command(
     output: Output, /, launch: tuple[str, ...], lock_path: Path | None, **flags: Any
 ) -> None:
-    """Check a job's data, settings and memory before it starts. Nothing of it is run."""
+    """Check a job's data, settings and memory before it starts. The job is not run."""
     if not (launch or flags["model"] or flags["data"] or flags["configs"]):
         raise click.UsageError(
             "give --model and --data, a --config, or the launch command after --"
@@ -102,4 +112,4 @@ def _show(output: Output, result: Preflight) -> None:
         replace(f, evidence=()) if f.cause.endswith("-memory") else f for f in result.findings
     )
     output.unchecked(result.unchecked)
-    output.say(failure_line(result.findings) or "No fault found in what was checked.")
+    output.say(failure_line(result.findings) or "No problems found in what was checked.")

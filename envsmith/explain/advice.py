@@ -94,10 +94,10 @@ def _torch_fix(user: str | None, releases: list[Version], lock: Lock | None, mat
 
 
 def _abi_fix(user: str | None, symbol: str) -> str:
-    has, other = ("C++11", "FALSE") if string_abi(symbol) == "cxx11" else ("old", "TRUE")
+    has, other = ("new (C++11)", "FALSE") if string_abi(symbol) == "cxx11" else ("old", "TRUE")
     return (
-        f"{user or 'The extension'} has the {has} strings. Use its cxx11abi{other} build; "
-        f"`envsmith lock --with {user or 'NAME'}` reads each candidate and takes one that links."
+        f"{user or 'The extension'} uses the {has} C++ ABI. Use its cxx11abi{other} build; "
+        f"`envsmith lock --with {user or 'NAME'}` checks each build and takes one that links."
     )
 
 

@@ -19,9 +19,9 @@ def cause_in(text: str) -> str | None:
 
 def refused_gpus(message: str, refusal: str) -> Finding:
     """NVIDIA's toolkit also refuses an image whose CUDA is too new for the driver."""
-    evidence = [f"the engine gave no GPUs: {refusal}"]
+    evidence = [f"Docker gave the container no GPUs: {refusal}"]
     if cause_in(refusal) == "driver-too-old":
-        message = "the engine gave no GPUs, since the driver is too old for this image's CUDA"
+        message = "Docker gave the container no GPUs: the driver is too old for this image's CUDA"
         return finding("driver-too-old", message, evidence=evidence)
     return finding("gpu-not-visible", message, evidence=evidence)
 

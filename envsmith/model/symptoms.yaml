@@ -1,4 +1,4 @@
-# What a log shows short of a cause. Patterns are written as in causes.yaml.
+# Messages in a log that do not prove one cause. Patterns are written as in causes.yaml.
 
 # Failures that allow several causes, or make one only likely. They count where nothing surer
 # explains them, and then the first in this list that was seen decides. `after` must match one of the
@@ -18,7 +18,7 @@ symptoms:
     says: a kernel's assertion failed, and the log lacks its text
     causes: [token-out-of-range]
   - pattern: 'CUBLAS_STATUS_NOT_INITIALIZED'
-    says: cuBLAS could not start, which is seldom its own fault
+    says: cuBLAS could not start, which usually has another cause
     causes: [gpu-out-of-memory, token-out-of-range, cuda-library-conflict]
   - pattern: 'CUBLAS_STATUS_(NOT_SUPPORTED|INVALID_VALUE).*(CUDA_R_16BF|BFloat16)'
     says: cuBLAS refused a bf16 product
@@ -27,7 +27,7 @@ symptoms:
     says: cuBLAS refused the arguments that torch gave it
     causes: [cuda-library-conflict]
   - pattern: 'CUBLAS_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR)'
-    says: a cuBLAS call failed, as it does after an earlier kernel's fault
+    says: a cuBLAS call failed, as it does after an error in an earlier kernel
     causes: [token-out-of-range, gpu-out-of-memory, cuda-library-conflict]
   - pattern: '(GET|FIND) was unable to find an engine|CUDNN_STATUS_NOT_INITIALIZED'
     says: cuDNN could not start its work
@@ -55,7 +55,7 @@ symptoms:
     causes: [zero3-quantization]
   - pattern: 'Zero-3 is not compatible with (`low_cpu_mem_usage|passing a `device_map)'
     after: '(?i)quantiz|[48].?bit|qlora|bnb|bitsandbytes'
-    says: the model was given a device map under ZeRO-3, as loading it quantised does
+    says: the model was given a device map under ZeRO-3, as loading it quantized does
     causes: [zero3-quantization]
   - pattern: "(?i)(be|not|n't) (a |evenly )*(divisible by|multiple of)"
     after: '(?i)(sequence|context|seq)[_-]? parallel|\b[sc]p_(world_)?size|ulysses|ring_(flash_)?att|(seq|q)_?len\w* %'
@@ -89,7 +89,7 @@ symptoms:
     says: a worker of `datasets.map` died without an error
     causes: [host-out-of-memory]
   - pattern: 'CUDA error: (unspecified launch failure|an illegal instruction)'
-    says: a kernel faulted
+    says: a kernel crashed
     causes: [illegal-memory-access]
 
 # Errors that only report another's.
@@ -121,7 +121,7 @@ harmless:
   - 'CUDA SETUP: (Problem|Solution|Possible).*|CUDA exception! Error code: (OS call|initialization).*'
   - '(?i)(if|when|in case) (you|it|this) (see|get|hit|encounter|run into|fails? with)\b.*'
 
-# Of the packages whose module has another name.
+# The package of each module that has another name.
 distributions:
   flash_attn_cuda: flash-attn
   flash_attn_2_cuda: flash-attn

@@ -58,7 +58,9 @@ def parse_launches(arguments: Sequence[str]) -> tuple[list[Launch], list[str]]:
         if program == "cd":
             unchecked.append(f"`{' '.join(words)}`, since that folder is not here")
         elif start is None or "install" in words[:start] or "pip" in words[: start + 3]:
-            unchecked.append(f"the command `{program}`, which is no launcher that envsmith reads")
+            unchecked.append(
+                f"the command `{program}`, which is not a launcher that envsmith reads"
+            )
         else:
             launches.append(_launch(command, start))
     if unchecked and not launches:
@@ -85,11 +87,11 @@ def _launch(command: ShellCommand, start: int) -> Launch:
         program, *words = words or [launcher]
     unchecked = []
     if launcher == "accelerate" and variables.pop("ACCELERATE_MIXED_PRECISION", ""):
-        unchecked.append("ACCELERATE_MIXED_PRECISION, which `accelerate launch` sets anew")
+        unchecked.append("ACCELERATE_MIXED_PRECISION, which `accelerate launch` overrides")
     trainer, script = _trainer_or_script(program, command.folder)
     if not (trainer or script):
         unchecked.append(
-            f"the code of `{program}`, which is no file here; it may set more than its flags"
+            f"the code of `{program}`, which was not found; it may set more than its flags"
         )
     flags, unread = _script_flags(words)
     # A trainer's first word is its subcommand.

@@ -56,7 +56,7 @@ class ModelFiles:
             fix = "Accept its terms on the hub and set HF_TOKEN, or give a folder with its config."
             raise UsageError.because("bad-input", f"{self.name} is gated", fix) from error
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, ValueError) as error:
-            message = f"{self.name} is neither a folder nor a model that the hub shows you"
+            message = f"{self.name} is neither a folder nor a model on the hub that you can access"
             fix = "Check the name and the revision; for a private model, set HF_TOKEN."
             raise UsageError.because("bad-input", message, fix) from error
         except errors.LocalEntryNotFoundError as error:
@@ -72,5 +72,5 @@ class ModelFiles:
         except errors.EntryNotFoundError:
             return None
         except errors.HfHubHTTPError as error:
-            message = f"the hub did not give {name} of {self.name}: {str(error).splitlines()[0]}"
+            message = f"the hub did not return {name} of {self.name}: {str(error).splitlines()[0]}"
             raise UnfinishedError.because("source-unreachable", message, "Try again.") from error

@@ -130,7 +130,7 @@ def _read_files(stated: JobSettings, given: Sequence[Path]) -> list[str]:
             elif path and path.is_file():
                 queue.setdefault(path, names_deepspeed_file(item))
             elif name.lower() not in ("true", "false"):
-                missing[name] = f"{name}, which {item} names and which is no file here"
+                missing[name] = f"{name}, which {item} names and which was not found"
         fresh = next((path for path in queue if os.path.realpath(path) not in done), None)
         if fresh is None:
             return list(missing.values())

@@ -87,7 +87,7 @@ def _too_long(
     message = f"{subject}, and {model.name} has {model.positions} positions{others}"
     file = str(violation.file) if violation else None
     if model.family.positions == "rotary":
-        message += ". It will run, on positions that it never learnt"
+        message += ". It will run, on positions that it was never trained on"
         return finding("sequence-too-long", message, severity="warning", file=file)
     fix = f"Truncate the rows to {model.positions} tokens."
     severity: Severity = "warning" if is_doubtful else "error"

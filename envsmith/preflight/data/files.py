@@ -36,7 +36,7 @@ def batches_in(path: Path, advance: Advance) -> Iterator[Batch]:
     try:
         status = path.stat()
         if not S_ISREG(status.st_mode):
-            raise UnreadableError("it is no plain file")
+            raise UnreadableError("it is not a regular file")
         if not status.st_size:
             raise UnreadableError("it is empty")
         yield from reader(path, advance)
@@ -46,4 +46,4 @@ def batches_in(path: Path, advance: Advance) -> Iterator[Batch]:
         raise
     except Exception as error:  # The libraries that parse these formats may raise anything.
         reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-        raise UnreadableError(f"it is damaged, or of another kind: {reason}") from error
+        raise UnreadableError(f"it is damaged, or in another format: {reason}") from error
