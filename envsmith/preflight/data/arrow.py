@@ -13,7 +13,7 @@ from envsmith.preflight.data.arrow_format import (
     ArrowArray,
     ArrowField,
     ArrowRecord,
-    Cursor,
+    ByteCursor,
     read_arrow_file,
     read_arrow_stream,
     require,
@@ -41,7 +41,7 @@ def arrow_batches(path: Path, advance: Advance) -> Iterator[Batch]:
     """The file is mapped, so that other columns are never read and one huge batch costs nothing."""
     with path.open("rb") as stream:
         pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-    cursor, is_stream = Cursor(memoryview(pages)), pages[:6] != b"ARROW1"
+    cursor, is_stream = ByteCursor(memoryview(pages)), pages[:6] != b"ARROW1"
     fields, records = read_arrow_stream(cursor.read) if is_stream else read_arrow_file(cursor.rest)
     yield unread_columns(fields)
     if not any(is_ids_or_labels(column.name) for column in fields):

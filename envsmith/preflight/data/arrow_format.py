@@ -224,11 +224,11 @@ def read_arrow_file(data: memoryview) -> ArrowStream:
     footer = _Table(bytes(data[-10 - size : -10])).follow(0)
     fields = _schema(footer.table(1))
     starts = [block[0] for slot in (2, 3) for block in footer.vector(slot, "<3i8").tolist()]
-    return fields, _records(fields, (_message(Cursor(data[start:]).read) for start in starts))
+    return fields, _records(fields, (_message(ByteCursor(data[start:]).read) for start in starts))
 
 
 @dataclass
-class Cursor:
+class ByteCursor:
     """Reads through bytes that are in memory, without copying them."""
 
     rest: memoryview

@@ -12,11 +12,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import IO, cast
 
 from envsmith.preflight.data.arrow import record_batch, unread_columns
 from envsmith.preflight.data.arrow_format import ArrowField, ArrowStream, read_arrow_stream
 from envsmith.preflight.data.batch import TOKENS_A_BATCH, Advance, Batch
 from envsmith.preflight.data.columns import TEXT_COLUMN, is_ids_or_labels
+
+# glibc would otherwise return each batch's memory to the system, and pay to get it back.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 def parquet_batches(path: Path, advance: Advance) -> Iterator[Batch]:
@@ -41,6 +45,8 @@ def parquet_batches(path: Path, advance: Advance) -> Iterator[Batch]:
 
 
 class _Worker:
+    """A running parquet_worker.py."""
+
     def __init__(self) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - `stop` closes it.
         self._process = subprocess.Popen(
@@ -48,29 +54,32 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            # glibc would otherwise give back the memory of each batch, and fault it in again.
-            env={"MALLOC_TOP_PAD_": str(32 << 20), **os.environ},
+            env={**_KEEP_FREED_MEMORY, **os.environ},
         )
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._answers = cast(IO[bytes], self._process.stdout)
         atexit.register(self.stop)
+        if sys.platform == "linux":
+            with suppress(ImportError, OSError):  # A larger pipe is a tenth faster.
+                import fcntl
+
+                fcntl.fcntl(self._answers, fcntl.F_SETPIPE_SZ, 1 << 20)
 
     def read(
         self, path: Path, names: list[str], text: str = ""
     ) -> Iterator[tuple[float, ArrowStream]]:
-        requests, answers = self._process.stdin, self._process.stdout
-        assert requests
-        assert answers
         request = {"path": str(path.absolute()), "names": names, "text": text}
-        requests.write(json.dumps({**request, "tokens": TOKENS_A_BATCH}).encode() + b"\n")
-        requests.flush()
-        while (line := answers.readline()) != b"end\n":
-            yield float(line), read_arrow_stream(answers.read)
+        self._requests.write(json.dumps({**request, "tokens": TOKENS_A_BATCH}).encode() + b"\n")
+        self._requests.flush()
+        while (line := self._answers.readline()) != b"end\n":
+            yield float(line), read_arrow_stream(self._answers.read)
 
     def schema(self, path: Path) -> tuple[ArrowField, ...]:
         [fields] = [fields for _, (fields, records) in self.read(path, []) if not list(records)]
         return fields
 
     def stop(self) -> str:
-        """Return the last thing that it said, which is why it failed if it did."""
+        """End the worker, and return the last line of its stderr, which says why it failed."""
         atexit.unregister(self.stop)
         with suppress(OSError), self._process:
             self._process.kill()
@@ -81,5 +90,5 @@ class _Worker:
 
 @cache
 def _worker() -> _Worker:
-    """One serves all files, since a dataset may have thousands."""
+    """One worker reads all files, since a dataset may have thousands."""
     return _Worker()
