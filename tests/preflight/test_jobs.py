@@ -315,7 +315,7 @@ def test_axolotl_and_what_is_not_understood():
     assert "settings that envsmith does not understand: moon_phase" in result.json["unchecked"]
     assert result.json["data"]["tokens"] == 3
     assert preflight("--gpu", "t4", "--config", "job.yml").causes == ["gpu-arch-unsupported"]
-    assert "no launcher" in preflight(command="bash train.sh").ok().json["unchecked"][0]
+    assert "not a launcher" in preflight(command="bash train.sh").ok().json["unchecked"][0]
     text = envsmith("preflight", "--gpu", "a10g", "--config", "job.yml").ok().stdout
     assert re.search(r"Each GPU: an estimated .*\n  weights +\d.* x 0.54 B", text)
 
