@@ -10,38 +10,68 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, cast
 
 from envsmith.preflight.data.arrow import record_batch, unread_columns
-from envsmith.preflight.data.arrow_format import ArrowField, ArrowStream, read_arrow_stream
+from envsmith.preflight.data.arrow_format import (
+    ArrowField,
+    ArrowRecord,
+    ArrowStream,
+    read_arrow_stream,
+    require,
+)
 from envsmith.preflight.data.batch import TOKENS_A_BATCH, Advance, Batch
 from envsmith.preflight.data.columns import TEXT_COLUMN, is_ids_or_labels
 
 # glibc would otherwise return each batch's memory to the system, and pay to get it back.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+_MOST_WORKERS = min(3, os.cpu_count() or 1)
+# They are kept from file to file, since a dataset may have thousands.
+_workers: list[_Worker] = []
 
 
 def parquet_batches(path: Path, advance: Advance) -> Iterator[Batch]:
     path.open("rb").close()  # If it cannot be opened, the system's own reason is the clearest.
-    worker = _worker()
     try:
-        fields = worker.schema(path)
+        fields = _running(1)[0].schema(path)
         yield unread_columns(fields)
-        names = [column.name for column in fields]
-        if wanted := list(filter(is_ids_or_labels, names)):
-            text = TEXT_COLUMN if TEXT_COLUMN in names else ""
-            for bytes_a_row, (_, records) in worker.read(path, wanted, text):
-                for record in records:
-                    yield record_batch(record, 0, record.rows)
-                    advance(int(bytes_a_row * record.rows))
+        names = list(dict.fromkeys(column.name for column in fields))
+        if any(map(is_ids_or_labels, names)):
+            yield from _batches(path, names, advance)
     except BaseException as error:
-        # The worker has died, or is in the middle of an answer. The next file gets a new one.
-        _worker.cache_clear()
-        if (reason := worker.stop()) and isinstance(error, ValueError):
+        # A worker has died, or is in the middle of an answer. The next file gets new ones.
+        if (reason := _stop_workers()) and isinstance(error, ValueError):
             raise ValueError(reason) from error
         raise
+
+
+def _batches(path: Path, names: list[str], advance: Advance) -> Iterator[Batch]:
+    """Each worker decodes some of the columns, in batches of the same rows."""
+    text = TEXT_COLUMN if TEXT_COLUMN in names else ""
+    names = [name for name in names if is_ids_or_labels(name) or name == TEXT_COLUMN]
+    count = min(len(names), _MOST_WORKERS)
+    shares = [one.records(path, names[n::count], text) for n, one in enumerate(_running(count))]
+    for parts in zip(*shares, strict=True):
+        bytes_a_row, first = parts[0]
+        require(all(part.rows == first.rows for _, part in parts), "its columns differ in length")
+        columns = [column for _, part in parts for column in part.columns]
+        columns.sort(key=lambda column: names.index(column.field.name))
+        yield record_batch(replace(first, columns=columns), 0, first.rows)
+        advance(int(bytes_a_row * first.rows))
+
+
+def _running(count: int) -> list[_Worker]:
+    _workers.extend(_Worker() for _ in range(count - len(_workers)))
+    return _workers[:count]
+
+
+@atexit.register
+def _stop_workers() -> str:
+    """Return the reason that a failed worker gave, if any did."""
+    reasons = [_workers.pop().stop() for _ in range(len(_workers))]
+    return next(filter(None, reasons), "")
 
 
 class _Worker:
@@ -58,7 +88,6 @@ class _Worker:
         )
         self._requests = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
-        atexit.register(self.stop)
         if sys.platform == "linux":
             with suppress(ImportError, OSError):  # A larger pipe is a tenth faster.
                 import fcntl
@@ -78,17 +107,16 @@ class _Worker:
         [fields] = [fields for _, (fields, records) in self.read(path, []) if not list(records)]
         return fields
 
+    def records(
+        self, path: Path, names: list[str], text: str
+    ) -> Iterator[tuple[float, ArrowRecord]]:
+        for bytes_a_row, (_, records) in self.read(path, names, text):
+            yield from ((bytes_a_row, record) for record in records)
+
     def stop(self) -> str:
         """End the worker, and return the last line of its stderr, which says why it failed."""
-        atexit.unregister(self.stop)
         with suppress(OSError), self._process:
             self._process.kill()
         with self._errors as errors:
             errors.seek(0)
             return errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-
-
-@cache
-def _worker() -> _Worker:
-    """One worker reads all files, since a dataset may have thousands."""
-    return _Worker()

@@ -173,7 +173,7 @@ def _streams(path: str, names: list[str], text: str, tokens: int) -> Iterator[tu
         values = sum(chunk[_CHUNK_METADATA][_VALUES] for chunk in group[_CHUNKS])
         row_size = max(text_size, group[_GROUP_BYTES] // rows, 1)
         step = min(rows * tokens // max(values, 1), _BYTES_A_BATCH // row_size, _MOST_ROWS)
-        reader = _read_group(path, schema, group, [*names, text], max(step, 1))
+        reader = _read_group(path, schema, group, names, max(step, 1))
         yield os.path.getsize(path) / max(metadata[_FILE_ROWS], 1), reader
 
 
@@ -191,4 +191,5 @@ if __name__ == "__main__":
     try:
         main()
     except BaseException as error:  # A panic in arro3 is not an Exception.
-        sys.exit(str(error).strip().partition("\n")[0].rpartition("`Err` value: ")[2])
+        reason = str(error).strip().partition("\n")[0]
+        sys.exit(reason.rpartition("`Err` value: ")[2].replace("C Data interface error: ", ""))
