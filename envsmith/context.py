@@ -27,7 +27,7 @@ from envsmith.util.progress import Progress
 
 @dataclass(frozen=True)
 class Context:
-    """The command line makes one for each command, and every feature takes it."""
+    """The settings, sources, cache, matrix and log of one command. Every feature takes it."""
 
     settings: Settings
     sources: Sources
@@ -47,7 +47,7 @@ class Context:
 
     @classmethod
     def offline(cls, progress: Progress) -> Context:
-        """For a command that contacts no source, and that a broken envsmith.yaml must not stop."""
+        """Make a context with no sources, for a command that must survive a bad envsmith.yaml."""
         settings = Settings()
         try:
             settings = read_settings()
@@ -64,7 +64,7 @@ class Context:
 
     @cached_property
     def matrix(self) -> Matrix:
-        """The shipped one, under the file of --matrix, else of envsmith.yaml, else of the lock."""
+        """The shipped matrix, plus the user's file: from --matrix, envsmith.yaml or the lock."""
         named = self.matrix_flag or self.settings.request.matrix
         recorded = self.lock.request.matrix if self.lock else None
         if recorded and not named and not os.path.exists(recorded):
@@ -75,7 +75,7 @@ class Context:
 
     @cached_property
     def matrix_if_found(self) -> Matrix:
-        """For a command that can do without the user's rules. A lock often travels without them."""
+        """The same, or the shipped matrix alone if the user's file cannot be read."""
         try:
             return self.matrix
         except UsageError as error:
@@ -95,7 +95,7 @@ class Context:
         return replace(request, gpus=known.gpus, driver=request.driver or known.driver)
 
     def with_logins_for(self, lock: Lock) -> Context:
-        """A lock keeps no literal password, but the files that it was made from may have it."""
+        """Add the logins of the lock's requirements files, since a lock keeps no password."""
         urls = list(self.settings.request.urls)
         if lock.request.listing and lock.request.urls:
             from envsmith.requirements.read import read_user_files  # Slow to import.

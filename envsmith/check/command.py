@@ -133,14 +133,14 @@ def _check_tree(
 
 
 def _matrix_for(own_lock: Lock | None, options: CheckOptions, context: Context) -> Matrix:
-    """An environment or an image may have been built where its lock's matrix file is."""
+    """Choose the matrix. The one that the environment's lock names may be on another machine."""
     if options.request.matrix or context.settings.request.matrix:
         return context.about(None, options.request.matrix).matrix
     return context.about(own_lock or sound_lock_here()).matrix_if_found
 
 
 def _requested_in(found: Installation, lock: Lock | None, matrix: Matrix) -> set[str]:
-    """What the user installed it for: what they named, and what nothing else needs."""
+    """Guess what the user wanted: the packages that they named, and those that nothing needs."""
     packages = found.site.packages
     needed = {name_of(r) for package in packages.values() for r in package.requires}
     # Installing from a lock or a freeze marks every package as requested.

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Fix:
-    """What the search for a fix came to."""
+    """The result of the search for a fix."""
 
     # The new version of each package to move or add. Empty if no change was seen to pass.
     versions: Mapping[str, Version]
@@ -122,16 +122,16 @@ class _FixSearch:
                 limit = min(reach, self._distance(self.best)[1] - 1) if self.best else reach
                 within = side[:limit]
                 if within and self._try({name: f">={min(within)},<={max(within)}"}):
-                    self._draw_back()
+                    self._shrink_upgrades()
 
     def _try_freeing(self, names: Sequence[str]) -> bool:
         passes = self._try(dict.fromkeys(names, _ANY_VERSION))
         if passes:
-            self._draw_back()
+            self._shrink_upgrades()
         return passes
 
-    def _draw_back(self) -> None:
-        """The resolver gives the newest release that passes. A nearer one may pass too."""
+    def _shrink_upgrades(self) -> None:
+        """Bisect each upgrade for the lowest release that still passes."""
         for name in list(self.best):
             old, new = self._old.get(name), self.best.get(name)
             if old is None or new is None or name == "torch":

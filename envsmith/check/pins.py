@@ -74,7 +74,7 @@ class PinSolver:
     def _least_broken(
         self, requirements: Sequence[Requirement], resolver: Resolver, newest: Version | None
     ) -> Solution | None:
-        """The first set whose torch is sound. If none is, only the best is worth improving."""
+        """Return the first set with no error in torch, or else improve the least broken one."""
         quick = Policy(OnErrors.LEAST_BROKEN_OF_THIS_TORCH, names_rules=True)
         best: tuple[Solution, Stack] | None = None
         with suppress(SearchTooLongError):
@@ -96,7 +96,7 @@ class PinSolver:
     def starts(
         self, requirements: Sequence[Requirement], newest: Version | None, overlay: Overlay
     ) -> Iterator[Stack]:
-        """Each torch that `lock` would try, unless the user has chosen; then the resolver's own."""
+        """Yield each torch that `lock` would try, unless it is pinned; then a start with none."""
         named = [requirement for requirement in requirements if name_of(requirement) == "torch"]
         if newest and not any(r.url or pinned_version(r) for r in named):
             allowed = [s for s in self.torches(overlay, named) if s.versions["torch"] <= newest]
@@ -104,7 +104,7 @@ class PinSolver:
         yield Stack(self.target, None, {}, nvcc=self.solver.checks.conditions.nvcc)
 
     def torches(self, overlay: Overlay, named: Sequence[Requirement] = ()) -> list[Stack]:
-        """Those that run on the target, best first."""
+        """List the torch builds that run on the target, best first."""
         request = replace(
             self.request, required=tuple(named), python=self.target.python, glibc=self.target.glibc
         )
@@ -121,7 +121,7 @@ class PinSolver:
     def _listed_alone(
         self, requirements: Sequence[Requirement], resolver: Resolver
     ) -> tuple[Resolver, Resolved, list[Finding]]:
-        """With no dependencies. A package that the index lacks is reported, and the rest go on."""
+        """Resolve without dependencies. Report each package that the index lacks, and go on."""
         complaints: list[Finding] = []
         resolver = resolver.relaxed(has_dependencies=False)
         while True:

@@ -97,7 +97,7 @@ def check_requirements(
 
 
 def _require_pytorch_index(catalog: Catalog) -> None:
-    """With no answer from it, no verdict is about the torch that pip would take."""
+    """Stop if the PyTorch index failed, since pip's torch is then unknown."""
     if error := catalog.state.failed_sources.get("pytorch"):
         raise UnfinishedError(error)
 
@@ -148,7 +148,7 @@ def _variant(user: UserListing, target: Target, matrix: Matrix) -> Release | Non
 
 
 def _held_back(solution: Solution) -> Iterator[Finding]:
-    """The verdict holds for these versions, and an installer would choose others."""
+    """Warn of each package that is held below the release that an installer would choose."""
     for name, detour in {name_of(detour.bound): detour for detour in solution.detours}.items():
         if version := solution.stack.versions.get(name):
             yield finding(

@@ -10,7 +10,7 @@ from envsmith.cli.output import Output
 
 @click.command("base")
 @click.option(
-    "--python", default="3.11", metavar="X.Y", help="3.11 (Debian 12) or 3.13 (Debian 13)."
+    "--python", default="3.11", metavar="X.Y", help="Use 3.11 (Debian 12) or 3.13 (Debian 13)."
 )
 @click.option("--mirror", metavar="URL", help="Install from this Debian mirror.")
 @click.option("--toolkit", is_flag=True, help="Include nvcc 11.8, to compile for a CUDA 11 torch.")

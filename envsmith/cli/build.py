@@ -37,7 +37,9 @@ def _parse_annotations(
     callback=_parse_annotations,
     help="Add an OCI annotation and label to the image.",
 )
-@click.option("--wheelhouse", metavar="DIR", help="Where the lock's wheelhouse is on this machine.")
+@click.option(
+    "--wheelhouse", metavar="DIR", help="Find the lock's wheelhouse here on this machine."
+)
 @options.source_options
 @options.force_option
 @options.json_option

@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 @click.command("check")
 @click.argument("lock_path", metavar="[LOCK]", type=options.PATH, required=False)
 @options.requirements_option
-@click.option("--env", type=options.PATH, metavar="DIR", help="Any virtual or conda environment.")
-@click.option("--image", metavar="REF", help="An image in Docker, or oci:DIR.")
+@click.option(
+    "--env", type=options.PATH, metavar="DIR", help="Use this virtual or conda environment."
+)
+@click.option("--image", metavar="REF", help="Check this image, from Docker or oci:DIR.")
 @options.target_options
-@click.option("--nvcc", metavar="X.Y", help="The CUDA toolkit that is already on the host.")
+@click.option("--nvcc", metavar="X.Y", help="Assume that the host has this CUDA toolkit.")
 @click.option("--code", type=options.PATH, metavar="DIR", help="Check your own code's imports too.")
 @click.option(
     "--fix-time",
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     default=30,
     show_default=True,
     metavar="SECONDS",
-    help="With -r, how long to look for pins that pass.",
+    help="With -r, look this long for pins that pass.",
 )
 @options.source_option
 @options.json_option

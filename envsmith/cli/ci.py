@@ -29,7 +29,7 @@ _common = options.together(
         type=options.PATH,
         default=".envsmith/matrix",
         show_default=True,
-        help="The folder for the plan, its locks and its results.",
+        help="Keep the plan, its locks and its results here.",
     ),
     options.source_option,
     options.json_option,
@@ -169,7 +169,7 @@ def report(output: Output, /, **flags: Any) -> None:
     "--jobs",
     type=click.IntRange(1, 256),
     metavar="N",
-    help=f"How many cells to test at once; by default {_DEFAULT_JOBS}.",
+    help=f"Test this many cells at once; by default {_DEFAULT_JOBS}.",
 )
 @_reporting
 @_common

@@ -26,7 +26,7 @@ _WHERE = {
 @click.command("explain")
 @click.argument("log", metavar="[LOG | -]", type=options.PATH, required=False)
 @click.option(
-    "--lock", "lock_path", type=options.PATH, help="The job's lock; by default pylock.toml."
+    "--lock", "lock_path", type=options.PATH, help="Use the job's lock. The default is pylock.toml."
 )
 @options.json_option
 @click.pass_obj

@@ -38,7 +38,7 @@ def requirements(output: Output, lock_path: Path, path: Path | None, force: bool
 
 
 @_format
-@click.option("--base", metavar="REF", help="The image to start from; by default the lock's.")
+@click.option("--base", metavar="REF", help="Start from this image, not the lock's base.")
 def dockerfile(
     output: Output, lock_path: Path, path: Path | None, force: bool, base: str | None
 ) -> None:

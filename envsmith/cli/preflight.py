@@ -46,10 +46,10 @@ def _gigabytes(context: click.Context, _: click.Parameter, text: str | None) -> 
     type=options.PATH,
     metavar="FILE",
     multiple=True,
-    help="DeepSpeed JSON; accelerate, axolotl or Ludwig YAML.",
+    help="Read this DeepSpeed, accelerate, axolotl or Ludwig config.",
 )
 @click.option(
-    "--lock", "lock_path", type=options.PATH, help="The job's lock; by default pylock.toml."
+    "--lock", "lock_path", type=options.PATH, help="Use the job's lock. The default is pylock.toml."
 )
 @click.option(
     "--embedding-size", type=_COUNT, metavar="N", help="The embedding's rows after resizing."
@@ -60,16 +60,16 @@ def _gigabytes(context: click.Context, _: click.Parameter, text: str | None) -> 
     metavar="N",
     help="Every sequence length must be a multiple of this.",
 )
-@click.option(
-    "--devices", type=_COUNT, metavar="N", help="GPUs on each host, if the job does not say."
-)
+@click.option("--devices", type=_COUNT, metavar="N", help="Assume this many GPUs on each host.")
 @click.option(
     "--gpu-memory",
     metavar="GB",
     callback=_gigabytes,
     help="Each GPU's memory; by default from its name.",
 )
-@click.option("--host-memory", metavar="GB", callback=_gigabytes, help="The RAM of each host.")
+@click.option(
+    "--host-memory", metavar="GB", callback=_gigabytes, help="Assume this much RAM on each host."
+)
 @options.source_option
 @options.json_option
 @click.argument("launch", metavar="[-- LAUNCH COMMAND]", nargs=-1)

@@ -13,10 +13,18 @@ from envsmith.cli.output import Output
 @click.command("publish")
 @click.argument("name", metavar="REPOSITORY:TAG[@DIGEST]")
 @click.option(
-    "--lock", "lock_path", type=options.PATH, default="pylock.toml", help="The image's lock."
+    "--lock",
+    "lock_path",
+    type=options.PATH,
+    default="pylock.toml",
+    help="Use this file as the image's lock.",
 )
 @click.option(
-    "--report", "reports", type=options.PATH, multiple=True, help="A file from `smoke --report`."
+    "--report",
+    "reports",
+    type=options.PATH,
+    multiple=True,
+    help="Attach this file from `smoke --report`.",
 )
 @options.allow_cpu_option
 @options.sign_option

@@ -22,7 +22,12 @@ if TYPE_CHECKING:
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option("--lock", "lock_path", type=options.PATH, help="By default the last one built here.")
+@click.option(
+    "--lock",
+    "lock_path",
+    type=options.PATH,
+    help="Use this lock. The default is the last one built here.",
+)
 @click.option("--no-explain", is_flag=True, help="Do not read the output, or explain a failure.")
 @click.argument("arguments", metavar="-- COMMAND", nargs=-1, required=True)
 @click.pass_obj

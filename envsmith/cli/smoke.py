@@ -20,8 +20,12 @@ if TYPE_CHECKING:
 
 @click.command("smoke")
 @click.argument("lock_path", metavar="[LOCK]", type=options.PATH, required=False)
-@click.option("--env", type=options.PATH, metavar="DIR", help="Any virtual or conda environment.")
-@click.option("--image", metavar="REF", help="An image in Docker or a registry, or a SIF file.")
+@click.option(
+    "--env", type=options.PATH, metavar="DIR", help="Use this virtual or conda environment."
+)
+@click.option(
+    "--image", metavar="REF", help="Test this image, from Docker or a registry, or this SIF file."
+)
 @click.option(
     "--from-log",
     type=options.PATH,

@@ -22,7 +22,7 @@ from envsmith.oci.rootfs import BaseFacts, inspect_base
 
 @dataclass(frozen=True)
 class KnownBase:
-    """What can be known of the base image before resolving. Of one in a registry, nothing."""
+    """What is known of the base image before resolving. It is empty for one in a registry."""
 
     # These two for a base in a layout or in Docker.
     pin: BasePin | None = None
@@ -86,7 +86,7 @@ def _is_served(reference: Reference, context: Context) -> bool:
 def pin_base(
     request: Request, target: Target, known: KnownBase, old: Lock | None, context: Context
 ) -> tuple[BasePin, list[Finding]]:
-    """The base with its digest; or without, and with a note that says why."""
+    """Pin the base to its digest, or return it unpinned with a note that says why."""
     name = request.base or f"python:{target.python}-bookworm"
     if known.pin:
         return known.pin, []

@@ -114,7 +114,7 @@ def make_lock(options: LockOptions, context: Context) -> LockResult:
 
 
 def _as_stored(lock: Lock, options: LockOptions) -> Lock:
-    """With no variable's value, and with local files named from the lock's own folder."""
+    """Put the placeholders back, and name local files from the lock's own folder."""
     paths = LocalPaths()
     if options.heeds_this_machine:
         urls = [*lock.request.urls, *(file.url for file in lock.artifacts)]
@@ -128,7 +128,7 @@ def _needs_no_rewriting(existing: Lock, lock: Lock) -> bool:
 
 
 def _with_named_servers(request: Request, context: Context) -> Context:
-    """The credentials in a URL of the request are used for all of its server."""
+    """Let the login in each URL of the request serve all of that URL's server."""
     urls = [requirement.url for requirement in request.required if requirement.url]
     urls += [request.wheelhouse] if request.wheelhouse and is_url(request.wheelhouse) else []
     for url in urls:
@@ -149,7 +149,7 @@ def _with_places(found: Finding, lines: Sequence[RequirementLine]) -> Finding:
 
 
 def _lock_or_keep(locker: Locker, previous: ExistingLock | None) -> tuple[Lock, list[Finding]]:
-    """No pin is changed because its source does not answer."""
+    """Make the lock, but never change a pin because its source does not answer."""
     try:
         lock = locker.lock()
     except UnreachableError as error:
@@ -201,7 +201,7 @@ def _settle(flags: Request, existing: Lock | None, context: Context) -> tuple[Re
 
 
 def _unread_files(request: Request, options: LockOptions) -> list[Finding]:
-    """A warning if the lock was copied without its files, so that its record of them must do."""
+    """Warn if the requirements files are gone, so that the lock's record of them is used."""
     listing = request.listing
     if not (listing and listing.requirements) or any(Path(f).exists() for f in listing.files):
         return []

@@ -36,7 +36,7 @@ def changes_between(old: Lock, new: Lock) -> Iterator[Change]:
 
 
 def differences(old: Lock, new: Lock) -> Iterator[str]:
-    """Whatever would be built differently, or was asked for differently. A mirror is neither."""
+    """Describe each difference in the request or the files. Another mirror is no difference."""
     before, after = _facts(old), _facts(new)
     for key in dict.fromkeys([*before, *after]):
         was, now = before.get(key), after.get(key)
@@ -93,7 +93,7 @@ class ExistingLock:
 
     @property
     def is_settled(self) -> bool:
-        """Whether nothing calls for another choice, not even of what was left out."""
+        """Whether the lock can stay as it is, including what it left out."""
         return self.has_same_request and not self.lock.unreachable and not self.upgrading
 
     @property
@@ -106,14 +106,14 @@ class ExistingLock:
 
     @property
     def urls(self) -> frozenset[str]:
-        """Those that stay on their file or commit. A variable may name another file by now."""
+        """The URLs that keep their locked file or commit. A variable may now name another file."""
         urls = (redact_password(r.url) for r in self.lock.request.requirements if r.url)
         kept = (url for url in urls if url.startswith("git+") or "${" not in url)
         return frozenset(map(with_placeholders, kept))
 
     @property
     def links(self) -> dict[str, Link]:
-        """Its files from the sources that may be down or not allowed today."""
+        """The lock's files from optional sources, which may be down or not allowed today."""
         return {
             name: Link.of_artifact(name, package.version, package.artifact)
             for name, package in self.packages.items()
@@ -130,7 +130,7 @@ class ExistingLock:
         return (build.source, str(build.version), build.cuda) == torch
 
     def has_torch_of(self, candidate: Candidate) -> bool:
-        """Whether its very wheel of torch would do."""
+        """Whether the locked wheel of torch fits this candidate."""
         old, new = self.lock.target, candidate.target
         is_same_abi = (old.python, old.machine) == (new.python, new.machine)
         return self.has(candidate.build) and is_same_abi and old.glibc <= new.glibc

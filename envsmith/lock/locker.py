@@ -37,7 +37,7 @@ from envsmith.resolve.uv_backend import resolve_with_uv
 
 @dataclass(frozen=True, kw_only=True)
 class Locker:
-    """All that one lock depends on."""
+    """Makes one lock from its request, its context and the existing lock."""
 
     # As the lock records it. The base or the packages may settle a Python that it leaves open.
     request: Request

@@ -58,7 +58,7 @@ class Proposal:
 
 
 def propose(catalog: Catalog, *, verify: bool = False) -> Proposal:
-    """With `verify`, the rows that are there are measured too."""
+    """Measure the releases that the matrix lacks, and with `verify` those that it has."""
     matrix, builds, disagreements = catalog.matrix, [], list[str]()
     oldest = min(build.version for build in matrix.builds)
     known = {(build.variant, build.version): build for build in matrix.builds}
@@ -107,7 +107,7 @@ def _appended(text: str, pattern: str, addition: str, path: Path) -> str:
 
 
 def _variants(matrix: Matrix) -> list[Release]:
-    """The PyTorch index does not say which it has, so the next few are tried too."""
+    """List the CUDA releases to look for. The PyTorch index has no list, so add the next few."""
     known = {build.cuda for build in matrix.builds}
     major, minor = max(known)
     later = {Release(major, n) for n in range(minor, min(minor + 4, 10))} | {Release(major + 1, 0)}

@@ -26,7 +26,7 @@ _MOST_REJECTED = 8
 
 @dataclass(frozen=True)
 class PrebuiltFinder:
-    """It pairs torch builds with the prebuilt wheels that the sources list for them."""
+    """Pairs torch builds with the prebuilt wheels that the sources list for them."""
 
     request: Request
     catalog: Catalog
@@ -40,7 +40,7 @@ class PrebuiltFinder:
         requirements: Sequence[Requirement],
         kept: Candidate | None,
     ) -> Iterator[Candidate]:
-        """Those that have a wheel of each, on another Python if that is what it takes.
+        """Yield the builds that have a wheel of every package, on another Python if need be.
 
         Then those that have wheels of some, the required packages counting for most.
         """
@@ -114,24 +114,24 @@ class PrebuiltFinder:
 
 @dataclass(frozen=True)
 class Ranking:
-    """It sorts the torch builds into tiers."""
+    """Sorts torch builds into tiers, by whether they run here and which packages they exclude."""
 
     request: Request
     matrix: Matrix
     driver: LikelyDriver | None = None
 
     def tiers(self, candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
-        """Best first, each in the order given."""
+        """Group the candidates, best tier first. Each tier keeps the order given."""
         ordered = sorted(candidates, key=self.standing, reverse=True)
         return (list(tier) for _, tier in groupby(ordered, self.standing))
 
     def standing(self, candidate: Candidate) -> tuple[object, ...]:
-        """Higher is better. With --cuda every candidate is of its major, and any will do."""
+        """Return a candidate's tier; higher is better. With --cuda, the CUDA does not count."""
         cuda = () if self.request.cuda else cuda_rank(candidate, self.request, self.matrix)
         return self.runs_here(candidate), cuda, -len(self.losses(candidate))
 
     def runs_here(self, candidate: Candidate) -> bool:
-        """True as well if the target is not this machine."""
+        """Whether this machine's driver runs it. It is True if the target is another machine."""
         driver = self.driver
         return not (driver and driver.is_here and driver.unmet_need(candidate.stack, self.matrix))
 

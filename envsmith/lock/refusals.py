@@ -18,7 +18,7 @@ from envsmith.sources.selection import Sources
 
 
 def for_rule(broken: BrokenRule, request: Request) -> Finding:
-    """Only a range that the user wrote can be loosened; the solver has tried every other way."""
+    """Word a broken rule. Advise loosening only a range that the user wrote."""
     narrowed = {name_of(r) for r in request.requirements if r.specifier}
     bounds = [str(bound) for bound in broken.rule.escapes() if name_of(bound) in narrowed]
     fix = "No other release fits either. Try another --cuda, or drop a --with."
@@ -83,7 +83,7 @@ def with_nearest_targets(
 
 
 def _relaxations(request: Request) -> Iterator[list[Request]]:
-    """The request less some of its values: the fewest first, and the host's own facts last."""
+    """Yield the request with some values dropped: the fewest first, the host's facts last."""
     others = tuple(r for r in request.required if name_of(r) != "torch")
     if request.listing and "torch" in map(name_of, request.listing.requirements):
         others += (Requirement("torch"),)  # It takes the place of the file's line.
@@ -106,7 +106,7 @@ def _distance(
 
 
 def _made_to_fit(request: Request, relaxed: Request, found: Candidate, matrix: Matrix) -> Request:
-    """Each value that was dropped, replaced by the one that the candidate needs."""
+    """Replace each dropped value by the one that the candidate needs."""
     return replace(
         relaxed,
         cuda=relaxed.cuda or (request.cuda and found.build.cuda),

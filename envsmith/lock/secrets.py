@@ -22,7 +22,7 @@ _SPREADS = "and so would its exports and images"
 
 
 def without_values(lock: Lock) -> Lock:
-    """With a placeholder wherever a URL has the value of a variable."""
+    """Put a placeholder wherever a URL has the value of a variable."""
     return with_texts(lock, with_placeholders) if is_masking() else lock
 
 
@@ -36,7 +36,7 @@ def require_no_value_in(lock: Lock) -> None:
 
 
 def tokens_in(lock: Lock, path: Path, earlier: Lock | None) -> Iterator[Finding]:
-    """Warnings for what the lock at `path` gives away, or did before it was written again."""
+    """Warn of secrets that the lock holds, or held before it was written again."""
 
     def warning(message: str, fix: str | None = None) -> Finding:
         return finding("secret-stored", message, severity="warning", fix=fix)

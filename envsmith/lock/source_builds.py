@@ -35,7 +35,7 @@ _FROM_THE_LOCK = frozenset({"torch", "triton"})
 
 @dataclass(frozen=True)
 class ToolkitChooser:
-    """It finds the nvcc for a CUDA release, and pins its files."""
+    """Finds the nvcc for a CUDA release, and pins its files."""
 
     matrix: Matrix
     sources: Sources
@@ -82,7 +82,7 @@ class ToolkitChooser:
 def architectures(
     target: Target, versions: Mapping[str, Version], cuda: Release, matrix: Matrix
 ) -> tuple[Release, ...]:
-    """Each GPU's own. For one that is newer than torch's CUDA, the one that torch runs on it."""
+    """List what to compile for: each GPU's own, or an older one if torch's CUDA predates it."""
     build = matrix.build_of(versions["torch"])
     known = build.kernels.get(target.machine, ()) if build else ()
 
@@ -110,7 +110,7 @@ class _Needs:
 
 @dataclass
 class BuildPinner:
-    """It pins the tools, the variables and the CUDA toolkit that each sdist is built with."""
+    """Pins the tools, the variables and the CUDA toolkit that each sdist is built with."""
 
     resolver: Resolver
     request: Request
@@ -123,7 +123,7 @@ class BuildPinner:
         return self.resolver.overlay.catalog
 
     def look_ahead(self, names: Iterable[str], target: Target) -> None:
-        """Start on those that are sure to be source, while the stack itself is resolved."""
+        """Start resolving the build tools of known sdists, while the stack itself is resolved."""
         for name in names:
             sdist = self.catalog.matrix.sdists.get(name)
             if sdist and not (sdist.compiles or sdist.last_resort or name in self.catalog.kept):

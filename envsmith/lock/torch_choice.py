@@ -65,7 +65,7 @@ class Choice:
 
     @classmethod
     def of(cls, solution: Solution, not_asked_for: Mapping[str, str]) -> Choice:
-        """Another package may have brought in one that was not asked for."""
+        """Make a choice. A package that another one brought in does not count as left out."""
         locked = solution.stack.versions
         return cls(solution, {n: why for n, why in not_asked_for.items() if n not in locked})
 
@@ -74,7 +74,7 @@ _Attempt = Callable[[Candidate], Choice | None]
 
 
 class TorchChooser:
-    """It makes one choice."""
+    """Tries the torch builds in order, and remembers why each one failed."""
 
     def __init__(
         self,
@@ -169,7 +169,7 @@ class TorchChooser:
         return driver.version if driver and is_limited else None
 
     def _ways_to_keep(self, kept: Candidate, existing: ExistingLock) -> Iterator[Candidate]:
-        """First with the lock's own wheels, for which no source need be asked."""
+        """Yield the locked torch, first with the lock's own wheels, which need no source."""
         compiled = self._compiled(kept)
         names = set(map(name_of, compiled))
         own = {name: links for name, links in kept.prebuilt.items() if name in names}
@@ -196,7 +196,7 @@ class TorchChooser:
         return self._catalog.has_torch(build, candidate.target)
 
     def _beside(self, candidate: Candidate) -> tuple[Stack, Resolver]:
-        """What is known before resolving, and the files that go with this torch."""
+        """Return the starting stack and the resolver for one torch."""
         existing, target = self._existing, candidate.target
         overlay = Overlay(
             self._catalog,
@@ -249,7 +249,7 @@ class TorchChooser:
         return [r for r in (*required, *defaults) if name_of(r) in names]
 
     def _defaults_to_try(self, candidate: Candidate) -> tuple[list[Requirement], dict[str, str]]:
-        """Those, and the reasons for leaving out the rest."""
+        """Return the default packages worth trying, and why each other one is left out."""
         worth_trying, left_out = [], {}
         for requirement in self._defaults(candidate):
             name = name_of(requirement)
@@ -273,7 +273,7 @@ class TorchChooser:
         return rule.reason if rule else None
 
     def _announce(self, candidate: Candidate) -> None:
-        """A lock's findings come at its end, and its checks may download a whole torch first."""
+        """Say which torch is tried, and warn of an old driver before anything is downloaded."""
         progress, driver = self._catalog.progress, self._ranking.driver
         progress.step(f"Resolving around {candidate.build}")
         need = driver and driver.unmet_need(candidate.stack, self._matrix)
@@ -352,7 +352,7 @@ class TorchChooser:
     def _another_python(
         self, candidate: Candidate, required: list[Requirement]
     ) -> OtherPython | None:
-        """Old pins have no wheels for the usual Python, and new ones may refuse it."""
+        """Look for a Python for which the required packages resolve."""
         if self._request.python or self._request.resolver:
             return None
         others = (Release(3, candidate.target.python.minor + step) for step in (-1, 1, -2, -3, 2))
@@ -363,7 +363,7 @@ class TorchChooser:
         return None
 
     def _why_none_works(self, candidates: list[Candidate]) -> Finding:
-        """A broken rule says more than a resolver's conflict, so look for one first."""
+        """Explain the failure. A broken rule says more than a conflict, so it is preferred."""
         first: Finding | None = None
         for candidate in list(filter(self._is_possible, candidates)) or candidates[:1]:
             required = self._required(candidate)
@@ -380,7 +380,7 @@ class TorchChooser:
 
 
 def _with_default_lower_bounds(resolver: Resolver, request: Request) -> Resolver:
-    """The matrix keeps some packages from ancient releases, unless the user asks for one."""
+    """Add the matrix's lower bounds, unless the user asks for an older release."""
     listing = resolver.listing
     own = (*request.requirements, *listing.constraints)
 

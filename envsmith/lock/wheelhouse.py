@@ -17,7 +17,7 @@ from envsmith.util.files import atomic_file
 def with_shared_wheels(
     lock: Lock, old: Lock | None, context: Context, *, looks_for_more: bool
 ) -> Lock:
-    """A pin stays for as long as the wheel would be the same, whatever the wheelhouse now has."""
+    """Pin compiled wheels from the wheelhouse. An existing pin stays if its build is the same."""
     wheelhouse = lock.request.wheelhouse
     if not wheelhouse:
         return lock
@@ -58,7 +58,7 @@ def _find(name: str, tag: str, wheelhouse: str, context: Context) -> Artifact | 
 
 
 def share(wheel: Path, name: str, wheelhouse: str) -> Finding:
-    """A wheel that is there stays, since someone's lock may pin its hash."""
+    """Copy a wheel into the wheelhouse. An existing one stays, since a lock may pin its hash."""
     folder = wheelhouse_folder(wheelhouse)
     pin = "`envsmith lock` to pin it, and build again for the digest that others will get."
     if folder is None:

@@ -58,7 +58,7 @@ def read_lock(path: Path) -> Lock:
 
 
 def parse_lock(text: str, origin: str, folder: Path = Path()) -> Lock:
-    """Its relative paths start from `folder`."""
+    """Parse a lock whose relative paths start from `folder`."""
     fix = "Restore it from version control, or make it again with `envsmith lock --gpu NAME`."
     try:
         document = tomllib.loads(text)
@@ -85,7 +85,7 @@ def parse_lock(text: str, origin: str, folder: Path = Path()) -> Lock:
 
 
 def _require_one_of_each(lock: Lock) -> None:
-    """A merge that kept both sides of a conflict, or neither, is still valid TOML."""
+    """Refuse a lock from a bad merge, which lists a package twice or lacks torch."""
     counts = Counter(canonicalize_name(package.name) for package in lock.packages)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise ValueError(f"it lists {', '.join(repeated)} more than once")
@@ -182,7 +182,7 @@ def _document(lock: Lock) -> dict[str, Any]:
 
 
 def comparable(request: Request) -> dict[str, Any]:
-    """What was asked for, less what changes no package: logins, and the spelling of paths."""
+    """Return the request without logins and with normalised paths, to compare it with another."""
     plain = request.with_urls(with_placeholders).with_urls(redact_password)
     return request_table(plain.with_paths(os.path.normpath))
 
@@ -396,7 +396,7 @@ def lock_here() -> Lock | None:
 
 
 def sound_lock_here() -> Lock | None:
-    """For a command that a lock only informs."""
+    """Return this folder's lock, or None if it is absent or damaged."""
     try:
         return lock_here()
     except UsageError:

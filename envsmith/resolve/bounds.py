@@ -19,7 +19,7 @@ Persists = Callable[[Requirement], bool | None]
 
 
 class BoundFinder:
-    """It tries newer releases first, and then ever older ones."""
+    """Finds a version bound that avoids an error, trying newer releases and then older ones."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._releases = catalog.releases
@@ -72,7 +72,7 @@ def is_in_a_binary(error: Finding) -> bool:
 
 
 def is_same_error(one: Finding, other: Finding) -> bool:
-    """An import that lacks the same name, or any other error in the same package."""
+    """Whether both are imports that lack the same name, or other errors of one package."""
     if _IMPORT_ERROR in (one.cause, other.cause):
         return one.cause == other.cause and _missing(one) == _missing(other)
     return one.packages[:1] == other.packages[:1]

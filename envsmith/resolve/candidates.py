@@ -89,7 +89,7 @@ def tested_rank(candidate: Candidate, matrix: Matrix) -> int:
 
 
 def cuda_rank(candidate: Candidate, request: Request, matrix: Matrix) -> tuple[int, ...]:
-    """Higher is better. It counts for more than anything else about a candidate."""
+    """Rank a build by its CUDA, which counts before all else. Higher is better."""
     cuda = candidate.build.cuda
     if request.cuda:
         return cuda
@@ -99,7 +99,7 @@ def cuda_rank(candidate: Candidate, request: Request, matrix: Matrix) -> tuple[i
 
 
 def pythons_for(build: TorchBuild, request: Request, matrix: Matrix) -> list[Release]:
-    """Those that the request leaves open, the usual one first and then its neighbours."""
+    """List the Pythons that the request allows, the default first and then its neighbours."""
     if request.python:
         return [request.python]
     usual = matrix.defaults.python

@@ -74,7 +74,7 @@ class Catalog:
     _releases: dict[str, list[Version]] = field(default_factory=dict)
 
     def releases(self, name: str) -> list[Version]:
-        """Those on the main index that a search may move to, oldest first."""
+        """List the releases on the main index that a search may move to, oldest first."""
         from envsmith.sources.pages import released_links
 
         if name not in self._releases:
@@ -113,7 +113,7 @@ class Catalog:
         return self._questions.setdefault(("github", name), once(fetch))
 
     def on_index(self, name: str, source: str = "pypi", cuda: Release | None = None) -> list[Link]:
-        """pytorch and astral have an index for each CUDA."""
+        """List a project's files. pytorch and astral have an index for each CUDA."""
         if not self.can_ask(source):
             return []
         try:
@@ -125,7 +125,7 @@ class Catalog:
             return []
 
     def require_a_real_index(self, others: Iterable[str]) -> None:
-        """A wrong address, or a login page, looks to a resolver like an index with no packages."""
+        """Stop if the index lists no packages, as a wrong address or a login page does."""
         from envsmith.sources.pages import project_links
 
         sources, client = self.remote.sources, self.remote.client
@@ -143,7 +143,7 @@ class Catalog:
             raise UnfinishedError.because("source-unreachable", message, fix)
 
     def _released(self, name: str) -> list[Link] | None:
-        """None if there is no list, and assets have to be tried by name."""
+        """List the wheels of GitHub's releases. None means that they must be tried by name."""
         if self.can_ask("github"):
             from envsmith.sources.http import RefusedError
 
@@ -155,7 +155,7 @@ class Catalog:
         return None if self.state.has_github_files else []
 
     def ask_ahead(self, name: str, builds: Iterable[TorchBuild]) -> None:
-        """Ask every source at once, so that those that are silent cost one wait between them."""
+        """Ask every source at once, so that several silent ones cost only one wait."""
 
         def ask(question: _Question) -> None:
             with suppress(UnreachableError):  # It counts only if the answer comes to be needed.
@@ -166,7 +166,7 @@ class Catalog:
         in_parallel(ask, [*questions, *(self._index_page(name, "astral", c) for c in cudas)])
 
     def try_again(self, sources: Collection[str], build: TorchBuild) -> None:
-        """Ask each a question, so that the state has those that still do not answer."""
+        """Ask each of these sources again, and record those that still fail."""
         if any(source in sources for source in PREBUILT_SOURCES):
             for name in self.matrix.prebuilt:
                 self.ask_ahead(name, [build])
@@ -179,7 +179,7 @@ class Catalog:
         return source in self.remote.sources and source not in self.state.failed_sources
 
     def newest_as_source(self, requirements: Iterable[Requirement]) -> dict[str, Version]:
-        """For each range whose newest release has no wheel at all, that release."""
+        """Find the requirements whose newest release has no wheel, with that release."""
         known = {"torch", *self.matrix.sdists, *self.matrix.follow_torch}
         ranges = {name_of(r): r for r in requirements if not (r.url or pinned_version(r))}
         names = [name for name in ranges if name not in known]
@@ -218,7 +218,7 @@ class Catalog:
             yield asset_link(prebuilt.repository, tag, filename, self.remote.sources)
 
     def confirm(self, link: Link, *, is_listed: bool = False) -> Artifact | None:
-        """None if the file is not there. `is_listed` takes an index's word that it is."""
+        """Hash the file, or return None if it is absent. `is_listed` trusts the index's hash."""
         kept = self.kept.get(link.name)
         if kept and kept.artifact.url == link.url:
             return kept.artifact
@@ -229,7 +229,7 @@ class Catalog:
         return self._artifacts[link.url]
 
     def _hashed(self, link: Link) -> Artifact | None:
-        """A prebuilt wheel that its source withholds gives way to the next, as if absent."""
+        """Hash a file. A prebuilt wheel that its source refuses counts as absent."""
         from envsmith.sources.download import hashed
 
         is_prebuilt = link.source in PREBUILT_SOURCES
@@ -321,7 +321,7 @@ class Catalog:
         return Link.of_artifact(name, version, artifact)
 
     def _completed(self, link: Link) -> Link:
-        """Source code with its version. What it does not state is taken from its last release."""
+        """Give source code its version. What it does not state comes from its last release."""
         found = self.describe(link)
         released = []
         if found.version is None or found.requires is None:
@@ -337,7 +337,7 @@ class Catalog:
 
 
 def _suiting(links: Iterable[Link], name: str, build: TorchBuild, target: Target) -> list[Link]:
-    """The wheels that are labelled for this torch; of each release, the likeliest first."""
+    """List the wheels that are labelled for this torch, the likeliest of each release first."""
     ranked = []
     for link in links:
         label = Label.of(link.version)

@@ -46,7 +46,7 @@ class UserListing:
 def read_listing(
     paths: Sequence[Path], files: UserFiles, context: Context, known: Listing | None = None
 ) -> UserListing:
-    """`known` is the listing of the existing lock."""
+    """Turn the lines of the user's files into a listing. `known` is the existing lock's."""
     urls = [line.requirement.url for line in (*files.requirements, *files.constraints)]
     named = (*filter(None, urls), *(line.url for line in files.indexes))
     sources = replace(context.sources, named_urls=named)
@@ -99,7 +99,7 @@ def with_main_index(sources: Sources, listing: Listing) -> Sources:
 def _classified(
     line: IndexLine, sources: Sources, context: Context
 ) -> tuple[str | None, str, str | None]:
-    """The source that the line names, if it is pytorch or astral; its address; and its device."""
+    """Return the line's source (pytorch, astral or None), its address and its device tag."""
     match = _FOR_ONE_DEVICE.fullmatch(line.url)
     assert match
     address, device = match.groups()
@@ -119,7 +119,7 @@ def _classified(
 
 
 def _named(line: RequirementLine, catalog: Catalog, known: Listing | None) -> RequirementLine:
-    """A repository need not have its package's name."""
+    """Find the package's real name, which may differ from its repository's."""
     guess, url = line.requirement, str(line.requirement.url)
     if not line.is_name_guessed or not catalog.remote.sources.allows(url):
         return line
@@ -134,7 +134,7 @@ def _named(line: RequirementLine, catalog: Catalog, known: Listing | None) -> Re
 
 
 def _cudas_in(requirements: Sequence[Requirement]) -> Iterator[Release]:
-    """From +cu118 in a pin or a wheel's name, torch's own first."""
+    """Yield the CUDA of each +cu118 in a pin or a wheel's name, torch's own first."""
     for requirement in sorted(requirements, key=lambda r: name_of(r) != "torch"):
         version = _version_of(requirement)
         label = Label.of(version) if version else None
@@ -145,7 +145,7 @@ def _cudas_in(requirements: Sequence[Requirement]) -> Iterator[Release]:
 
 
 def _torch_of_wheels(requirements: Sequence[Requirement]) -> Iterator[Requirement]:
-    """A wheel that is named for one torch may link against the next, and then crash."""
+    """Pin the torch that a wheel is named for. It may link against the next, then crash."""
     if any(name_of(r) == "torch" and _version_of(r) for r in requirements):
         return
     for requirement in requirements:

@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Overlay:
-    """It grows as the back end asks for more, and drops files that prove absent or broken."""
+    """The extra files for one torch. Files are added on demand, and dropped if they are broken."""
 
     catalog: Catalog
     # The CUDA whose part of the PyTorch index supplies torch and what is built along with it.
@@ -98,7 +98,7 @@ class Overlay:
         return files
 
     def sdists(self) -> list[Sdist]:
-        """Those that the matrix describes, and that no file of the overlay replaces."""
+        """List the sdists that the matrix describes, unless a file of the overlay replaces them."""
         replaced = {*self._links, *self.prebuilt, *self._direct}
         return [
             sdist
@@ -107,7 +107,7 @@ class Overlay:
         ]
 
     def add_sdists(self, names: Iterable[str], target: Target) -> bool:
-        """Show the sdists of these projects too. Whether any of them is new."""
+        """Add the sdists of these projects, and return whether any was new."""
         described = self.catalog.matrix.sdists
         new = set(names) - {*self._last_resorts, *self._links, "torch"}
         self._last_resorts |= new & described.keys()
@@ -116,14 +116,14 @@ class Overlay:
         return bool(new)
 
     def unbuildable(self, names: Collection[str]) -> tuple[Unbuildable, ...]:
-        """The sdists of these projects that were read, and would not do."""
+        """List the sdists of these projects that were read and cannot be built."""
         read = (link for link in self._withdrawn if link.url in self.catalog.descriptions)
         return tuple(self._as_unbuildable(x) for x in read if x.name in names and not x.is_wheel)
 
     def confirm(
         self, links: Sequence[Link], question: ResolverInput
     ) -> tuple[LockedPackage, ...] | None:
-        """The picked files with their hashes; None if what was learnt calls for another run."""
+        """Hash the picked files. Return None if reading them calls for another resolution."""
         target = question.target
         picked = {link.name for link in links}
         unasked = (picked & self.from_pytorch) - self._asked_pytorch_for - self._direct.keys()
@@ -144,7 +144,7 @@ class Overlay:
         return tuple(self._package(self._fetched(link, torch, target), target) for link in links)
 
     def reject(self, package: LockedPackage) -> bool:
-        """Withdraw its file if that is a prebuilt wheel, and say whether."""
+        """If the package's file is a prebuilt wheel, drop it and return True."""
         wheels = self.prebuilt.get(package.name, ())
         links = [link for link in wheels if link.url == package.artifact.url]
         self._withdrawn.update(links)

@@ -116,7 +116,7 @@ class _MetadataIndex(ThreadingHTTPServer):
         self.errors: list[Exception] = []
 
     def preferences(self) -> Iterator[tuple[str, Version]]:
-        """pip-compile starts again for each old pin that it must drop, so spare it some."""
+        """Yield the old pins that still fit. pip-compile restarts for each other one."""
         question = self._question
         for name, version in question.preferred.items():
             bounds = (

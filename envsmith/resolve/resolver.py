@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Resolved:
-    """A set that meets the requirements, by name."""
+    """Packages that meet the requirements, sorted by name."""
 
     packages: tuple[LockedPackage, ...]
     # Extras that were asked for and do not exist, as (package, extra).
@@ -36,7 +36,7 @@ class Resolved:
 
 @dataclass(frozen=True)
 class Resolver:
-    """A back end, with the files and settings that hold for all of its runs beside one torch."""
+    """uv or pip-compile, with the files and settings for all of its runs beside one torch."""
 
     overlay: Overlay
     backend: ResolverBackend = resolve_with_uv
@@ -76,7 +76,7 @@ class Resolver:
                 return Resolved(tuple(by_name), answer.unknown_extras)
 
     def _ask(self, question: ResolverInput) -> Picked | Unsolvable:
-        """A bound that the solver probed is then taken, and one run can take seconds."""
+        """Run the back end, once for each question. The solver often asks the same one twice."""
         key = repr(question)
         if key not in self._answers:
             answer = self._answers[key] = self.backend(question, self.overlay.catalog)

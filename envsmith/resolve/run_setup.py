@@ -35,7 +35,7 @@ def backend_of(archive: Path) -> list[str]:
 def requirements_by_running(
     name: str, archive: Path, tools: Sequence[str], remote: Remote
 ) -> list[str]:
-    """The tools come from the main index, into a scratch environment of envsmith's Python."""
+    """Ask the sdist's build backend what it requires, in a scratch environment."""
     index, cache = remote.sources.chosen_index, remote.cache
     with cache.scratch() as folder:
         (folder / "cuda").mkdir()

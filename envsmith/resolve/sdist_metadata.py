@@ -57,7 +57,7 @@ def extension_in(
     build_requires: Iterable[str],
     requires: Iterable[str],
 ) -> ExtensionSource | None:
-    """For source that compiles something. None if that is not done against torch."""
+    """Describe the torch extension in this source, or return None if it has none."""
     script = "\n".join(texts.get(name, "") for name in _BUILD_FILES)
     own = [path for path in paths if not _NOT_ITS_OWN.search(path)]
     cpp, cuda = (_compiled(own, kinds, script) for kinds in ((".cpp", ".cc", ".c"), (".cu",)))
@@ -75,7 +75,7 @@ def extension_in(
 
 
 def _compiled(paths: Iterable[str], suffixes: tuple[str, ...], script: str) -> int:
-    """Those that the build files name; all, if they name none."""
+    """Count the files that the build scripts name, or all of them if they name none."""
     found = [path for path in paths if path.endswith(suffixes)]
     return sum(posixpath.basename(path) in script for path in found) or len(found)
 

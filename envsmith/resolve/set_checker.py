@@ -40,7 +40,7 @@ class PassedSets:
     inputs: object
 
     def get(self, packages: Sequence[LockedPackage], conditions: Conditions) -> CheckReport | None:
-        """Only what a lock takes from a report: its warnings, and the driver for its PTX."""
+        """Return an earlier pass, with only its warnings and the driver for its PTX."""
         if verdict := self.cache.recall(Section.VERDICTS, self._key(packages, conditions)):
             findings, driver = verdict
             measured = tuple(map(Finding.from_dict, findings))
@@ -79,7 +79,7 @@ class SetChecker:
         passed: PassedSets | None = None,
         unread: frozenset[str] = frozenset(),
     ) -> None:
-        """`unread` belong to every set, and their files cannot be had."""
+        """`unread` names packages that belong to every set and whose files are unavailable."""
         self.checker = Checker(catalog.matrix, catalog.remote)
         # Its target is replaced by each set's.
         self.conditions = conditions
@@ -98,7 +98,7 @@ class SetChecker:
         *,
         whole: bool = False,
     ) -> CheckReport:
-        """Unless `whole`, it may stop at an error in a binary, and it heeds the search's budget."""
+        """Check a set. Unless `whole`, obey the budget, and perhaps stop at a link error."""
         key = (frozenset(package.artifact for package in packages), stack.target)
         if key in self._reports:
             return self._reports[key]
@@ -146,7 +146,7 @@ class SetChecker:
     def _still_lacking(
         self, packages: Sequence[LockedPackage], stack: Stack, site: Site
     ) -> Finding | None:
-        """The wheels' lists of files settle this, and another torch's libraries are gigabytes."""
+        """Return an earlier missing-library error if it still holds, with no download of torch."""
         for error in filter(None, (self._lacking.get((p.artifact, stack.cuda)) for p in packages)):
             with suppress(BrokenError):  # The full check reports a wheel that cannot be read.
                 self.checker.read_listings(site)

@@ -41,7 +41,7 @@ class OnErrors(Enum):
 
 @dataclass(frozen=True)
 class Policy:
-    """Which sets the caller can use."""
+    """Says which sets the caller accepts."""
 
     on_errors: OnErrors = OnErrors.FAIL
     # A rule's warning may be accepted only if it is about one of these packages. None allows any.
@@ -70,7 +70,7 @@ class Solution:
 
 
 class Solver:
-    """One for each command. What it learns from one `solve` speeds up the next."""
+    """Finds sets for one command. What it learns from one `solve` speeds up the next."""
 
     def __init__(self, catalog: Catalog, checks: SetChecker) -> None:
         self.catalog, self.checks = catalog, checks
@@ -80,7 +80,7 @@ class Solver:
     def solve(
         self, requirements: Sequence[Requirement], start: Stack, resolver: Resolver, policy: Policy
     ) -> Solution | Failure:
-        """`start` is what is known before resolving: the target, and torch if it is chosen."""
+        """Find a set. `start` has the target, and torch if it is already chosen."""
         torch = start.versions.get("torch")
         _log.debug(
             "solving for %s beside torch %s", _listed(requirements), torch or "of any release"
@@ -88,7 +88,7 @@ class Solver:
         return _Search(self, start, resolver, policy).run(requirements)
 
     def judge(self, resolved: Resolved, start: Stack, resolver: Resolver) -> Solution:
-        """A set as it is, with no search."""
+        """Check a set as it is, with no search."""
         stack = self.stack_of(resolved, start)
         report = self.checks.report(resolved.packages, stack, resolver.relaxation, whole=True)
         return Solution(resolved.packages, stack, resolved.unknown_extras, report=report)
@@ -121,21 +121,21 @@ class _Node:
     def pinned(self) -> set[str]:
         return {name_of(r) for r in self.requirements if r.url or pinned_version(r)}
 
-    def under(self, bound: Requirement) -> _Node:
+    def with_bound(self, bound: Requirement) -> _Node:
         return replace(self, bounds=(*self.bounds, bound))
 
-    def around(self, bound: Requirement, avoids: BrokenRule | FailedCheck) -> _Node:
+    def with_detour(self, bound: Requirement, avoids: BrokenRule | FailedCheck) -> _Node:
         _log.debug("trying %s, because %s", bound, avoids.error.message)
-        return replace(self.under(bound), detours=(*self.detours, Detour(bound, avoids)))
+        return replace(self.with_bound(bound), detours=(*self.detours, Detour(bound, avoids)))
 
     def excludes(self, bound: Requirement) -> bool:
-        """Spare the resolver a bound that plainly cannot hold."""
+        """Whether the bound contradicts this node, so that resolving would be pointless."""
         others = [r for r in (*self.requirements, *self.bounds) if name_of(r) == name_of(bound)]
         together = SpecifierSet([clause for r in (bound, *others) for clause in r.specifier])
         return any(other.url for other in others) or together.is_unsatisfiable()
 
 
-_Obeying = tuple[_Node, Solution]
+_WithinRules = tuple[_Node, Solution]
 
 
 class _Search:
@@ -155,13 +155,13 @@ class _Search:
                 _log.debug("starting with %s, because %s", bound, rule.reason)
                 if name_of(bound) in map(name_of, requirements) and node.excludes(bound):
                     return Unsolvable(f"the matrix's rules need {bound}")
-                node = node.under(bound)
+                node = node.with_bound(bound)
         return self._descend(node)
 
     def _bounds_known_beforehand(
         self, requirements: Sequence[Requirement]
     ) -> Iterator[tuple[Requirement, Conflict]]:
-        """For rules that the target, torch and any exact pins leave exactly one way to obey."""
+        """Yield the bound of each rule that can be obeyed in only one way."""
         pins = {name_of(r): public(v) for r in requirements if (v := pinned_version(r))}
         known = replace(self._start, versions={**pins, **self._start.versions})
         for rule in self._matrix.conflicts:
@@ -170,7 +170,7 @@ class _Search:
                 yield rule.escapes_of(name)[0], rule
 
     def _with_undeclared(self, node: _Node, stack: Stack) -> _Node:
-        """Add what packages import without declaring it. For a pin, pip would not, so we do not."""
+        """Add what packages import without declaring it, except for pins that pip installs."""
         present = {*map(name_of, node.requirements), *stack.versions}
         left_alone = node.pinned - {"torch"} if self._is_for_pip else set()
         needs = [
@@ -185,8 +185,8 @@ class _Search:
         result = self._resolve(node)
         return self._pass_checks(*result) if isinstance(result, tuple) else result
 
-    def _resolve(self, node: _Node) -> _Obeying | BrokenRule | Unsolvable:
-        """A set at or below this node that obeys the rules."""
+    def _resolve(self, node: _Node) -> _WithinRules | BrokenRule | Unsolvable:
+        """Find a set at or below this node that obeys the rules."""
         if self._resolutions_left == 0:
             return Unsolvable(f"no set obeyed the matrix's rules in {_MOST_RESOLUTIONS} tries")
         self._resolutions_left -= 1
@@ -202,7 +202,9 @@ class _Search:
             return self._resolve(completed)
         return self._obey_rules(node, Solution(resolved.packages, stack, resolved.unknown_extras))
 
-    def _obey_rules(self, node: _Node, solution: Solution) -> _Obeying | BrokenRule | Unsolvable:
+    def _obey_rules(
+        self, node: _Node, solution: Solution
+    ) -> _WithinRules | BrokenRule | Unsolvable:
         rules = [
             rule
             for rule in self._matrix.conflicts_in(solution.stack)
@@ -215,7 +217,7 @@ class _Search:
         for bound in rule.escapes():
             if node.excludes(bound):
                 continue
-            result = self._resolve(node.around(bound, broken))
+            result = self._resolve(node.with_detour(bound, broken))
             if isinstance(result, tuple):
                 return result
             if isinstance(result, BrokenRule):
@@ -247,7 +249,7 @@ class _Search:
             return solution
         first = FailedCheck(errors[0])
         if self._reject_prebuilt_wheel(first.error, solution):
-            result = self._descend(node.around(Requirement(first.error.packages[0]), first))
+            result = self._descend(node.with_detour(Requirement(first.error.packages[0]), first))
             return result if isinstance(result, Solution) else first
         if not self._keeps_errors:
             return self._avoid(first.error, node, solution) or first
@@ -260,7 +262,7 @@ class _Search:
         return solution
 
     def _reject_prebuilt_wheel(self, error: Finding, solution: Solution) -> bool:
-        """Whether the error is in one. The overlay then shows the next wheel of that package."""
+        """If a prebuilt wheel's binary caused the error, drop that wheel and return True."""
         blamed = [p for p in solution.packages if p.name in error.packages[:1]]
         if not (blamed and is_in_a_binary(error) and self._resolver.overlay.reject(blamed[0])):
             return False
@@ -268,14 +270,14 @@ class _Search:
         return True
 
     def _avoid(self, error: Finding, node: _Node, solution: Solution) -> Solution | None:
-        """A set without this error, by a bound on one of the packages that it names."""
+        """Find a set without this error, by a bound on one of the packages that it names."""
 
         def persists(bound: Requirement) -> bool | None:
             if node.excludes(bound):
                 return None
             self._solver.state.require_budget()
-            _log.debug("probing %s, because %s", bound, error.message)
-            result = self._resolve(node.under(bound))
+            _log.debug("testing %s, because %s", bound, error.message)
+            result = self._resolve(node.with_bound(bound))
             if not isinstance(result, tuple):
                 return None
             return any(is_same_error(error, other) for other in self._report(result[1]).errors)
@@ -283,7 +285,7 @@ class _Search:
         if error not in solution.report.measured:
             return None  # It is a rule's, whose own bounds have been tried.
         for bound in self._solver.bounds.avoiding(error, solution.stack, node.pinned, persists):
-            result = self._descend(node.around(bound, FailedCheck(error)))
+            result = self._descend(node.with_detour(bound, FailedCheck(error)))
             if isinstance(result, Solution) and _is_better(result, solution, error, bound):
                 return result
         return None
@@ -294,7 +296,7 @@ def _listed(requirements: Sequence[Requirement]) -> str:
 
 
 def _is_better(new: Solution, old: Solution, error: Finding, bound: Requirement) -> bool:
-    """One error can hide another, so only new ones of the package that moved count against it."""
+    """Whether the error is gone, and the package that moved has no new one."""
     for other in new.report.errors:
         is_new = not any(is_same_error(other, known) for known in old.report.errors)
         if is_same_error(error, other) or (is_new and name_of(bound) in other.packages):
@@ -303,7 +305,7 @@ def _is_better(new: Solution, old: Solution, error: Finding, bound: Requirement)
 
 
 def _escaped_into_prerelease(stack: Stack, node: _Node) -> str | None:
-    """Rules are written about releases. A development build between two of them is no way out."""
+    """Name a package that a bound pushed to a pre-release, which rules do not cover."""
     invited = {name_of(r) for r in node.requirements if r.url or r.specifier.prereleases}
     bounded = set(map(name_of, node.bounds)) - invited
     return next((n for n, v in stack.versions.items() if v.is_prerelease and n in bounded), None)

@@ -18,7 +18,7 @@ class SearchTooLongError(Exception):
 
 @dataclass
 class SearchState:
-    """The only thing that the parts of the solver write and their callers read."""
+    """What the search has learnt and its budget, shared by all parts of the solver."""
 
     # The optional sources that failed, each with its error.
     failed_sources: dict[str, Finding] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class SearchState:
         self.failed_sources[source] = error
 
     def start_again(self) -> None:
-        """Without a source that has just failed. The earlier failures stand."""
+        """Reset the search after a source has failed. The failed sources stay failed."""
         self.rejected_wheels, self.checks_left = [], _MOST_CHECKS
 
     def allow(self, checks: int, seconds: float) -> None:

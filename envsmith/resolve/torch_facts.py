@@ -25,7 +25,7 @@ _BUILT_FOR = 0.5
 
 
 def beyond_the_matrix(request: Request, catalog: Catalog) -> list[TorchBuild]:
-    """The newest build that the request names, if it names none that the matrix has."""
+    """If the request names only a torch that the matrix lacks, measure that build."""
     matrix = catalog.matrix
     gpus = matrix.gpus.find_all(request.gpus)
     target = Target(gpus, request.python or matrix.defaults.python, matrix.defaults.glibc)
@@ -50,7 +50,7 @@ def beyond_the_matrix(request: Request, catalog: Catalog) -> list[TorchBuild]:
 def measure_build(
     links: Sequence[Link], machines: Sequence[str], catalog: Catalog
 ) -> TorchBuild | None:
-    """From one release's files. None if it has no CUDA on any of these machines."""
+    """Measure a release from its wheels. Return None if none of them has CUDA."""
     usual = f"-cp3{catalog.matrix.defaults.python.minor}-"
     found: dict[str, tuple[list[Link], PackageFiles, Release]] = {}
     for machine in machines:

@@ -103,16 +103,16 @@ def _empty_index(folder: Path) -> str:
 
 
 def uv_cache(remote: Remote, *indexes: str) -> Path:
-    """uv's cache keeps every address that it meets, though not its login."""
+    """Choose uv's cache: a temporary one if a URL holds a token, since uv stores URLs."""
     urls = (remote.sources.chosen_index or "", *indexes)
     if any(masked(url) != url for url in map(redact, urls)):
-        return Path(_passing_folder().name)
+        return Path(_temporary_folder().name)
     return remote.cache.folder(Section.UV)
 
 
 @cache
-def _passing_folder() -> TemporaryDirectory[str]:
-    """It is removed when the process ends."""
+def _temporary_folder() -> TemporaryDirectory[str]:
+    """Make a folder that is removed when the process ends."""
     return TemporaryDirectory(prefix="envsmith-")
 
 

@@ -97,12 +97,12 @@ def is_masking() -> bool:
 
 
 def variables_exposed_in(text: str) -> list[str]:
-    """Those with a token that is still in the text, since no placeholder can stand for it."""
+    """Name the variables with a token that is still in the text."""
     return sorted({name for token, name in _tokens.copy().items() if token in text})
 
 
 def masked(text: str) -> str:
-    """The text for a message, with no value that was filled in, and no token of one."""
+    """Make a text safe for a message, by removing every variable's value and its tokens."""
     text = _replaced(with_placeholders(text), _used.copy())
     for token in _tokens.copy():
         text = text.replace(token, "***")
@@ -110,7 +110,7 @@ def masked(text: str) -> str:
 
 
 def with_placeholders(text: str) -> str:
-    """The text for a file. Only its URLs change, and `fill_in` restores them."""
+    """Make a text safe for a file. Only its URLs change, and `fill_in` restores them."""
     return _REMOTE_URL.sub(lambda url: _stored_url(url[0]), text) if _used else text
 
 

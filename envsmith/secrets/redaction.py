@@ -30,18 +30,18 @@ def redact(text: str) -> str:
 
 
 def shown(text: str) -> str:
-    """The same for a message, which has no variable's value and no token of a query either."""
+    """Make a message safe to print: no login, no variable's value and no token in a query."""
     hidden = masked(redact(text))
     return re.sub(f"({_IN_A_QUERY}){_VALUE}", r"\1***", hidden)
 
 
 def redact_secrets(text: str) -> str:
-    """For a line of someone's log, which may hold tokens as well."""
+    """Make a line of a log safe to print. It may also hold tokens outside URLs."""
     return re.sub(f"{_KNOWN_TOKEN}|({_IN_A_SETTING}){_VALUE}", r"\1***", shown(text))
 
 
 def seems_to_hold_a_token(url: str) -> bool:
-    """Outside its user name and password. A placeholder is none."""
+    """Whether the URL's path or query has a literal that looks like a token."""
     url = redact(url)
     if re.search(f"{_KNOWN_TOKEN}|{_IN_A_QUERY}{_VALUE}", url):
         return True
@@ -51,11 +51,11 @@ def seems_to_hold_a_token(url: str) -> bool:
 
 
 def redact_password(text: str) -> str:
-    """As `redact`, less for ssh, whose user is no secret and is needed to connect."""
+    """Remove logins as `redact` does, but keep ssh's user, which is needed to connect."""
     return text if re.search(r"ssh://[\w.-]+@", text) else redact(text)
 
 
 def redact_literal_password(text: str) -> str:
-    """For a lock, which may keep a login whose secret part is a placeholder."""
+    """Remove logins, but keep one whose secret part is a placeholder."""
     has_placeholder = re.search(r"://(?:[^/\s:@]*:)?\$\{\w+\}:?@", text)
     return text if has_placeholder else redact_password(text)
