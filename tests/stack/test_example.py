@@ -28,7 +28,7 @@ def test_the_example_goes_as_its_page_says(no_engine):
         ["bash", "-c", script], env=os.environ | variables, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    verdicts = re.compile(r"(?m)^(?:FAILED|No fault|Read \d).*")
+    verdicts = re.compile(r"(?m)^(?:FAILED|No problems|Read \d).*")
     assert set(verdicts.findall(page)) <= set(verdicts.findall(done.stdout))
     losses = list(map(float, re.findall(r"'loss': '?([\d.]+)", done.stdout)))
     assert losses[-1] < losses[0] / 2
