@@ -27,7 +27,6 @@ from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolver import Resolver
 from envsmith.resolve.set_checker import SetChecker
 from envsmith.resolve.solver import Solution, Solver
-from envsmith.sources.ranged import Remote
 
 
 def check_requirements(
@@ -43,7 +42,7 @@ def check_requirements(
     request = replace(context.request_with(options.request), required=(), without=())
     target = _target(replace(request, listing=user.listing), matrix)
     request = replace(request, listing=None)
-    catalog = Catalog(Remote(user.sources, context.cache), matrix, context.progress)
+    catalog = Catalog(replace(context, sources=user.sources).remote, matrix, context.progress)
     lines = [line for line in user.files.requirements if target.admits(line.requirement)]
     unreadable = {line: why for line in lines if (why := _why_unreadable(line, catalog))}
     requirements = [line.requirement for line in lines if line not in unreadable]

@@ -20,7 +20,6 @@ from envsmith.resolve.catalog import Catalog
 from envsmith.secrets.placeholders import with_placeholders
 from envsmith.secrets.redaction import redact, redact_password
 from envsmith.sources.links import release_in
-from envsmith.sources.ranged import Remote
 from envsmith.sources.selection import NO_INDEX, Sources
 from envsmith.util.urls import file_name, is_same_server
 
@@ -53,7 +52,7 @@ def read_listing(
     variant, ignored, others = None, [], []
     # Under --no-index, pip looks only at --find-links.
     for line in (x for x in files.indexes if x.kind == "links" or not files.no_index):
-        source, address, device = _classified(line, sources, context)
+        source, address, device = _classified(line, replace(context, sources=sources))
         is_allowed = sources.allows(line.url) or (source or "") in sources
         if source and device and not cuda_in_tag(device):
             ignored.append(f"{line.place}: its builds are for {device}, and have no CUDA")
@@ -71,7 +70,7 @@ def read_listing(
     # The last one counts, as for pip, and --source wins over it.
     index = None if context.sources.mirrors.get("pypi") else next(reversed(of_kind("main")), None)
     sources = with_main_index(sources, Listing((), index=index, no_index=files.no_index))
-    catalog = Catalog(Remote(sources, context.cache), load_matrix(), context.progress)
+    catalog = Catalog(replace(context, sources=sources).remote, load_matrix(), context.progress)
     files = replace(
         files, requirements=tuple(_named(x, catalog, known) for x in files.requirements)
     )
@@ -96,13 +95,11 @@ def with_main_index(sources: Sources, listing: Listing) -> Sources:
     return replace(sources, mirrors={**sources.mirrors, "pypi": index}) if index else sources
 
 
-def _classified(
-    line: IndexLine, sources: Sources, context: Context
-) -> tuple[str | None, str, str | None]:
+def _classified(line: IndexLine, context: Context) -> tuple[str | None, str, str | None]:
     """Return the line's source (pytorch, astral or None), its address and its device tag."""
     match = _FOR_ONE_DEVICE.fullmatch(line.url)
     assert match
-    address, device = match.groups()
+    sources, (address, device) = context.sources, match.groups()
     for source in ("pytorch", "astral"):
         own = Sources({}).address(source)
         if is_same_server(address, own):
@@ -113,7 +110,7 @@ def _classified(
     if cuda_in_tag(device) and line.kind != "links" and sources.allows(line.url):
         from envsmith.sources.pages import project_links
 
-        if project_links(Remote(sources, context.cache).client, line.url, "torch"):
+        if project_links(context.remote.client, line.url, "torch"):
             return "pytorch", address, device
     return None, line.url, None
 

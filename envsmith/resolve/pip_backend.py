@@ -11,7 +11,6 @@ import io
 import os
 import platform
 import re
-import subprocess
 import sys
 import threading
 import zipfile
@@ -32,6 +31,7 @@ from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.failures import Unsolvable
 from envsmith.sources.links import Link, usable
 from envsmith.sources.pages import page_links, project_links
+from envsmith.util.programs import capture
 
 _IMPOSSIBLE = re.compile(r"ResolutionImpossible|DistributionNotFound|ResolutionTooDeep")
 _UNKNOWN_EXTRA = re.compile(r"([\w.-]+) \S+ does not provide the extra '([^']+)'")
@@ -64,7 +64,7 @@ def resolve_with_pip(question: ResolverInput, catalog: Catalog) -> Picked | Unso
         output = folder / "requirements.txt"
         output.write_text("".join(f"{n}=={v}\n" for n, v in index.preferences()))
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PIP_", "PYTHON"))}
-        result = subprocess.run(
+        result = capture(
             [
                 *(sys.executable, "-m", "piptools", "compile", "requirements.in"),
                 *("--index-url", f"http://127.0.0.1:{index.server_port}/", "--no-config"),
@@ -74,10 +74,6 @@ def resolve_with_pip(question: ResolverInput, catalog: Catalog) -> Picked | Unso
             ],
             cwd=folder,
             env=inherited | {"PIP_CONFIG_FILE": os.devnull, "no_proxy": "127.0.0.1"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=False,
         )
         index.shutdown()
         pins = [Requirement(line) for line in output.read_text().splitlines() if "==" in line]

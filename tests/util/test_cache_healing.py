@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
@@ -140,7 +139,7 @@ def test_compiling(publish, tmp_path):  # noqa: F811
     command = [*COMMAND, "build", "--into", "venv"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
         assert any("host.cpp" in line for line in running.stderr)
-        running.send_signal(signal.SIGINT)
+        running.terminate()  # A shell ignores SIGINT in the background, where this may run.
     flag.unlink()
     for path in root().glob("compiling/*/objects/*"):
         truncate(path)
