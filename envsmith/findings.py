@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -75,6 +75,22 @@ class Finding:
             message=fields["message"],
             fix=fields["fix"],
         )
+
+
+@dataclass(frozen=True)
+class Ignored:
+    """The errors that the user has overruled, each written CAUSE or CAUSE:PACKAGE."""
+
+    entries: tuple[str, ...] = ()
+
+    def covers(self, cause: str, packages: Iterable[str]) -> bool:
+        return not {cause, *(f"{cause}:{name}" for name in packages)}.isdisjoint(self.entries)
+
+    def applied_to(self, found: Finding) -> Finding:
+        """Turn an error that it covers into a warning."""
+        if found.severity != "error" or not self.covers(found.cause, found.packages):
+            return found
+        return replace(found, severity="warning", message=f"{found.message} (ignored by --ignore)")
 
 
 @cache

@@ -140,8 +140,10 @@ class Checker:
         if site.torch_lacks_cuda:  # It is the root of every other error of a GPU package.
             measured = (declared.pop(0), *measured)
         return CheckReport(
-            measured,
-            tuple(found for found in declared if not _is_repeated(found, measured)),
+            tuple(map(conditions.ignored.applied_to, measured)),
+            tuple(
+                conditions.ignored.applied_to(f) for f in declared if not _is_repeated(f, measured)
+            ),
             tuple(binaries.extensions),
             (
                 *site.unchecked,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from packaging.version import Version
 from envsmith.analysis.binary.loader import Filesystem, LibraryFile
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.system import System
-from envsmith.findings import Finding
+from envsmith.findings import Finding, Ignored
 from envsmith.model.lock import Toolkit
 from envsmith.model.target import Release, Target
 
@@ -46,6 +46,7 @@ class Conditions:
     is_installed_by_pip: bool = False
     # The environment's own, which has none of CUDA's shared libraries.
     toolkit: Toolkit | None = None
+    ignored: Ignored = field(default_factory=Ignored)
 
 
 @dataclass

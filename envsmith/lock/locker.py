@@ -12,7 +12,7 @@ from envsmith.analysis.package_set import Conditions
 from envsmith.compat.this_machine import LikelyDriver
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
-from envsmith.findings import Finding, by_importance
+from envsmith.findings import Finding, Ignored, by_importance
 from envsmith.lock import notes
 from envsmith.lock.base_pin import KnownBase, pin_base, read_base
 from envsmith.lock.compile_notes import notes_on_compiling
@@ -101,7 +101,8 @@ class Locker:
         candidates = self._candidates(request, catalog)
         target, old = candidates[0].target, self.existing.lock if self.existing else None
 
-        conditions = Conditions(target, matrix.requested_by(request), request.driver)
+        requested, ignored = matrix.requested_by(request), Ignored(request.ignore)
+        conditions = Conditions(target, requested, request.driver, ignored=ignored)
         passed = PassedSets(self.context.cache, (matrix.user_rules, base.system_digest))
         solver = Solver(catalog, SetChecker(catalog, conditions, system=base.system, passed=passed))
         resolver = Resolver(Overlay(catalog), _backend(request), request.listing or Listing(()))

@@ -66,6 +66,8 @@ class Request:
     build_environment: tuple[tuple[str, str], ...] = ()
     # The packages whose own code may be run to learn what they require.
     run_setup: tuple[str, ...] = ()
+    # The errors to take as warnings, each written CAUSE or CAUSE:PACKAGE.
+    ignore: tuple[str, ...] = ()
 
     def overlaid(self, other: Request) -> Request:
         """This request, with whatever `other` says winning. Packages are merged by name."""
