@@ -85,25 +85,36 @@ def _tested(result: LockResult) -> tuple[str, str, str]:
     return "tested", stack.level, f"these exact versions trained on {places} on {stack.date}"
 
 
-def _show(output: Output, result: LockResult, path: Path, min_driver: object) -> None:
+def _packages(lock: Lock) -> list[tuple[str, str, str]]:
     from packaging.requirements import Requirement
-    from rich.filesize import decimal
 
     from envsmith.compat.load import load_matrix
-    from envsmith.model.request import name_of
+    from envsmith.model.request import name_of, pinned_version
 
-    lock = result.lock
     reasons = {name_of(Requirement(bound)): reason for bound, reason in lock.bounds.items()}
+    # A warning gives the reason.
+    reasons |= {name: f"the newest is {behind.newest}" for name, behind in lock.behind.items()}
     defaults = map(name_of, load_matrix().defaults.optional_packages)
-    named = sorted(map(name_of, lock.request.required))
-    names = dict.fromkeys(["torch", *defaults, *named, *reasons])
+    # A freeze names hundreds of packages, at versions that its owner knows.
+    listed = lock.request.listing.requirements if lock.request.listing else ()
+    known = {name_of(r) for r in listed if pinned_version(r)}
+    known -= set(map(name_of, lock.request.required))
+    named = (name for name in lock.named if name not in known)
 
     rows = []
-    for name in names:
+    for name in dict.fromkeys(["torch", *defaults, *named, *reasons]):
         if name in lock.versions:
             rows.append((name, str(lock.versions[name]), reasons.get(name, "")))
         elif name in lock.left_out:
             rows.append((name, "left out", lock.left_out[name]))
+    return rows
+
+
+def _show(output: Output, result: LockResult, path: Path, min_driver: object) -> None:
+    from rich.filesize import decimal
+
+    lock = result.lock
+    rows = _packages(lock)
     asked = lock.request.cuda
     sizes = [package.artifact.size for package in lock.packages]
     size = decimal(sum(filter(None, sizes))) if any(sizes) else "unknown"

@@ -11,6 +11,7 @@ from envsmith.compat.tested_stacks import TestedStack
 from envsmith.findings import Finding
 from envsmith.lock.existing import Change
 from envsmith.model.lock import Lock
+from envsmith.model.lockfile import behind_table
 from envsmith.model.request import driver_text
 from envsmith.sources.selection import Sources
 
@@ -50,6 +51,7 @@ class LockResult:
             "cuda": str(lock.cuda),
             "min_driver": driver_text(lock.min_driver),
             "left_out": dict(lock.left_out),
+            "behind": behind_table(lock),
             "degraded": lock.degraded,
             "python": str(lock.target.python),
             "proved": proved,

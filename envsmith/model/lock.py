@@ -130,6 +130,14 @@ class BasePin:
 
 
 @dataclass(frozen=True)
+class Behind:
+    """The newest release of a package that is locked at an older one, and why it is."""
+
+    newest: Version
+    reason: str
+
+
+@dataclass(frozen=True)
 class Lock:
     """A resolved environment: all that is needed to build it again."""
 
@@ -147,6 +155,10 @@ class Lock:
     # The sources of packages that did not answer.
     unreachable: tuple[str, ...] = ()
     toolkit: Toolkit | None = None
+    # Each named package that is not at its newest release.
+    behind: Mapping[str, Behind] = field(default_factory=dict)
+    # The packages that a named extra brings in, such as vllm for trl[vllm].
+    from_extras: tuple[str, ...] = ()
     # A stored lock is written as it was read, since images and attestations record its digest.
     newest_format: int = field(default=FORMAT_VERSION, compare=False)
     paths: LocalPaths = field(default_factory=LocalPaths, compare=False)
@@ -169,6 +181,11 @@ class Lock:
     @property
     def versions(self) -> dict[str, Version]:
         return {package.name: package.version for package in self.packages}
+
+    @property
+    def named(self) -> list[str]:
+        """The locked packages that the user asked for, by name or through an extra."""
+        return sorted(self.versions.keys() & {*self.request.required_names, *self.from_extras})
 
     @property
     def digest(self) -> str:

@@ -25,6 +25,7 @@ from envsmith.model.lock import (
     FORMAT_VERSION,
     Artifact,
     BasePin,
+    Behind,
     Compilation,
     Lock,
     LockedPackage,
@@ -161,6 +162,7 @@ def _document(lock: Lock) -> dict[str, Any]:
                 "min-driver": driver_text(lock.min_driver),
                 "degraded": lock.degraded,
                 **_present({"unreachable": list(lock.unreachable)}),
+                **_present({"from-extras": list(lock.from_extras)}),
                 "request": request_table(lock.request),
                 "target": {
                     "machine": target.machine,
@@ -174,10 +176,18 @@ def _document(lock: Lock) -> dict[str, Any]:
                 **_present({"toolkit": lock.toolkit and _toolkit_table(lock.toolkit)}),
                 "left-out": dict(lock.left_out),
                 "bounds": dict(lock.bounds),
+                **_present({"behind": behind_table(lock) or None}),
                 "notes": [_present(note.to_dict()) for note in lock.notes],
             }
         },
         "packages": [_package_table(p, as_archive=p in archives) for p in lock.packages],
+    }
+
+
+def behind_table(lock: Lock) -> dict[str, dict[str, str]]:
+    return {
+        name: {"newest": str(behind.newest), "reason": behind.reason}
+        for name, behind in sorted(lock.behind.items())
     }
 
 
@@ -386,6 +396,11 @@ def _lock_from(packages: list[Mapping[str, Any]], tool: Mapping[str, Any]) -> Lo
         degraded=tool["degraded"],
         unreachable=tuple(tool.get("unreachable", ())),
         toolkit=_maybe(_toolkit_from, tool.get("toolkit")),
+        behind={
+            name: Behind(Version(table["newest"]), table["reason"])
+            for name, table in tool.get("behind", {}).items()
+        },
+        from_extras=tuple(tool.get("from-extras", ())),
         newest_format=tool["format"],
     )
 
