@@ -43,8 +43,9 @@ SOURCE = """
 if sys.version_info < (3, 8) or sys.platform != "linux":
     sys.exit("The probe needs Linux, and the environment's own Python 3.8 or newer.")
 search_path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+arguments = ["-c", BOOTSTRAP, *SOURCE.split(), "--", PLAN, LOCK]
 probe = subprocess.Popen(
-    ["sh", "-c", IN_SCRATCH, "sh", sys.executable, "-c", BOOTSTRAP, SOURCE, PLAN, LOCK],
+    ["sh", "-c", IN_SCRATCH, "sh", sys.executable, *arguments],
     env=dict(os.environ, PATH=search_path),
     stdout=subprocess.PIPE,
     stderr=subprocess.STDOUT,

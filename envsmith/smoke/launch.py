@@ -29,11 +29,12 @@ from envsmith.util.parallel import Jobs
 from envsmith.util.programs import ending_with_parent
 from envsmith.util.progress import duration
 
-# The probe travels as an argument, so it needs no mount and reaches a remote Docker too.
+# The probe travels in arguments, so it needs no mount and reaches a remote Docker too.
 BOOTSTRAP = """
 import base64, io, os, sys, zipfile
-zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.argv[1]))).extractall()
-os.execv(sys.executable, [sys.executable, "-m", "envsmith_probe", *sys.argv[2:]])
+end = sys.argv.index("--")
+zipfile.ZipFile(io.BytesIO(base64.b64decode("".join(sys.argv[1:end])))).extractall()
+os.execv(sys.executable, [sys.executable, "-m", "envsmith_probe", *sys.argv[end + 1 :]])
 """
 # The folder is made where the probe runs, which may be another machine. Apptainer gets it as the
 # home folder, and is told of the GPUs that were granted, which --cleanenv would drop.
@@ -57,6 +58,8 @@ echo
 "$@" &
 wait "$!"
 """
+# Linux allows one argument 128 KiB.
+_ARGUMENT_SIZE = 100_000
 _SECONDS_TO_END = 8
 # The probe enforces each check's limit itself. This is for when the probe is what hangs.
 _GRACE_SECONDS = 60
@@ -131,11 +134,13 @@ def probe_process(arguments: Sequence[str], variables: Mapping[str, str]) -> Ite
 
 
 def probe_arguments(plan: Plan) -> list[str]:
-    return ["-c", BOOTSTRAP, probe_bundle(), plan.to_json()]
+    bundle = probe_bundle()
+    parts = [bundle[at : at + _ARGUMENT_SIZE] for at in range(0, len(bundle), _ARGUMENT_SIZE)]
+    return ["-c", BOOTSTRAP, *parts, "--", plan.to_json()]
 
 
 def probe_bundle() -> str:
-    """Return the probe's source, zipped and in base64. Linux allows an argument 128 KiB."""
+    """Return the probe's source, zipped and in base64."""
     archive, folder = io.BytesIO(), Path(__file__).parent / "probe"
     with zipfile.ZipFile(archive, "w") as bundle:
         for source in sorted(folder.rglob("*.py")):

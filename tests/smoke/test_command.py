@@ -12,7 +12,7 @@ from envsmith.compat.load import load_matrix
 from envsmith.model.lockfile import read_lock
 from envsmith.model.target import Release
 from envsmith.smoke.blame import InstalledPackages, findings_for
-from envsmith.smoke.launch import probe_bundle
+from envsmith.smoke.launch import probe_arguments
 from envsmith.smoke.planning import plan_for
 from envsmith.smoke.probe import hardware
 from envsmith.smoke.probe.outcome import Outcome, Problem
@@ -294,8 +294,8 @@ def test_a_missing_nvcc_is_laid_at_the_package_that_wants_it():
     assert found.fix.startswith("deepspeed 0.18.9 needs nvcc. Lock with --toolkit")
 
 
-def test_the_probe_fits_in_one_argument():
-    assert len(probe_bundle()) < 128 << 10
+def test_each_part_of_the_probe_fits_in_an_argument():
+    assert max(map(len, probe_arguments(plan_for(None, load_matrix(), 60)))) < 128 << 10
 
 
 def test_a_gpu_on_the_bus_with_no_driver_is_a_failure(smoke, tmp_path, no_gpu, monkeypatch):
