@@ -451,6 +451,12 @@ line-skipped:
 matrix-stale:
   kind: settings
   fix: Correct that row in matrices/torch.yaml.
+ignore-unused:
+  kind: settings
+  fix: Check its cause and package. If it is not for the smoke test either, drop it with `envsmith lock --no-ignore`.
+errors-ignored:
+  kind: environment
+  fix: Make sure that your job does not reach those errors; `envsmith check` on its lock shows them.
 lock-stale:
   kind: settings
   fix: Run `envsmith lock` without --locked, and commit the result.

@@ -12,6 +12,7 @@ from envsmith.secrets.redaction import shown
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+_IGNORED = " (ignored by --ignore)"
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Finding:
     # It is never written out, so a finding that was read back from a file has none.
     link: BrokenLink | None = field(default=None, compare=False, repr=False)
 
+    @property
+    def is_overruled(self) -> bool:
+        """Whether it would be an error but for --ignore."""
+        return _IGNORED in self.message
+
     def to_dict(self) -> dict[str, Any]:
         fields = {**vars(self), "packages": list(self.packages), "evidence": list(self.evidence)}
         del fields["link"]
@@ -90,7 +96,16 @@ class Ignored:
         """Turn an error that it covers into a warning."""
         if found.severity != "error" or not self.covers(found.cause, found.packages):
             return found
-        return replace(found, severity="warning", message=f"{found.message} (ignored by --ignore)")
+        return replace(found, severity="warning", message=found.message + _IGNORED)
+
+    def notes_on_unused(self, findings: Sequence[Finding]) -> list[Finding]:
+        """Point out each entry that overruled none of these findings."""
+        overruled = [found for found in findings if found.is_overruled]
+        return [
+            finding("ignore-unused", f"--ignore {entry} matched no error here", severity="note")
+            for entry in self.entries
+            if not any(Ignored((entry,)).covers(f.cause, f.packages) for f in overruled)
+        ]
 
 
 @cache

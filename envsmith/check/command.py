@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from envsmith.analysis.package_set import Conditions, is_placeholder
 from envsmith.compat.matrix import Matrix
 from envsmith.context import Context
 from envsmith.errors import UsageError
+from envsmith.findings import Ignored
 from envsmith.model.host import host_machine
 from envsmith.model.lock import Lock
 from envsmith.model.lockfile import (
@@ -60,6 +61,7 @@ def check_lock(
         code=options.code,
         cuda=options.request.cuda,
         toolkit=lock.kept_toolkit,
+        ignored=ignored_by(lock.request, context.settings.request, flags),
     )
     checker = Checker(matrix, remote or context.remote)
     system = None
@@ -71,7 +73,19 @@ def check_lock(
     site = checker.site_of(as_installed(lock), system)
     if system is None and lock.base.location != "registry":
         site.unchecked = (f"the libraries of the base {lock.base.reference}: it is not here",)
-    return checker.check(site, conditions)
+    return overruled(checker.check(site, conditions), conditions.ignored)
+
+
+def ignored_by(*requests: Request) -> Ignored:
+    return Ignored(tuple(sorted({entry for request in requests for entry in request.ignore})))
+
+
+def overruled(report: CheckReport, ignored: Ignored) -> CheckReport:
+    """Apply --ignore to all of a report, and note the entries that matched nothing."""
+    measured = tuple(map(ignored.applied_to, report.measured))
+    declared = tuple(map(ignored.applied_to, report.declared))
+    unused = ignored.notes_on_unused([*measured, *declared])
+    return replace(report, measured=measured, declared=(*declared, *unused))
 
 
 def check_environment(folder: Path, options: CheckOptions, context: Context) -> CheckReport:
@@ -128,8 +142,10 @@ def _check_tree(
         code=options.code,
         cuda=options.request.cuda,
         toolkit=lock.kept_toolkit if lock else None,
+        ignored=ignored_by(lock.request if lock else Request(), request),
     )
-    return Checker(matrix, context.remote).check(found.site, conditions)
+    report = Checker(matrix, context.remote).check(found.site, conditions)
+    return overruled(report, conditions.ignored)
 
 
 def _matrix_for(own_lock: Lock | None, options: CheckOptions, context: Context) -> Matrix:

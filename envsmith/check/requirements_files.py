@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envsmith.analysis.checker import CheckReport
 from envsmith.analysis.package_set import UNNAMED_SOURCE, Conditions, is_placeholder
-from envsmith.check.command import CheckOptions
+from envsmith.check.command import CheckOptions, ignored_by, overruled
 from envsmith.check.fix_search import Fix, find_fix
 from envsmith.check.pins import PinSolver
 from envsmith.compat.matrix import Matrix
@@ -63,6 +63,7 @@ def check_requirements(
         code=options.code,
         cuda=request.cuda,
         is_installed_by_pip=True,
+        ignored=ignored_by(request),
     )
     solver = Solver(catalog, SetChecker(catalog, conditions, unread=frozenset(unread)))
     overlay = Overlay(catalog, _variant(user, target, matrix), is_like_pip=True)
@@ -88,6 +89,7 @@ def check_requirements(
         declared=(*solution.report.declared, *completed.complaints, *_held_back(solution)),
         unchecked=(*unchecked, *solution.report.unchecked),
     )
+    report = overruled(report, conditions.ignored)
     if not report.errors or not seconds_for_fix:
         return report
     context.progress.step("Looking for the smallest change that passes")

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     metavar="SECONDS",
     help="With -r, look this long for pins that pass.",
 )
+@options.ignore_option
 @options.source_option
 @options.json_option
 @click.pass_obj
@@ -76,4 +77,6 @@ def _show(output: Output, report: CheckReport) -> None:
     sound = (
         "No error found in the files. Only a smoke test (`envsmith smoke`) shows that they work."
     )
+    if any(found.is_overruled for found in report.findings):
+        sound = "No error found in the files, except those that are ignored."
     output.say(failure_line(report.findings) or sound)

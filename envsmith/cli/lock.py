@@ -53,6 +53,7 @@ def lock_stage(output: Output, context: Context, flags: dict[str, Any]) -> Conte
         flags["lock_path"],
         upgrade=flags["upgrade"],
         upgrade_packages=frozenset(map(values.parse_package_name, flags["upgrade_package"])),
+        no_ignore=tuple(map(values.parse_ignore, flags["no_ignore"])),
         locked=flags["locked"],
         force=flags["force"],
     )
@@ -122,6 +123,7 @@ def _show(output: Output, result: LockResult, path: Path, min_driver: object) ->
         ("CUDA", str(lock.cuda), f"in place of {asked}" if asked not in (None, lock.cuda) else ""),
         *_toolkit(lock),
         _tested(result),
+        *(("ignored", "errors", entry) for entry in lock.request.ignore),
         ("driver", str(min_driver), "or newer"),
         (
             "download",

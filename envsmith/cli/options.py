@@ -50,6 +50,7 @@ def target_request(flags: dict[str, Any]) -> Request:
         python=parsed("python", values.parse_python),
         glibc=parsed("glibc", values.parse_glibc),
         matrix=flags["matrix"],
+        ignore=tuple(map(values.parse_ignore, flags.get("ignore", ()))),
     )
 
 
@@ -99,12 +100,25 @@ requirements_option = click.option(
     multiple=True,
     help="Read packages from this requirements.txt, pyproject.toml or environment.yml.",
 )
+ignore_option = click.option(
+    "--ignore",
+    metavar="CAUSE[:PACKAGE]",
+    multiple=True,
+    help="Take errors of this cause as warnings, in that package or in all.",
+)
 lock_options = together(
     target_options,
     requirements_option,
     click.option("--with", "required", metavar="REQ", multiple=True, help="Require this package."),
     click.option(
         "--without", metavar="NAME", multiple=True, help="Leave this default package out."
+    ),
+    ignore_option,
+    click.option(
+        "--no-ignore",
+        metavar="CAUSE[:PACKAGE]",
+        multiple=True,
+        help="Drop this from the errors that the lock ignores.",
     ),
     click.option(
         "-o",

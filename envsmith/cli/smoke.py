@@ -96,5 +96,7 @@ def show_smoke(output: Output, result: SmokeResult) -> None:
             output.say(f"Nothing was trained: {check.outcome.reason}.")
     if failure := failure_line(report.findings):
         output.say(f"{failure} The GPU is unverified.")
+    elif any(found.is_overruled for found in report.findings):
+        output.say("Not passed, but the lock ignores its errors. The GPU is unverified.")
     else:
         output.say(passed_line(report, result.checks))

@@ -77,6 +77,7 @@ def _show(output: Output, result: VerifyResult) -> None:
             ("locked for", ", ".join(map(str, lock.target.gpus))),
             ("passed on", ", ".join(places) or "a CPU only"),
             ("not run", ", ".join([*skipped, *added_since(result.runs, lock)]) or "nothing"),
+            *(("ignored", entry) for entry in lock.request.ignore),
             ("driver", f"{driver_text(lock.min_driver)} or newer"),
             ("signature", _SIGNATURES[result.signature]),
         ]

@@ -14,7 +14,7 @@ from envsmith.compat.rules import Stack
 from envsmith.compat.this_machine import likely_driver, request_for_this_machine
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
-from envsmith.findings import Finding, finding
+from envsmith.findings import Finding, Ignored, finding
 from envsmith.lock.compile_notes import note_on_deepspeed
 from envsmith.lock.existing import ExistingLock, changes_between, differences
 from envsmith.lock.locker import Locker
@@ -46,6 +46,7 @@ class LockOptions:
     output: Path
     upgrade: bool = False
     upgrade_packages: frozenset[str] = frozenset()
+    no_ignore: tuple[str, ...] = ()
     locked: bool = False
     force: bool = False
     # False for a lock that must come out the same on every machine.
@@ -60,6 +61,7 @@ def make_lock(options: LockOptions, context: Context) -> LockResult:
     refuse_foreign(path, is_envsmith_lock, force=options.force)
     existing = _existing_lock(options)
     request, matrix = _settle(options.request, existing, context)
+    request = _heeding(request, options.no_ignore, existing)
     user, unread = None, _unread_files(request, options)
     if request.listing and not unread:
         from envsmith.lock.from_requirements import read_for_lock  # Slow to import.
@@ -104,6 +106,7 @@ def make_lock(options: LockOptions, context: Context) -> LockResult:
         raise BrokenError.because("lock-stale", f"{path} is stale", evidence=stale)
     if existing and not stale and (options.locked or _needs_no_rewriting(existing, lock)):
         lock = existing  # Its notes tell how it came about, which a second search would not.
+    remarks += Ignored(request.ignore).notes_on_unused(lock.notes)
     remarks += tokens_in(lock, path, existing)
     if lock is not existing:
         require_no_value_in(lock)
@@ -198,6 +201,18 @@ def _settle(flags: Request, existing: Lock | None, context: Context) -> tuple[Re
     if existing and set(matrix.gpus.find_all(request.gpus)) == set(existing.target.gpus):
         request = replace(request, gpus=existing.request.gpus)  # Another spelling is no change.
     return replace(request, resolver=None if request.resolver == "uv" else request.resolver), matrix
+
+
+def _heeding(request: Request, entries: Sequence[str], existing: Lock | None) -> Request:
+    """Drop what --no-ignore names. A cause alone stands for all its entries."""
+    known, kept = {*request.ignore, *(existing.request.ignore if existing else ())}, request.ignore
+    for entry in entries:
+        dropped = {one for one in known if entry in (one, one.partition(":")[0])}
+        if not dropped:
+            fix = f"Name one of: {', '.join(sorted(known))}." if known else "Drop --no-ignore."
+            raise UsageError.because("bad-input", f"{entry} is not ignored", fix)
+        kept = tuple(one for one in kept if one not in dropped)
+    return replace(request, ignore=kept)
 
 
 def _unread_files(request: Request, options: LockOptions) -> list[Finding]:

@@ -18,8 +18,9 @@ from envsmith.secrets.redaction import redact_password
 from envsmith.util.urls import GitUrl
 
 # In format 2 a wheel may be an archive, and a file's address a relative path or a placeholder.
-# A lock with none of these is written as 1, which any release reads.
-FORMAT_VERSION = 2
+# In format 3 the request may overrule errors.
+# A lock is written in the lowest format that holds it, so that older releases read it if they can.
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)

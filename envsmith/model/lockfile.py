@@ -149,6 +149,7 @@ def _document(lock: Lock) -> dict[str, Any]:
         p.startswith("..") for p in lock.request.paths
     )
     needs_format_2 = archives or has_placeholders or lock.paths.urls or leaves_its_folder
+    needed = 3 if lock.request.ignore else 2 if needs_format_2 else 1
     return {
         "lock-version": "1.0",
         "environments": [f"sys_platform == 'linux' and platform_machine == '{target.machine}'"],
@@ -156,7 +157,7 @@ def _document(lock: Lock) -> dict[str, Any]:
         "created-by": "envsmith",
         "tool": {
             "envsmith": {
-                "format": 2 if needs_format_2 and lock.newest_format >= 2 else 1,
+                "format": min(needed, lock.newest_format),
                 **({"paths-from": "lock"} if lock.paths.start_at_lock else {}),
                 "cuda": str(lock.cuda),
                 "min-driver": driver_text(lock.min_driver),
@@ -216,6 +217,7 @@ def request_table(request: Request) -> dict[str, Any]:
             "build-env": [f"{name}={value}" for name, value in request.build_environment],
             "run-setup": list(request.run_setup),
             "wheelhouse": request.wheelhouse or None,
+            "ignore": list(request.ignore),
             "listing": _maybe(_listing_table, request.listing),
         }
     )
@@ -384,6 +386,7 @@ def _lock_from(packages: list[Mapping[str, Any]], tool: Mapping[str, Any]) -> Lo
             build_environment=tuple(map(parse_variable, request.get("build-env", ()))),
             run_setup=tuple(request.get("run-setup", ())),
             wheelhouse=request.get("wheelhouse"),
+            ignore=tuple(map(str, request.get("ignore", ()))),
         ),
         target=Target(gpus, Release.parse(target["python"]), Release.parse(target["glibc"])),
         packages=tuple(map(_package_from, packages)),

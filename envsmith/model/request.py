@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envsmith.errors import UsageError
+from envsmith.findings import catalogue
 from envsmith.model.target import Release, Target
 from envsmith.secrets.placeholders import fill_in
 from envsmith.util.parsing import parse_boolean
@@ -78,6 +80,7 @@ class Request:
         variables = dict(self.build_environment) | dict(other.build_environment)
         given["build_environment"] = tuple(sorted(item for item in variables.items() if item[1]))
         given["run_setup"] = tuple(sorted({*self.run_setup, *other.run_setup}))
+        given["ignore"] = tuple(sorted({*self.ignore, *other.ignore}))
         named = {*map(name_of, other.required), *other.without}
         kept = (r for r in self.required if name_of(r) not in named)
         given["required"] = (*kept, *other.required)
@@ -254,6 +257,18 @@ def parse_resolver(text: str) -> str:
     if text not in RESOLVERS:
         raise _invalid(text, "a resolver", f"Use {' or '.join(RESOLVERS)}.")
     return text
+
+
+def parse_ignore(text: str) -> str:
+    """Takes CAUSE and CAUSE:PACKAGE."""
+    cause, colon, package = text.partition(":")
+    cause = cause.strip().lower().replace("_", "-")
+    if cause not in catalogue():
+        fix = "Give the name that the error has in brackets, such as undefined-symbol."
+        for nearest in difflib.get_close_matches(cause, catalogue(), n=1, cutoff=0.5):
+            fix = f"Did you mean {nearest}? Give the name that the error has in brackets."
+        raise _invalid(cause, "a cause that envsmith knows", fix)
+    return f"{cause}:{parse_package_name(package)}" if colon else cause
 
 
 def parse_package_name(text: str) -> str:

@@ -52,6 +52,7 @@ class _RequestKeys(TypedDict):
     wheelhouse: str
     build_environment: Annotated[object, Key("build-env"), Read(_read_variables)]
     run_setup: tuple[PackageName, ...]
+    ignore: tuple[Annotated[str, Parse(request.parse_ignore)], ...]
 
 
 REQUEST_KEYS = keys_of(_RequestKeys)

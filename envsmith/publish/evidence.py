@@ -117,6 +117,7 @@ def statement_of(run: SmokeRun, image: RemoteImage, lock: Lock) -> bytes:
             "cuda": str(lock.cuda),
             "min_driver": driver_text(lock.min_driver),
             "skipped": skipped,
+            **({"ignored": list(lock.request.ignore)} if lock.request.ignore else {}),
             **json_document(report.findings, report.to_json()),
         },
     }

@@ -92,7 +92,7 @@ def failures(run: SmokeRun, lock: Lock) -> Iterator[Finding]:
         f"{found.cause}: {found.message}"
         for found in run.report.findings
         # An image that differs from its lock is not what the attached lock and SBOM describe.
-        if found.severity == "error" or found.cause == "environment-drift"
+        if found.severity == "error" or found.is_overruled or found.cause == "environment-drift"
     ]
     failed = [check for check in checks.values() if check.status not in ("passed", "skipped")]
     if evidence := errors or [f"{check.name}: {check.reason}" for check in failed]:
@@ -157,6 +157,9 @@ def caveats(image: RemoteImage, lock: Lock) -> Iterator[Finding]:
         severity: Severity = "warning" if locked.digest else "note"
         fix = "To have the lock record it, lock with that --base, then build and publish again."
         yield finding("base-changed", message, severity=severity, fix=fix)
+    if lock.request.ignore:
+        message = f"its lock overrules errors with --ignore: {', '.join(lock.request.ignore)}"
+        yield finding("errors-ignored", message, severity="warning")
     if not _applies(FINETUNE, lock):
         message = f"no model was trained, since the lock lacks {' or '.join(FINETUNE.uses)}"
         fix = "Lock with both, so that the smoke test includes training."

@@ -51,6 +51,7 @@ class VerifyResult:
             "cuda": lock and str(lock.cuda),
             "min_driver": lock and driver_text(lock.min_driver),
             "packages": lock and {name: str(version) for name, version in lock.versions.items()},
+            "ignored": lock and list(lock.request.ignore),
             "sbom": self.has_sbom,
             "signed": self.signature != "none",
             "signature": self.signature,

@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from envsmith.findings import Finding, by_importance, finding
+from envsmith.findings import Finding, Ignored, by_importance, finding
 from envsmith.model.error_causes import refused_gpus
 from envsmith.model.lock import Lock, LockedPackage
 from envsmith.smoke.blame import InstalledPackages, findings_for
@@ -67,6 +67,9 @@ def judge(
     listed = zip(driver.get("names", ()), driver.get("capabilities", ()), strict=True)
     gpus = tuple(SeenGpu(name, _dotted(number), driver["driver"]) for name, number in listed)
     has_failed = any(found.severity == "error" for found in findings)
+    # An overruled failure is still no pass: its check stays failed, and the level stays cpu.
+    if lock and not require_gpu:
+        findings = list(map(Ignored(lock.request.ignore).applied_to, findings))
     gap = why_gpu_is_untested(outcomes)
     if gap and require_gpu:
         findings.append(finding("gpu-not-visible", f"a GPU is required, but {gap}"))
