@@ -156,6 +156,7 @@ conflicts:
     reason: xformers 0.0.35 links libcudart.so.12, which a CUDA 13 torch does not bring
     source: wheel contents
   - when: {mslk: "==0.0.0", xformers: ">=0.0.36"}
+    uses: {xformers: [fmha, memory_efficient_attention]}
     reason: xformers 0.0.36 takes its attention from mslk, whose release on PyPI is empty
     source: wheel contents
 
@@ -366,6 +367,7 @@ conflicts:
   - {like: *run-time-floor, when: {transformers: ">=5.0", bitsandbytes: "<0.46.1"}}
   - &adapter-floor
     when: {transformers: ">=4.36", peft: "<0.5"}
+    uses: {transformers: [add_adapter, enable_adapters, load_adapter]}
     severity: warning  # get_peft_model and Trainer work.
     reason: transformers' own adapter methods, such as add_adapter, reject a peft so old
     source: wheel contents, transformers/integrations/peft.py
@@ -479,29 +481,34 @@ conflicts:
     reason: trl before 0.12 passes tokenizer to the Trainer, which transformers 5.0 removed
     source: wheel contents, trl/trainer/sft_trainer.py and transformers/trainer.py
   - when: {transformers: ">=4.46", trl: "<0.12"}
+    uses: {trl: [DPOTrainer, KTOTrainer, ORPOTrainer, RewardTrainer]}
     severity: warning
     reason: >-
       the DPO, KTO, ORPO and reward trainers of trl before 0.12 do not accept this Trainer's
       num_items_in_batch
     source: wheel contents, trl/trainer/dpo_trainer.py and transformers/trainer.py
   - when: {transformers: ">=4.47", trl: "==0.12.*"}
+    uses: {trl: [DPOTrainer, KTOTrainer, ORPOTrainer]}
     severity: warning
     reason: >-
       the DPO, KTO and ORPO trainers of trl 0.12 do not accept the start_time that this Trainer
       passes to log
     source: wheel contents, trl/trainer/dpo_trainer.py and transformers/trainer.py
   - when: {transformers: ">=4.52", trl: ">=0.15,<0.18"}
+    uses: {trl: [GRPOTrainer]}
     severity: warning
     reason: >-
       GRPOTrainer in these releases does not accept the dataset that this Trainer passes to
       _get_train_sampler
     source: wheel contents, trl/trainer/grpo_trainer.py and transformers/trainer.py
   - when: {transformers: ">=5.1", trl: ">=0.13,<0.27.2"}
+    uses: {trl: [DPOTrainer, GRPOTrainer]}
     severity: warning
     reason: >-
       the DPO and GRPO trainers write to the model's warnings_issued, which transformers 5.1 removed
     source: wheel contents, trl/trainer/dpo_trainer.py and transformers/modeling_utils.py
   - when: {transformers: ">=5.0", trl: ">=0.15,<0.27.2"}
+    uses: {trl: [SFTTrainer]}
     severity: warning
     reason: >-
       SFTTrainer given plain TrainingArguments pops push_to_hub_token, which transformers 5.0
@@ -515,6 +522,7 @@ conflicts:
       a second protocol name
     source: wheel contents, datasets/filesystems/__init__.py and fsspec/implementations/local.py
   - when: {torchvision: ">=0.26", datasets: ">=3.4,<4.8.4"}
+    uses: {datasets: [formatted_as, set_format, with_format]}
     severity: warning
     reason: >-
       the torch and numpy formats of these releases import VideoReader, which torchvision 0.26
@@ -527,6 +535,7 @@ conflicts:
     reason: wandb before 0.15.6 makes a sentry_sdk.Hub when imported, which sentry-sdk 3 removed
     source: reproduced with seven releases from 0.12.21 to 0.15.5; 0.15.6 and later import
   - when: {torchvision: "<0.19", numpy: ">=2"}
+    uses: {torchvision: [ColorJitter, adjust_hue]}
     severity: warning
     reason: >-
       a negative hue shift, as in ColorJitter, overflows in torchvision before 0.19 under numpy 2

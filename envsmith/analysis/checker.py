@@ -5,10 +5,10 @@ from __future__ import annotations
 import gc
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -17,13 +17,14 @@ from packaging.version import Version
 from envsmith.analysis import rule_check as rules
 from envsmith.analysis.binary.link_check import BinaryCheck, Extension
 from envsmith.analysis.binary.torch_process import entry_libraries
-from envsmith.analysis.binary.used_libraries import Selection, select
+from envsmith.analysis.binary.used_libraries import Selection, is_for_torch, select
 from envsmith.analysis.collisions import find_collisions
 from envsmith.analysis.imports.import_check import ImportCheck, ImportReport
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Conditions, Site
 from envsmith.analysis.sdists import NEEDS_COMPILING
 from envsmith.analysis.system import System
+from envsmith.analysis.usage import indirect_packages, usage_of
 from envsmith.analysis.wheels import Wheel, locked_package
 from envsmith.compat.matrix import Matrix
 from envsmith.errors import BrokenError
@@ -79,6 +80,21 @@ class Checker:
         self._packages = packages
         return Site({package.name: package for package in packages.values()}, system)
 
+    def indirect(self, locked: Sequence[LockedPackage], conditions: Conditions) -> frozenset[str]:
+        """The packages that a job would use only through another. It reads little but metadata."""
+        users = set(conditions.requested) - self.matrix.default_stack
+        for package in locked:
+            if package.name in users and package.artifact not in self._packages:
+                self._packages[package.artifact] = locked_package(package, self.remote)
+        site = Site({p.name: self._packages[p.artifact] for p in locked if p.name in users})
+        names = (package.name for package in locked)
+        try:
+            self.read_listings(site)
+        except BrokenError:  # The check reports it.
+            return frozenset()
+        site.save()
+        return indirect_packages(names, site.packages.values(), conditions, self.matrix)
+
     def read_listings(self, site: Site) -> None:
         unread = [package for package in site.packages.values() if "requires" not in package.memo]
         with self._pool(_PARALLEL_REQUESTS) as pool:
@@ -114,22 +130,40 @@ class Checker:
     ) -> CheckReport:
         matrix = self.matrix
         stack = rules.stack_of(site, conditions, matrix)
-        python, facts = conditions.target.python, matrix.binaries
-        selections = {p: select(p, python, stack.cuda, matrix) for p in site.packages.values()}
+        usage = usage_of(site, conditions, matrix)
+        conditions = replace(conditions, requested={package.name for package in usage.in_use})
+        selections = {
+            package: select(package, conditions.target.python, stack, matrix)
+            for package in site.packages.values()
+        }
+        imports = ImportReport()
+
+        def to_check() -> dict[PackageFiles, Selection]:
+            reached = {*conditions.requested, *imports.packages, *imports.optional_packages}
+            return {
+                package: selection
+                for package, selection in selections.items()
+                if package.name in reached or is_for_torch(package, matrix)
+            }
+
         # Libraries are fetched and unpacked on other cores while this one follows the imports.
-        reading = [pool.submit(read) for read in _library_reads(site, selections)]
-        imports = ImportCheck(site, conditions, matrix).run() if follows_imports else ImportReport()
+        reading = [pool.submit(read) for read in _library_reads(site, to_check())]
+        if follows_imports:
+            imports = ImportCheck(site, conditions, matrix).run(usage.only_listed)
         for job in reading:
             job.result()
+        for job in [pool.submit(read) for read in _library_reads(site, to_check())]:
+            job.result()
         binaries = BinaryCheck(site, conditions, matrix)
-        for package, selection in selections.items():
-            binaries.check_package(package, selection, imports)
+        for package, selection in to_check().items():
+            binaries.check_package(package, selection, imports, usage)
         failed = {e.package for e in binaries.extensions if e.verdict == "fails"}
         passed = {e.package for e in binaries.extensions} - failed
         measured = (
             *binaries.findings,
             *imports.findings,
-            *find_collisions(site, binaries.loaded, facts),
+            *find_collisions(site, binaries.loaded, matrix.binaries),
+            *rules.rules_about_parts(stack, usage, matrix),
             *site.findings,
         )
         declared = [

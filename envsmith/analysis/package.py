@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from envsmith.util.cache.memo import Memo
 
 LARGEST_SOURCE = 16 << 20
 _MOST_SYMBOL_BYTES = 80 << 20
+_SCRIPT = re.compile(r"^\s*([\w.-]+)\s*=\s*([\w.]+)\s*:[\w. \r]+$", re.MULTILINE)
 T = TypeVar("T")
 
 
@@ -83,6 +85,18 @@ class PackageFiles:
         """Whether it has a .pth file, which can put any of its folders on sys.path."""
         files = self.files
         return self.memo.get("pth", lambda: any(p.endswith(".pth") and "/" not in p for p in files))
+
+    @cached_property
+    def scripts(self) -> dict[str, str]:
+        """The module of each console script that needs no extra."""
+
+        def declared() -> dict[str, str]:
+            paths = [path for path in self.files if path.endswith(".dist-info/entry_points.txt")]
+            text = "".join(self.text(path) for path in paths if path.count("/") == 1)
+            section = text.partition("[console_scripts]")[2].partition("\n[")[0]
+            return dict(_SCRIPT.findall(section))
+
+        return self.memo.get("scripts", declared)
 
     @property
     def requirement_lines(self) -> list[str]:

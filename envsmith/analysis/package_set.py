@@ -33,7 +33,7 @@ class Conditions:
     """The machine and the use that a set of packages is checked for."""
 
     target: Target
-    # The packages that will be imported. The rest matter only as far as these reach them.
+    # The packages that may be imported. The rest matter only as far as these reach them.
     requested: Collection[str]
     driver: Version | None = None
     nvcc: Release | None = None
@@ -47,6 +47,10 @@ class Conditions:
     # The environment's own, which has none of CUDA's shared libraries.
     toolkit: Toolkit | None = None
     ignored: Ignored = field(default_factory=Ignored)
+    # Those of `requested` that were asked for by name. The others are defaults, or a file's lines.
+    named: tuple[str, ...] = ()
+    # The modules and programs that the user's project uses, if its code is at hand.
+    project_imports: tuple[str, ...] = ()
 
 
 @dataclass

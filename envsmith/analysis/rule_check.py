@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from envsmith.analysis.package import PackageFiles, unconditional
 from envsmith.analysis.package_set import UNREAD_DEPENDENCIES, Conditions, Site
+from envsmith.analysis.usage import Usage, indirect_packages
 from envsmith.compat.matrix import Matrix
 from envsmith.compat.rules import Conflict, Stack, cuda_tagged
 from envsmith.findings import Finding, finding
@@ -22,6 +24,7 @@ _ABOUT_PYPI_FILES = (
 
 def stack_of(site: Site, conditions: Conditions, matrix: Matrix) -> Stack:
     packages, torch = site.packages.values(), site.packages.get("torch")
+    requested = (package for package in packages if package.name in conditions.requested)
     stack = Stack(
         conditions.target,
         site.torch_cuda if site.torch_record else matrix.cuda_of(torch.version if torch else None),
@@ -30,6 +33,7 @@ def stack_of(site: Site, conditions: Conditions, matrix: Matrix) -> Stack:
         conditions.toolkit.release if conditions.toolkit else conditions.nvcc,
         elsewhere=frozenset(p.name for p in packages if p.version.local or not p.is_main),
         cuda_tagged=cuda_tagged({package.name: package.version for package in packages}),
+        indirect=indirect_packages(site.packages, requested, conditions, matrix),
     )
     return matrix.as_pip_installs(stack) if conditions.is_installed_by_pip else stack
 
@@ -55,6 +59,20 @@ def broken_rules(
             fix = f"Add {need.needs} to the requirements."
             yield finding(
                 "package-api-mismatch", message, severity="warning", fix=fix, packages=names
+            )
+
+
+def rules_about_parts(stack: Stack, usage: Usage, matrix: Matrix) -> Iterator[Finding]:
+    """Warn of a rule about a part of an indirect package, if a package in use names that part."""
+    for rule in matrix.conflicts_in(replace(stack, indirect=frozenset())):
+        names = sorted(stack.indirect & rule.uses.keys())
+        users = (user for name in names for user in usage.users_of(name, rule.uses[name]))
+        if user := next(users, None):
+            escape = next(rule.escapes(), None)
+            fix = f"If your job uses that, require {escape}." if escape else None
+            found = rule.describe(stack, fix)
+            yield replace(
+                found, severity="warning", message=f"{found.message}; {user} may use that"
             )
 
 

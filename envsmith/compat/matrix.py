@@ -168,9 +168,13 @@ class Matrix:
         stacks = [tested for tested in self.tested if public(tested.torch) == build.version]
         return max(stacks, key=likeness, default=None)
 
+    @cached_property
+    def default_stack(self) -> frozenset[str]:
+        return frozenset(["torch", *map(name_of, self.defaults.optional_packages)])
+
     def requested_by(self, request: Request) -> set[str]:
         """Return the packages that a job in this request's environment may import."""
-        return {"torch", *map(name_of, self.defaults.optional_packages), *request.required_names}
+        return {*self.default_stack, *request.required_names}
 
     def as_pip_installs(self, stack: Stack) -> Stack:
         """Some sdists fetch a wheel in place of compiling, if their project has one that fits."""

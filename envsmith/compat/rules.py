@@ -1,7 +1,7 @@
 """Rules about combinations of packages, and how they are matched."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
 from packaging.requirements import Requirement
@@ -54,6 +54,8 @@ class Stack:
     elsewhere: frozenset[str] = frozenset()
     # Packages whose version has a suffix such as +cu118, as the PyTorch index's builds do.
     cuda_tagged: frozenset[str] = frozenset()
+    # Packages that the job uses only through another, such as a framework's trl.
+    indirect: frozenset[str] = frozenset()
 
     @property
     def toolkit(self) -> str:
@@ -116,6 +118,8 @@ class Rule:
 
     when: Ranges
     on: StackFacts = StackFacts()
+    # For a rule about a part of a package: the names by which code uses that part.
+    uses: Mapping[PackageName, tuple[str, ...]] = field(default_factory=dict)
     reason: str
     source: str
 
@@ -130,10 +134,13 @@ class Rule:
     def deciding_package(self, stack: Stack) -> str | None:
         """Return the package that alone keeps the rule from applying, if there is one."""
         unmet = self.unmet_packages(stack)
-        return unmet[0] if len(unmet) == 1 and self.on.hold(stack) else None
+        return unmet[0] if len(unmet) == 1 and self._applies_to(stack) else None
 
     def holds(self, stack: Stack) -> bool:
-        return not self.unmet_packages(stack) and self.on.hold(stack)
+        return not self.unmet_packages(stack) and self._applies_to(stack)
+
+    def _applies_to(self, stack: Stack) -> bool:
+        return self.on.hold(stack) and stack.indirect.isdisjoint(self.uses)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -105,6 +105,7 @@ class Solver:
             from_source=frozenset(p.name for p in packages if not p.artifact.is_wheel),
             elsewhere=frozenset(p.name for p in packages if p.artifact.source != "pypi"),
             cuda_tagged=cuda_tagged(versions),
+            indirect=self.checks.checker.indirect(packages, self.checks.conditions),
         )
 
 

@@ -33,7 +33,11 @@ def _ptx_driver(coverage: Coverage, matrix: Matrix) -> Version | None:
 
 
 def check_kernels(
-    package: PackageFiles, code: Mapping[str, GpuCode], conditions: Conditions, matrix: Matrix
+    package: PackageFiles,
+    code: Mapping[str, GpuCode],
+    conditions: Conditions,
+    matrix: Matrix,
+    is_used: bool,
 ) -> Iterator[tuple[Finding, Version | None]]:
     """Each finding, with the minimum driver that it implies."""
     is_requested = package.name in {"torch", *conditions.requested}
@@ -47,7 +51,14 @@ def check_kernels(
                 is_core = (path == main and package.name == "torch") or not others_run
                 yield _unsupported(package, path, code[path], gpu, is_needed, is_core), None
             elif driver := _ptx_driver(coverage, matrix):
-                yield _through_ptx(package, path, gpu, driver, conditions), driver
+                # Beside libraries with machine code for this GPU, it is likely for older ones.
+                others_run = any(
+                    _is_usable(other) and not _ptx_driver(other, matrix)
+                    for other in coverages.values()
+                )
+                is_core = is_used and (package.name == "torch" or not others_run)
+                found = _through_ptx(package, path, gpu, driver, conditions, is_core)
+                yield found, driver if is_core else None
             elif coverage.runnable < _UNREMARKABLE_SHARE * coverage.total:
                 message = (
                     f"only {coverage.runnable} of the {coverage.total} sets of kernels in {path} "
@@ -83,7 +94,12 @@ def _unsupported(
 
 
 def _through_ptx(
-    package: PackageFiles, path: str, gpu: Gpu, minimum: Version, conditions: Conditions
+    package: PackageFiles,
+    path: str,
+    gpu: Gpu,
+    minimum: Version,
+    conditions: Conditions,
+    is_core: bool,
 ) -> Finding:
     driver = conditions.driver
     message = (
@@ -92,6 +108,7 @@ def _through_ptx(
     )
     severity: Severity = "warning" if driver is None else "note"
     if driver and not driver_meets(driver, minimum):
-        message, severity = f"{message}; the target has {driver_text(driver)}", "error"
+        message += f"; the target has {driver_text(driver)}"
+        severity = "error" if is_core else "warning"
     cause = "driver-too-old" if severity == "error" else "ptx-only"
     return finding(cause, message, severity=severity, packages=[package.name], file=path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,11 +15,13 @@ from envsmith.analysis.binary import torch_versions
 from envsmith.analysis.binary.kernels import check_kernels
 from envsmith.analysis.binary.link_errors import LinkErrors
 from envsmith.analysis.binary.loader import LibraryFile, Load
+from envsmith.analysis.binary.reach import Reach, as_unreached
 from envsmith.analysis.binary.torch_process import import_torch
 from envsmith.analysis.binary.used_libraries import Selection
 from envsmith.analysis.imports.import_check import ImportReport
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Conditions, Site
+from envsmith.analysis.usage import Usage
 from envsmith.compat.matrix import Matrix
 from envsmith.errors import BrokenError
 from envsmith.findings import BrokenLink, Finding, by_importance, finding
@@ -62,15 +64,13 @@ class BinaryCheck:
         self.loaded = set(map(site.shown, scope))
         if self._torch:
             own = [p for p in scope if p.owner == "torch" and p.name.startswith("libtorch")]
-            self.findings += self._check_kernels(self._torch, own)
+            self.findings += self._check_kernels(self._torch, own, is_used=True)
 
     def check_package(
-        self, package: PackageFiles, selection: Selection, imports: ImportReport
+        self, package: PackageFiles, selection: Selection, imports: ImportReport, usage: Usage
     ) -> None:
         if selection.chosen:
             _log.debug("%s would load %s for this CUDA", package, selection.chosen[0])
-        if selection.absent:
-            self.findings.append(self._no_library_for_cuda(package, selection.absent))
         loads, errors, found = self._load_each(package, selection.paths)
         extensions = [p for p, load in loads.items() if p in selection.chosen or _links_torch(load)]
         if self._torch is None and "torch" in {*self._site.unread, *self._site.other_modules}:
@@ -79,17 +79,15 @@ class BinaryCheck:
                 self.unchecked.append(f"{path} is not link-checked: torch was not read")
                 del errors[path], loads[path]
             extensions = []
-        # Where none of a package's libraries loads, they cannot all be optional.
-        is_used = package.name in {*self._conditions.requested, *imports.packages}
-        all_fail = is_used and all(_fails(errors[path]) for path in loads)
-        for path, own in errors.items():
-            is_needed = path in imports.libraries
-            if all_fail and (path in loads or not loads) and path not in imports.optional_libraries:
-                is_needed = True
-            found += self._with_severity(own, is_needed=is_needed, is_extension=path in extensions)
+        reach = Reach(package, imports, usage, self._matrix, loads, errors, extensions)
+        if selection.absent:
+            absent = self._no_library_for_cuda(package, selection.absent)
+            found.append(absent if reach.is_reached else as_unreached(absent))
+        found += reach.findings()
         found = self._with_torch_releases(package, _one_codec_note(found), loads, extensions)
         found += _numpy_errors(self._site, package, loads, imports)
-        found += self._check_kernels(package, [load.scope[0] for load in loads.values()])
+        libraries = [load.scope[0] for load in loads.values()]
+        found += self._check_kernels(package, libraries, is_used=reach.is_used)
         self.findings += found
         self._give_verdicts(
             package, selection.paths, {p: loads[p] for p in extensions}, errors, found
@@ -171,23 +169,11 @@ class BinaryCheck:
         fix = f"Install a build of {package.name} for Linux on {self._conditions.target.machine}."
         return [finding("package-damaged", message, fix=fix, packages=[package.name], file=path)]
 
-    def _with_severity(
-        self, errors: list[Finding], *, is_needed: bool, is_extension: bool
-    ) -> Iterator[Finding]:
-        """Most packages have optional libraries, which are meant to fail on some machines."""
-        for error in errors:
-            is_system = error.cause == "system-library-missing"
-            if is_needed or (is_extension and not is_system):
-                yield error
-            elif is_extension:
-                yield replace(error, severity="warning")
-            elif not is_system and error.packages[0] in self._conditions.requested:
-                message = f"{error.message}; it may be optional"
-                yield replace(error, severity="warning", message=message)
-
-    def _check_kernels(self, package: PackageFiles, libraries: list[LibraryFile]) -> list[Finding]:
+    def _check_kernels(
+        self, package: PackageFiles, libraries: list[LibraryFile], *, is_used: bool
+    ) -> list[Finding]:
         code = {self._site.shown(p): p.library.gpu_code for p in libraries if p.library.fatbins}
-        results = list(check_kernels(package, code, self._conditions, self._matrix))
+        results = list(check_kernels(package, code, self._conditions, self._matrix, is_used))
         self.drivers += [driver for _, driver in results if driver]
         return [found for found, _ in results]
 
@@ -289,12 +275,6 @@ def _links_torch(load: Load) -> bool:
     names = {*(placed.name for placed in load.scope[1:]), *load.missing}
     needs_library = not names.isdisjoint(["libc10.so", "libtorch_cpu.so", "libtorch.so"])
     return needs_library or bool(torch_versions.torch_symbols(load.scope[0].library))
-
-
-def _fails(errors: list[Finding]) -> bool:
-    return any(
-        error.severity == "error" or error.cause == "system-library-missing" for error in errors
-    )
 
 
 def _one_codec_note(found: list[Finding]) -> list[Finding]:

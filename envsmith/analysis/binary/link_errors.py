@@ -203,6 +203,14 @@ class LinkErrors:
             return []
         if unseen:  # A library that cannot be seen may hold anything but torch's own.
             symbols = list(filter(is_torch_symbol, symbols))
+        if "torch" not in map(self.facts.supplier_of, unbound.user.library.needs):
+            # One that takes torch's symbols without linking it has torch opened globally first.
+            torchs = [p.library for p in self.process.loaded.values() if p.owner == "torch"]
+            symbols = [
+                name
+                for name in symbols
+                if not (is_torch_symbol(name) and any(name in one.exports for one in torchs))
+            ]
         owner = self.site.packages.get(unbound.user.owner or "")
         if owner is None or all(map(is_torch_symbol, symbols)):
             return symbols if owner else [name for name in symbols if nvidia_supplier(name)]

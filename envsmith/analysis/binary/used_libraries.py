@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envsmith.analysis.package import PackageFiles
 from envsmith.compat.matrix import Matrix
+from envsmith.compat.rules import Stack
+from envsmith.model.request import name_of
 from envsmith.model.target import Release
 
 _PYTHON_TAG = re.compile(r"\.(cpython-|pypy)\d+")
 _CUDA_IN_NAME = re.compile(r"(?<=[_-])cu(?:da)?(\d{2})(\d)(?=[_.-])")
+_CUDA_MAJOR_IN_PATH = re.compile(r"(?<=[_/-])cu(?:da)?_?(1\d)(?=[_./-])")
+_TORCH_IN_PATH = re.compile(r"(?<=[_/-])(?:torch|pt)_?([12])[_.]?(\d\d?)(?=[_./-])")
 # Libraries that a repair tool copied in. They load with their users.
 _BUNDLED = re.compile(r"\.libs/|-[0-9a-f]{8}\.so|\.[0-9a-f]{8}\.so")
 # For other hardware or systems, or the data of tests.
@@ -30,14 +35,33 @@ class Selection:
     absent: str | None = None
 
 
-def select(
-    package: PackageFiles, python: Release, cuda: Release | None, matrix: Matrix
-) -> Selection:
+def is_for_torch(package: PackageFiles, matrix: Matrix) -> bool:
+    return package.name in matrix.follow_torch or "torch" in map(name_of, package.requires)
+
+
+def _variants_for(paths: list[str], pattern: re.Pattern[str], wanted: Sequence[int]) -> list[str]:
+    """Of the files whose paths differ only in a version, a package loads the one that fits."""
+    matches = {path: match for path in paths if (match := pattern.search(path))}
+    sizes = Counter(pattern.sub("", path) for path in matches)
+    return [
+        path
+        for path in paths
+        if path not in matches
+        or sizes[pattern.sub("", path)] == 1
+        or list(map(int, matches[path].groups())) == list(wanted)
+    ]
+
+
+def select(package: PackageFiles, python: Release, stack: Stack, matrix: Matrix) -> Selection:
     if package.name == "torch" or package.name.startswith("nvidia-"):
         return Selection([], [])  # These are checked as far as something loads them.
-    paths = []
+    every, cuda, paths = package.library_paths, stack.cuda, []
+    if torch := stack.versions.get("torch"):
+        every = _variants_for(every, _TORCH_IN_PATH, (torch.major, torch.minor))
+    if cuda:
+        every = _variants_for(every, _CUDA_MAJOR_IN_PATH, [cuda.major])
     families: defaultdict[str, dict[Release, str]] = defaultdict(dict)
-    for path in package.library_paths:
+    for path in every:
         tag = _PYTHON_TAG.search(path)
         is_for_another_python = tag and tag[0] != f".cpython-{python.major}{python.minor}"
         if is_for_another_python or _BUNDLED.search(path) or _NEVER_LOADED.search(path):

@@ -36,8 +36,19 @@ class ImportReport:
     # What an import loads with no `try` around it: compiled modules, and packages.
     libraries: set[str] = field(default_factory=set)
     packages: set[str] = field(default_factory=set)
-    # Compiled modules whose failure is caught.
+    # Those whose failure is caught.
     optional_libraries: set[str] = field(default_factory=set)
+    optional_packages: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """An import statement or a command, with the call that simulates it."""
+
+    statement: str
+    load: Callable[[], object]
+    # Why its failure is only a warning.
+    doubt: str = ""
 
 
 class ImportCheck:
@@ -55,26 +66,34 @@ class ImportCheck:
             self._finder, interpreter, self._code.side_effects if self._code else ()
         )
 
-    def run(self) -> ImportReport:
-        report = ImportReport()
-        # Every package that imports a broken one meets its error. The nearest is the clearest.
-        nearest: dict[object, tuple[SimulatedError, str]] = {}
-        for statement, error in self._package_errors():
-            known = nearest.get(error.identity)
-            if known is None or len(error.traceback) < len(known[0].traceback):
-                nearest[error.identity] = error, statement
-        report.findings += [self._describe(error, line) for error, line in nearest.values()]
+    def run(self, only_listed: Sequence[PackageFiles] = ()) -> ImportReport:
+        """`only_listed` are tried last, and give only warnings."""
+        report, packages = ImportReport(), self._site.packages
+        # Extensions expect torch to have been imported.
+        names = sorted(
+            packages.keys() & self._conditions.requested, key=lambda n: (n != "torch", n)
+        )
+        in_use = [packages[name] for name in names]
+        reported: set[object] = set()
+        attempts = [attempt for package in in_use for attempt in self._imports_of(package)]
+        report.findings += self._findings(attempts, reported)
         modules = self.walker.modules.values()
+        if self._code:
+            self._check_code(self._code, report, reported)
         _log.debug("followed the imports through %d modules", len(modules))
         for module in modules:
             is_optional = module.name in self.walker.importer.optional
             if module.location and module.location.kind == "compiled":
                 libraries = report.optional_libraries if is_optional else report.libraries
                 libraries.add(module.location.path)
-            if module.owner and not is_optional:
-                report.packages.add(module.owner)
-        if self._code:
-            self._check_code(self._code, report, set(nearest))
+            if module.owner and module.location and module.location.kind != "namespace":
+                (report.optional_packages if is_optional else report.packages).add(module.owner)
+        attempts = [
+            replace(attempt, doubt=f"but nothing was seen to import {package.name}")
+            for package in only_listed
+            for attempt in self._imports_of(package)
+        ]
+        report.findings += self._findings(attempts, reported)
         report.unchecked += self._cut_short + [
             f"{m.location.path} of {m.owner}: too large, or too new for this Python to parse"
             for m in modules
@@ -82,29 +101,38 @@ class ImportCheck:
         ]
         return report
 
-    def _attempts(self) -> Iterator[tuple[str, Callable[[], object]]]:
-        """Each import statement to try, with the call that simulates it."""
-        packages = self._site.packages
-        requested = packages.keys() & self._conditions.requested
-        # Extensions expect torch to have been imported.
-        for name in sorted(requested, key=lambda name: (name != "torch", name)):
-            for module in self.modules_of(packages[name]):
-                yield f"import {module}", partial(self.walker.load, module)
-                for entry, needs in self._lazy_names(module).items():
-                    if packages.keys() >= set(needs):
-                        statement = f"from {module} import {entry}"
-                        yield statement, partial(self.walker.load_name, module, entry)
+    def _imports_of(self, package: PackageFiles) -> Iterator[_Attempt]:
+        for module in self.modules_of(package):
+            yield _Attempt(f"import {module}", partial(self.walker.load, module))
+            for entry, needs in self._lazy_names(module).items():
+                if self._site.packages.keys() >= set(needs):
+                    load = partial(self.walker.load_name, module, entry)
+                    yield _Attempt(f"from {module} import {entry}", load)
 
-    def _package_errors(self) -> Iterator[tuple[str, SimulatedError]]:
-        for statement, load in self._attempts():
+    def _findings(self, attempts: Sequence[_Attempt], reported: set[object]) -> list[Finding]:
+        """The errors that are not yet among those `reported`, to which they are added."""
+        # Every package that imports a broken one meets its error. The nearest is the clearest.
+        met = sorted(self._errors(attempts), key=lambda m: (bool(m[0].doubt), len(m[1].traceback)))
+        nearest = {error.identity: (attempt, error) for attempt, error in reversed(met)}
+        findings = []
+        for attempt, error in sorted(nearest.values(), key=lambda m: attempts.index(m[0])):
+            if error.identity not in reported:
+                found = self._describe(error, attempt.statement)
+                findings.append(_doubted(found, attempt.doubt) if attempt.doubt else found)
+        reported.update(nearest)
+        return findings
+
+    def _errors(self, attempts: Sequence[_Attempt]) -> Iterator[tuple[_Attempt, SimulatedError]]:
+        for attempt in attempts:
+            statement = attempt.statement
             try:
-                load()
+                attempt.load()
             except RecursionError:
                 self._cut_short.append(f"`{statement}`: it is nested too deeply to follow")
             except SimulatedError as error:
                 _log.debug("`%s` raises %s: %s", statement, error.kind, error.message)
                 if error.is_reportable and error.traceback:
-                    yield statement, error
+                    yield attempt, error
                 elif error.traceback:
                     _, path, line = error.traceback[0]
                     reason = f"`{statement}` beyond {path}:{line}, which may raise {error.kind}"
@@ -160,7 +188,7 @@ class ImportCheck:
                 reported.add(error.identity)
                 found = self._describe(error, None)
                 if doubt := _doubt_about(step, error, code, path):
-                    found = replace(found, severity="warning", message=f"{found.message}, {doubt}")
+                    found = _doubted(found, doubt)
                 report.findings.append(found)
 
     def _describe(self, error: SimulatedError, statement: str | None) -> Finding:
@@ -212,6 +240,10 @@ class ImportCheck:
             ],
             link=link,
         )
+
+
+def _doubted(found: Finding, doubt: str) -> Finding:
+    return replace(found, severity="warning", message=f"{found.message}, {doubt}")
 
 
 def _doubt_about(step: Step, error: SimulatedError, code: UserCode, path: str) -> str | None:

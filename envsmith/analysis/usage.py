@@ -1,0 +1,79 @@
+"""Which packages of a set are in use. Only what those reach can be an error."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from envsmith.analysis.imports.finder import mentions
+from envsmith.analysis.package import PackageFiles
+from envsmith.analysis.package_set import Conditions, Site
+from envsmith.compat.matrix import Matrix
+from envsmith.model.request import name_of
+
+# A list that has this share of its packages' dependencies was written by a resolver.
+_SHARE_IN_A_FREEZE = 0.9
+_FEWEST_IN_A_FREEZE = 10
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The requested packages of a set, by how sure it is that a job imports them."""
+
+    in_use: tuple[PackageFiles, ...]
+    # Listed in a file, with no sign that anything imports them.
+    only_listed: tuple[PackageFiles, ...]
+
+    def dependents(self, name: str) -> list[PackageFiles]:
+        """The packages in use that require this one."""
+        return [package for package in self.in_use if name in _required_by([package])]
+
+    def is_imported_by_a_dependent(self, package: PackageFiles) -> bool:
+        """Anywhere in its source: frameworks import most of their dependencies in functions."""
+        modules = sorted(top for top in package.top_level if top.isidentifier())
+        return any(
+            mentions(user, module, rf"(?m)^\s*(from|import) {module}\b")
+            for user in self.dependents(package.name)
+            for module in modules
+        )
+
+    def users_of(self, name: str, words: Collection[str]) -> Iterator[PackageFiles]:
+        """The dependents of a package whose source has one of these names of its."""
+        for user in self.dependents(name):
+            if any(mentions(user, word, rf"\b{re.escape(word)}\b") for word in words):
+                yield user
+
+
+def usage_of(site: Site, conditions: Conditions, matrix: Matrix) -> Usage:
+    requested = [p for name, p in sorted(site.packages.items()) if name in conditions.requested]
+    certain = {*conditions.named, *matrix.default_stack, *matrix.profiles}
+    unused = _unused(requested, site, conditions) - certain
+    return Usage(
+        tuple(package for package in requested if package.name not in unused),
+        tuple(package for package in requested if package.name in unused),
+    )
+
+
+def _unused(requested: list[PackageFiles], site: Site, conditions: Conditions) -> set[str]:
+    names = {package.name for package in requested}
+    # Code that imports none of them belongs to another project.
+    words = set(conditions.project_imports)
+    if imported := {p.name for p in requested if words & {*p.top_level, *p.scripts}}:
+        return names - imported
+    needed = _required_by(requested) & site.packages.keys()
+    is_freeze = len(needed & names) >= max(_SHARE_IN_A_FREEZE * len(needed), _FEWEST_IN_A_FREEZE)
+    return needed if is_freeze else set()
+
+
+def indirect_packages(
+    names: Iterable[str], requested: Iterable[PackageFiles], conditions: Conditions, matrix: Matrix
+) -> frozenset[str]:
+    """Those of `names` that a job uses through another package, and not by itself."""
+    brought = _required_by(p for p in requested if p.name not in matrix.default_stack)
+    direct = (set(conditions.requested) - brought).union(conditions.named)
+    return frozenset(names) - direct
+
+
+def _required_by(packages: Iterable[PackageFiles]) -> set[str]:
+    return {name_of(requirement) for package in packages for requirement in package.requires}
