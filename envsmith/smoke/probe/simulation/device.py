@@ -19,13 +19,14 @@ _SIZES = {
     "max_threads_per_block": 1024,
     "regs_per_multiprocessor": 65536,
     "shared_memory_per_block": 48 << 10,
-    "shared_memory_per_block_optin": 163 << 10,
-    "shared_memory_per_multiprocessor": 164 << 10,
     "L2_cache_size": 40 << 20,
     "warp_size": 32,
     "is_integrated": 0,
     "is_multi_gpu_board": 0,
 }
+# The KiB of shared memory that a kernel may ask for, from CUDA's programming guide. Else 99.
+_SHARED_MEMORY = {60: 48, 61: 48, 70: 96, 75: 64, 80: 163, 87: 163}
+_SHARED_MEMORY.update(dict.fromkeys((90, 100, 101, 103, 107, 110), 227))
 DEVICE = torch.device("cuda", 0)
 
 
@@ -77,6 +78,10 @@ def install(name: str, capability: int) -> None:
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
     major, minor = divmod(capability, 10)
     properties = FakeObject(name=f"NVIDIA {name}", major=major, minor=minor, **_SIZES)
+    shared = _SHARED_MEMORY.get(capability, 99) << 10
+    vars(properties).update(
+        shared_memory_per_block_optin=shared, shared_memory_per_multiprocessor=shared + 1024
+    )
     counts = {"all": dict.fromkeys(("current", "peak", "allocated", "freed"), 0)}
     statistics = dict.fromkeys(("allocated_bytes", "reserved_bytes", "active_bytes"), counts)
     stream = Stream()

@@ -9,8 +9,7 @@ from importlib.machinery import ExtensionFileLoader, SourceFileLoader
 from types import ModuleType
 from typing import Any, Callable
 
-from . import adam_kernels, attention_kernels, quantization_kernels
-from .device import FakeObject, answer
+from . import adam_kernels, attention_kernels, quantization_kernels, triton_kernels
 from .gaps import not_simulated, pass_on
 
 # By the last part of a compiled module's name.
@@ -19,12 +18,6 @@ _KERNELS: dict[str, dict[str, Callable[..., Any]]] = {
     "flash_attn_cuda": attention_kernels.FLASH_ATTN_1,
     "fused_adam": adam_kernels.FUSED_ADAM,
     "fused_adam_op": adam_kernels.FUSED_ADAM,
-}
-_TRITONS_DEVICE = {
-    "max_shared_mem": 163 << 10,
-    "max_num_regs": 65536,
-    "multiprocessor_count": 108,
-    "warpSize": 32,
 }
 
 
@@ -42,21 +35,6 @@ def _replace_kernels(module: ModuleType) -> None:
     for name, value in list(vars(module).items()):
         if callable(value) and not name.startswith("__"):
             setattr(module, name, fakes.get(name) or _missing(f"{module.__name__}.{name}"))
-
-
-def _detach_triton(module: ModuleType) -> None:
-    """Importing a package with Triton kernels starts Triton's driver. Launching one is a gap."""
-    names = vars(module)
-    if "/triton/" not in (names.get("__file__") or ""):  # Its back ends load under other names.
-        return
-    if "CudaUtils" in names:
-        names["CudaUtils"].__init__ = answer()
-        names["CudaUtils"].__getattr__ = FakeObject.__getattr__
-        names["CudaUtils"].get_device_properties = answer(_TRITONS_DEVICE)
-    if "CudaDriver" in names:
-        names["CudaDriver"].is_active = staticmethod(answer(True))
-    if "KernelInterface" in names:
-        names["KernelInterface"].__getitem__ = answer(_missing("launching a Triton kernel"))
 
 
 def _after_loading(loader: Any, adapt: Callable[[ModuleType], None]) -> None:
@@ -98,8 +76,8 @@ def _watch_for_the_driver() -> None:
 
 def install() -> None:
     _after_loading(ExtensionFileLoader, _replace_kernels)
-    _after_loading(SourceFileLoader, _detach_triton)
+    _after_loading(SourceFileLoader, triton_kernels.adapt)
     for name in [name for name in sys.modules if name.startswith("triton.")]:
-        _detach_triton(sys.modules[name])
+        triton_kernels.adapt(sys.modules[name])
     _replace_c_functions()
     _watch_for_the_driver()
