@@ -47,7 +47,7 @@ def write_arrow(path, tokens, with_labels):
     import numpy as np
     import pyarrow as pa
 
-    from envsmith.preflight.model_files import ModelFiles
+    from envsmith.job.model_files import ModelFiles
     from envsmith.preflight.tokenizer import read_tokenizer
 
     text = "".join(p.read_text() for p in Path("/usr/share/common-licenses").iterdir())

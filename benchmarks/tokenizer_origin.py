@@ -14,7 +14,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from envsmith.preflight.model_files import ModelFiles
+from envsmith.job.model_files import ModelFiles
 from envsmith.preflight.scan import Sample
 from envsmith.preflight.tokenizer import read_tokenizer
 from envsmith.preflight.tokenizer_origin import check_origin

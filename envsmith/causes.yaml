@@ -351,7 +351,7 @@ package-api-mismatch:
   kind: environment
   fix: Use versions of these packages that fit each other; `envsmith lock` picks them.
   means: one package uses a name or an argument that the installed version of another lacks
-  job-fix: Run `envsmith check --env DIR --code .`; with -r requirements.txt it finds pins that pass.
+  job-fix: Run `envsmith check --env DIR`, and add `--code FOLDER` if you have Python code of your own; with -r requirements.txt it finds pins that pass.
   patterns:
     - 'is required for a normal functioning of this module, but found|Found an incompatible version of'
     - 'Requires Flash-Attention version|requires `accelerate>=|requires the latest version of bitsandbytes'
@@ -451,6 +451,15 @@ line-skipped:
 matrix-stale:
   kind: settings
   fix: Correct that row in matrices/torch.yaml.
+job-needs-package:
+  kind: environment
+  fix: Add it with `envsmith lock --with NAME`, or lock for the job with `envsmith lock --for FILE`.
+job-unread:
+  kind: settings
+  fix: Add whatever else the job needs with --with.
+model-unsupported:
+  kind: environment
+  fix: Lock for the job with `envsmith lock --for FILE`, which picks a transformers that knows its model.
 ignore-unused:
   kind: settings
   fix: Check its cause and package. If it is not for the smoke test either, drop it with `envsmith lock --no-ignore`.

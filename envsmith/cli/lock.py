@@ -32,6 +32,7 @@ def lock_stage(output: Output, context: Context, flags: dict[str, Any]) -> Conte
     """Gives the context in which to build that lock."""
     from envsmith.lock.command import LockOptions, make_lock
     from envsmith.model import request as values
+    from envsmith.model.job_files import JobFiles
 
     if sum(map(bool, (flags["upgrade"], flags["upgrade_package"], flags["locked"]))) > 1:
         raise click.UsageError("give only one of --upgrade, --upgrade-package and --locked")
@@ -41,6 +42,7 @@ def lock_stage(output: Output, context: Context, flags: dict[str, Any]) -> Conte
         without=tuple(map(values.parse_package_name, flags["without"])),
         base=flags["base"],
         listing=values.Listing(tuple(map(str, flags["files"]))) if flags["files"] else None,
+        jobs=JobFiles(tuple(map(str, flags["job_files"]))) if flags["job_files"] else None,
         resolver=flags["resolver"],
         toolkit=flags["toolkit"],
         deepspeed_ops=flags["deepspeed_ops"],
@@ -135,6 +137,9 @@ def _show(output: Output, result: LockResult, path: Path, min_driver: object) ->
     done = f"Locked {path}" if result.is_written else f"{path} is up to date"
     output.say(f"{done} for {gpus}, Python {lock.target.python}")
     output.table(rows)
+    if result.for_job:
+        output.say("Added for the job")
+        output.table(list(result.for_job.items()))
     if result.changes:
         output.say("Changed")
         output.table([(c.name, c.old or "none", "->", c.new or "none") for c in result.changes])

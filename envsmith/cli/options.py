@@ -109,6 +109,14 @@ ignore_option = click.option(
 lock_options = together(
     target_options,
     requirements_option,
+    click.option(
+        "--for",
+        "job_files",
+        type=PATH,
+        metavar="FILE",
+        multiple=True,
+        help="Add what this training config, Python script or shell script needs.",
+    ),
     click.option("--with", "required", metavar="REQ", multiple=True, help="Require this package."),
     click.option(
         "--without", metavar="NAME", multiple=True, help="Leave this default package out."

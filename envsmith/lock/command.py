@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,10 +25,11 @@ from envsmith.lock.secrets import (
     variables_with_values_in,
     without_values,
 )
+from envsmith.model.job_files import JobFiles
 from envsmith.model.lock import FORMAT_VERSION, Lock
 from envsmith.model.lock_paths import LocalPaths
 from envsmith.model.lockfile import DEFAULT_LOCK, format_lock, is_envsmith_lock, read_lock
-from envsmith.model.request import Request, name_of
+from envsmith.model.request import Listing, Request, name_of
 from envsmith.requirements.lines import RequirementLine
 from envsmith.resolve.catalog import OPTIONAL_SOURCES
 from envsmith.secrets.redaction import shown
@@ -62,7 +63,8 @@ def make_lock(options: LockOptions, context: Context) -> LockResult:
     existing = _existing_lock(options)
     request, matrix = _settle(options.request, existing, context)
     request = _heeding(request, options.no_ignore, existing)
-    user, unread = None, _unread_files(request, options)
+    request, for_job, about_jobs = _with_jobs(request, existing, options, context)
+    user, unread = None, _unread_files(request.listing, "-r", options)
     if request.listing and not unread:
         from envsmith.lock.from_requirements import read_for_lock  # Slow to import.
 
@@ -90,11 +92,12 @@ def make_lock(options: LockOptions, context: Context) -> LockResult:
         lock, remarks = _lock_or_keep(locker, previous)
     except BrokenError as error:
         lines = user.files.requirements if user else ()
-        raise BrokenError(*(_with_places(found, lines) for found in error.findings)) from error
+        placed = (_with_places(found, lines, for_job) for found in error.findings)
+        raise BrokenError(*placed, *about_jobs) from error
     stack = Stack(lock.target, lock.cuda, lock.versions)
     if driver and (need := driver.unmet_need(stack, matrix, lock.min_driver)):
         remarks.append(driver.warning("the stack", need))
-    remarks += [*note_on_deepspeed(lock), *unread]
+    remarks += [*note_on_deepspeed(lock), *unread, *about_jobs]
     if user:
         from envsmith.lock.from_requirements import held_to_files
 
@@ -113,7 +116,8 @@ def make_lock(options: LockOptions, context: Context) -> LockResult:
         write_text(path, format_lock(lock))
     changes = tuple(changes_between(existing, lock)) if existing else ()
     findings, tested = (*lock.notes, *remarks), nearest_tested(lock, matrix)
-    return LockResult(lock, findings, changes, lock is not existing, tested, context.sources)
+    is_written = lock is not existing
+    return LockResult(lock, findings, changes, is_written, tested, context.sources, for_job)
 
 
 def _as_stored(lock: Lock, options: LockOptions) -> Lock:
@@ -145,10 +149,26 @@ def _with_named_servers(request: Request, context: Context) -> Context:
     return replace(context, sources=sources)
 
 
-def _with_places(found: Finding, lines: Sequence[RequirementLine]) -> Finding:
+def _with_jobs(
+    request: Request, existing: Lock | None, options: LockOptions, context: Context
+) -> tuple[Request, Mapping[str, str], Sequence[Finding]]:
+    """Add what the files of --for need. Also return the reasons, and what was not understood."""
+    unread = _unread_files(request.jobs, "--for", options)
+    if unread or not request.jobs:
+        return request, {}, unread
+    from envsmith.job.for_lock import read_job_files  # Slow to import.
+
+    read = read_job_files(request, existing.request.jobs if existing else None, context)
+    return replace(request, jobs=read.jobs), read.reasons, read.findings
+
+
+def _with_places(
+    found: Finding, lines: Sequence[RequirementLine], for_job: Mapping[str, str]
+) -> Finding:
     blamed = (line for line in lines if name_of(line.requirement) in found.packages)
-    places = (shown(f"{line.place}: {line.requirement}") for line in blamed)
-    return replace(found, evidence=(*found.evidence, *places))
+    places = [f"{line.place}: {line.requirement}" for line in blamed]
+    places += [f"{name} is for {for_job[name]}" for name in found.packages if name in for_job]
+    return replace(found, evidence=(*found.evidence, *map(shown, places)))
 
 
 def _lock_or_keep(locker: Locker, previous: ExistingLock | None) -> tuple[Lock, list[Finding]]:
@@ -215,13 +235,14 @@ def _heeding(request: Request, entries: Sequence[str], existing: Lock | None) ->
     return replace(request, ignore=kept)
 
 
-def _unread_files(request: Request, options: LockOptions) -> list[Finding]:
-    """Warn if the requirements files are gone, so that the lock's record of them is used."""
-    listing = request.listing
-    if not (listing and listing.requirements) or any(Path(f).exists() for f in listing.files):
+def _unread_files(
+    record: Listing | JobFiles | None, flag: str, options: LockOptions
+) -> list[Finding]:
+    """Warn if the files of -r or --for are gone, so that the lock's record of them is used."""
+    if not (record and record.requirements) or any(Path(f).exists() for f in record.files):
         return []
-    missing = f"{options.output} was made from {' and '.join(listing.files)}, which cannot be found"
-    fix = "Restore it, or name the requirements with -r."
+    missing = f"{options.output} was made from {' and '.join(record.files)}, which cannot be found"
+    fix = f"Restore it, or name the {'requirements' if flag == '-r' else 'job'} with {flag}."
     if options.locked:
         raise UsageError.because("bad-input", f"{missing}, so the lock may be stale", fix)
     message = f"{missing}, so the requirements that the lock records were used"

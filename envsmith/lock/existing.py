@@ -48,10 +48,11 @@ def differences(old: Lock, new: Lock) -> Iterator[str]:
 
 def _facts(lock: Lock) -> dict[str, object]:
     request = comparable(lock.request)
-    listing = request.pop("listing", {})
+    listing, jobs = request.pop("listing", {}), request.pop("for", {})
     return {
         **{f"--{flag}": value for flag, value in request.items()},
         **{f"-r {key}": value for key, value in listing.items()},
+        **{f"--for {key}": value for key, value in jobs.items()},
         "GPUs": list(map(str, lock.target.gpus)),
         "Python": lock.target.python,
         "glibc": lock.target.glibc,

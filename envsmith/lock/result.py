@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,8 @@ class LockResult:
     nearest_tested: TestedStack | None
     # With the logins that the request named and the lock does not keep.
     sources: Sources
+    # Each package that a job file needs, and the key or line that says so.
+    for_job: Mapping[str, str]
 
     @property
     def untested(self) -> list[str]:
@@ -52,6 +54,7 @@ class LockResult:
             "min_driver": driver_text(lock.min_driver),
             "left_out": dict(lock.left_out),
             "behind": behind_table(lock),
+            "for_job": dict(self.for_job),
             "degraded": lock.degraded,
             "python": str(lock.target.python),
             "proved": proved,

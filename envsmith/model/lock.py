@@ -18,7 +18,7 @@ from envsmith.secrets.redaction import redact_password
 from envsmith.util.urls import GitUrl
 
 # In format 2 a wheel may be an archive, and a file's address a relative path or a placeholder.
-# In format 3 the request may overrule errors.
+# In format 3 the request may overrule errors, or come from job files.
 # A lock is written in the lowest format that holds it, so that older releases read it if they can.
 FORMAT_VERSION = 3
 

@@ -21,6 +21,7 @@ from packaging.version import Version
 
 from envsmith.errors import UsageError
 from envsmith.findings import Finding
+from envsmith.model.job_files import JobFiles, ModelFacts
 from envsmith.model.lock import (
     FORMAT_VERSION,
     Artifact,
@@ -149,7 +150,7 @@ def _document(lock: Lock) -> dict[str, Any]:
         p.startswith("..") for p in lock.request.paths
     )
     needs_format_2 = archives or has_placeholders or lock.paths.urls or leaves_its_folder
-    needed = 3 if lock.request.ignore else 2 if needs_format_2 else 1
+    needed = 3 if lock.request.ignore or lock.request.jobs else 2 if needs_format_2 else 1
     return {
         "lock-version": "1.0",
         "environments": [f"sys_platform == 'linux' and platform_machine == '{target.machine}'"],
@@ -195,6 +196,8 @@ def behind_table(lock: Lock) -> dict[str, dict[str, str]]:
 def comparable(request: Request) -> dict[str, Any]:
     """Return the request without logins and with normalised paths, to compare it with another."""
     plain = request.with_urls(with_placeholders).with_urls(redact_password)
+    # Another model with the same needs is no change.
+    plain = replace(plain, jobs=plain.jobs and replace(plain.jobs, models=()))
     return request_table(plain.with_paths(os.path.normpath))
 
 
@@ -219,6 +222,7 @@ def request_table(request: Request) -> dict[str, Any]:
             "wheelhouse": request.wheelhouse or None,
             "ignore": list(request.ignore),
             "listing": _maybe(_listing_table, request.listing),
+            "for": _maybe(_jobs_table, request.jobs),
         }
     )
 
@@ -251,6 +255,24 @@ def _listing_from(table: Mapping[str, Any]) -> Listing:
         pythons=SpecifierSet(table.get("python", "")),
         no_index=table.get("no-index", False),
     )
+
+
+def _jobs_table(jobs: JobFiles) -> dict[str, Any]:
+    models = [
+        {"name": m.name, "type": m.type, "has-code": m.has_code, "quantization": m.quantization}
+        for m in jobs.models
+    ]
+    requirements = list(map(str, jobs.requirements))
+    return _present({"files": list(jobs.files), "requirements": requirements, "models": models})
+
+
+def _jobs_from(table: Mapping[str, Any]) -> JobFiles:
+    models = tuple(
+        ModelFacts(m["name"], m["type"], m["has-code"], m["quantization"])
+        for m in table.get("models", ())
+    )
+    requirements = tuple(map(Requirement, table.get("requirements", ())))
+    return JobFiles(tuple(table["files"]), requirements, models)
 
 
 def _maybe(convert: Callable[[Any], T], value: object) -> T | None:
@@ -379,6 +401,7 @@ def _lock_from(packages: list[Mapping[str, Any]], tool: Mapping[str, Any]) -> Lo
             without=tuple(request.get("without", ())),
             base=request.get("base"),
             listing=_maybe(_listing_from, request.get("listing")),
+            jobs=_maybe(_jobs_from, request.get("for")),
             resolver=request.get("resolver"),
             matrix=request.get("matrix"),
             toolkit=request.get("toolkit"),

@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from envsmith.errors import UsageError
 from envsmith.findings import catalogue
+from envsmith.model.job_files import JobFiles
 from envsmith.model.target import Release, Target
 from envsmith.secrets.placeholders import fill_in
 from envsmith.util.parsing import parse_boolean
@@ -57,6 +58,7 @@ class Request:
     without: tuple[str, ...] = ()
     base: str | None = None
     listing: Listing | None = None
+    jobs: JobFiles | None = None
     resolver: str | None = None
     # The user's own matrix file.
     matrix: str | None = None
@@ -89,10 +91,22 @@ class Request:
 
     @property
     def requirements(self) -> tuple[Requirement, ...]:
-        """The files' and those of --with. --with and --without win over a file's line."""
+        """The files', the jobs' and those of --with. --with and --without win over the others."""
         named = {*map(name_of, self.required), *self.without}
         listed = self.listing.requirements if self.listing else ()
-        return (*(r for r in listed if name_of(r) not in named), *self.required)
+        own = (*(r for r in listed if name_of(r) not in named), *self.required)
+        needed = (r for r in (self.jobs.requirements if self.jobs else ()) if not self.overrules(r))
+        # A bare name adds nothing to a line of the user's.
+        have = {name_of(r) for r in own if not r.marker}
+        return (*own, *(r for r in needed if r.specifier or r.extras or name_of(r) not in have))
+
+    def overrules(self, need: Requirement) -> bool:
+        """Whether --without or --with leaves no room for what a job needs."""
+        own = (r for r in self.required if name_of(r) == name_of(need))
+        return name_of(need) in self.without or any(
+            (r.url and need.specifier) or (r.specifier & need.specifier).is_unsatisfiable()
+            for r in own
+        )
 
     @property
     def urls(self) -> tuple[str, ...]:
@@ -123,9 +137,10 @@ class Request:
 
     @property
     def paths(self) -> list[str]:
-        """The files and folders that it names: -r, --matrix and --wheelhouse."""
+        """The files and folders that it names: -r, --for, --matrix and --wheelhouse."""
         folder = None if self.wheelhouse in self.urls else self.wheelhouse
-        return [*(self.listing.files if self.listing else ()), *filter(None, (self.matrix, folder))]
+        files = (file for part in (self.listing, self.jobs) if part for file in part.files)
+        return [*files, *filter(None, (self.matrix, folder))]
 
     def with_paths(self, change: Callable[[str], str]) -> Request:
         listing, wheelhouse = self.listing, self.wheelhouse
@@ -134,7 +149,8 @@ class Request:
         if wheelhouse and not is_url(wheelhouse) and not wheelhouse.startswith("${"):
             wheelhouse = change(wheelhouse)
         matrix = self.matrix and change(self.matrix)
-        return replace(self, listing=listing, matrix=matrix, wheelhouse=wheelhouse)
+        jobs = self.jobs and replace(self.jobs, files=tuple(map(change, self.jobs.files)))
+        return replace(self, listing=listing, jobs=jobs, matrix=matrix, wheelhouse=wheelhouse)
 
     def required_on(self, target: Target) -> list[Requirement]:
         """The requirements whose markers hold on the target."""

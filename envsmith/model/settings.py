@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.model import request
+from envsmith.model.job_files import JobFiles
 from envsmith.model.request import Listing, Request
 from envsmith.model.target import Release
 from envsmith.util.yaml_convert import Key, Parse, Read, convert_fields, keys_of
@@ -35,6 +36,10 @@ def _read_variables(node: Node) -> tuple[tuple[str, str], ...]:
     return tuple(v.about(f"{name}={v.text()}", request.parse_variable) for name, v in pairs)
 
 
+def _read_job_files(node: Node) -> JobFiles | None:
+    return JobFiles(files) if (files := node.texts()) else None
+
+
 class _RequestKeys(TypedDict):
     gpus: Annotated[tuple[str, ...], Key("gpu")]
     cuda: Annotated[Release, Parse(request.parse_cuda)]
@@ -43,6 +48,7 @@ class _RequestKeys(TypedDict):
     glibc: Annotated[Release, Parse(request.parse_glibc)]
     matrix: str
     listing: Annotated[Listing, Key("requirements"), Read(lambda node: Listing(node.texts()))]
+    jobs: Annotated[object, Key("for"), Read(_read_job_files)]
     required: Annotated[tuple[RequirementText, ...], Key("with")]
     without: tuple[PackageName, ...]
     base: str

@@ -12,16 +12,16 @@ from typing import Any, TypeVar
 from envsmith.context import Context
 from envsmith.errors import EnvsmithError, UsageError
 from envsmith.findings import Finding, by_importance, finding
+from envsmith.job.model_files import ModelFiles
 from envsmith.model.host import host_gpus, host_memory
 from envsmith.model.lock import Lock
 from envsmith.model.request import Request
 from envsmith.model.target import Gpu
-from envsmith.preflight import features, memory_check, tokenizer_origin, tokens
+from envsmith.preflight import features, lock_check, memory_check, tokenizer_origin, tokens
 from envsmith.preflight.data.listing import data_files
 from envsmith.preflight.facts import memory_sizes
 from envsmith.preflight.job import Job
 from envsmith.preflight.model import Model, read_model
-from envsmith.preflight.model_files import ModelFiles
 from envsmith.preflight.read_job import read_jobs
 from envsmith.preflight.scan import DataScan, scan_files
 from envsmith.preflight.tokenizer import Tokenizer, read_tokenizer
@@ -132,6 +132,7 @@ class _JobCheck:
         self.result.unchecked += self.job.unchecked
         if not self.job.trains:
             self._skip("its model, data and memory, since nothing shows that it trains")
+            self._check_lock()
             self._check_features()
             return self.result
         self.job = _with_flags(self.job, self.options)
@@ -143,6 +144,7 @@ class _JobCheck:
         else:
             self._skip("the model, since nothing names one (--model)")
         self._check_tokens()
+        self._check_lock()
         self._check_features()
         self._check_memory()
         return self.result
@@ -234,6 +236,18 @@ class _JobCheck:
         if not findings and data.sampled_files < data.files:
             others = f"{data.files - data.sampled_files} of the {data.files} files"
             self._skip(f"which tokenizer made the ids of {others}; the rest were sampled")
+
+    def _check_lock(self) -> None:
+        job, lock, result = self.job, self.context.lock, self.result
+        if lock is None:
+            return
+        model = result.model.facts if result.model else None
+        result.findings += lock_check.missing_packages(job, model, lock)
+        answer = lock_check.check_model_type(job, model, lock) if model and model.type else None
+        if isinstance(answer, Finding):
+            result.findings.append(answer)
+        elif answer:
+            self._skip(answer)
 
     def _check_features(self) -> None:
         job, model, result = self.job, self.result.model, self.result

@@ -54,12 +54,6 @@ def attention_problems(
     for gpu in old:
         message = f"the job asks for {name}, which does not run on {gpu}"
         yield finding("gpu-arch-unsupported", message, fix=fix, packages=["flash-attn"])
-    if context.lock and version is None and not old:
-        # With `kernels`, transformers 5 fetches a build from the hub in its place.
-        severity: Severity = "warning" if "kernels" in versions else "error"
-        message = "the job asks for flash-attn, which the lock does not have"
-        advice = f"Run `envsmith lock --with flash-attn`. Or: {fix}"
-        yield finding("attention-unsupported", message, severity=severity, fix=advice)
     if job.dtype == "fp32" and job.precision is None and not job.bits:
         message = "flash-attn takes only fp16 and bf16, and the job computes in fp32"
         yield finding("dtype-unsupported", message, fix="Turn bf16 or fp16 on.")

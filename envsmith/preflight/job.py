@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from envsmith.preflight.trainers import Dtype, Trainer
+from envsmith.job.needs import Need
+from envsmith.job.trainers import Dtype, Trainer
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Job:
     attention: Literal["eager", "sdpa", "flash"] | None = None
     fused_loss: bool = False
     sharding: Sharding = field(default_factory=Sharding)
+    needs: tuple[Need, ...] = ()
+    trusts_remote_code: bool = False
     # Whether anything states how it trains; and whether that is the whole story.
     is_described: bool = False
     is_complete: bool = False

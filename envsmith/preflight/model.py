@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from envsmith.errors import UsageError
+from envsmith.job.model_files import ModelFiles, read_model_config
+from envsmith.job.trainers import Dtype
+from envsmith.model.job_files import ModelFacts
 from envsmith.preflight.facts import Family, job_facts
-from envsmith.preflight.model_files import ModelFiles
 from envsmith.preflight.read_job import dtype_named
-from envsmith.preflight.trainers import Dtype
 
 Task = Literal["tokens", "row-classes", "token-classes", "other"]
 _TASKS: dict[str, Task] = {
@@ -67,7 +67,9 @@ class Model:
     """What a model's config.json says that bears on its data and its memory."""
 
     name: str
+    # That of its text model, where `facts` has the whole model's.
     model_type: str
+    facts: ModelFacts
     family: Family
     is_known_family: bool
     vocabulary: int | None
@@ -100,14 +102,7 @@ class Model:
 
 
 def read_model(repository: ModelFiles) -> Model:
-    config = repository.json("config.json")
-    adapter = repository.json("adapter_config.json") if config is None else None
-    if adapter and isinstance(base := adapter.get("base_model_name_or_path"), str):
-        config = ModelFiles.named(base).json("config.json")
-    if config is None:
-        fix = "Give the folder that save_pretrained wrote, or a name on the hub."
-        raise UsageError.because("bad-input", f"{repository.name} has no config.json", fix)
-    return model_from(config, repository.name)
+    return model_from(read_model_config(repository), repository.name)
 
 
 def model_from(outer: Mapping[str, Any], name: str) -> Model:
@@ -127,6 +122,7 @@ def model_from(outer: Mapping[str, Any], name: str) -> Model:
     return Model(
         name=name,
         model_type=model_type,
+        facts=ModelFacts.of(name, outer),
         family=family,
         is_known_family=known is not None,
         vocabulary=_size(config, own_key, "padded_vocab_size", "vocab_size"),

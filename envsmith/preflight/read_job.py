@@ -10,20 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from envsmith.errors import UsageError
-from envsmith.preflight.configs import read_config
-from envsmith.preflight.data.listing import has_wildcards
-from envsmith.preflight.job import Job, Lora
-from envsmith.preflight.launch import Launch, parse_launches
-from envsmith.preflight.scripts import Script, read_script
-from envsmith.preflight.settings import (
+from envsmith.job.gather import gather
+from envsmith.job.launch import Launch, parse_launches
+from envsmith.job.needs import needs_of
+from envsmith.job.scripts import Script, read_script
+from envsmith.job.settings import (
     JobSettings,
     Setting,
     known_keys,
     setting_of,
     whole_number,
 )
-from envsmith.preflight.sharding import names_deepspeed_file, sharding_conflicts, sharding_of
-from envsmith.preflight.trainers import Dtype, Trainer, known_trainers
+from envsmith.job.trainers import Dtype, Trainer
+from envsmith.preflight.data.listing import has_wildcards
+from envsmith.preflight.job import Job, Lora
+from envsmith.preflight.sharding import sharding_conflicts, sharding_of
 
 _DTYPES: dict[Dtype, tuple[str, ...]] = {
     "fp32": ("float32", "float"),
@@ -73,17 +74,17 @@ def _training_rank(launch: Launch, script: Script | None) -> int:
 
 
 def _read_job(launch: Launch, script: Script | None, configs: Sequence[Path]) -> Job:
-    stated, unchecked = JobSettings(launch.folder), list(launch.unchecked)
-    stated.add(launch.settings)
-    unchecked += _read_files(stated, [*configs, *_default_configs(launch, stated, configs)])
+    gathered = gather(launch, script, [*configs, *_default_configs(launch, configs)])
+    stated, trainer, needs = gathered.stated, gathered.trainer, tuple(needs_of(gathered))
+    unchecked = [*launch.unchecked, *(note for _, note in gathered.unread)]
     if launch.script and script is None:
         unchecked.append(f"{launch.script}, which cannot be read; it may set more than its flags")
-    trainer = launch.trainer or (Trainer() if script else _trainer_of_config(stated))
     is_described = bool(stated.keys or script)
     if script and launch.script:
         unchecked += [*script.unchecked, *_add_constants(stated, script, launch.script)]
     stated.add(Setting(k, (v,), default_of=trainer.name) for k, v in trainer.defaults.items())
-    job = _job(stated, trainer, script, is_all_read=not unchecked)
+    job = _job(stated, trainer, script, is_all_read=trainer.is_understood and not unchecked)
+    job = replace(job, needs=needs, trusts_remote_code=gathered.trusts_remote_code)
     if unknown := list(dict.fromkeys(stated.not_understood)):
         more = f" and {len(unknown) - _MOST_LISTED} more" if len(unknown) > _MOST_LISTED else ""
         listed = ", ".join(s.key if s.file else str(s) for s in unknown[:_MOST_LISTED])
@@ -92,11 +93,6 @@ def _read_job(launch: Launch, script: Script | None, configs: Sequence[Path]) ->
     uses_every_gpu = bool(trainer.name) or is_spread
     job = replace(job, name=launch.name, is_described=is_described, uses_every_gpu=uses_every_gpu)
     return replace(job, unchecked=tuple(unchecked))
-
-
-def _trainer_of_config(stated: JobSettings) -> Trainer:
-    matching = (one for one in known_trainers().values() if one.config_keys & stated.keys)
-    return next(matching, Trainer())
 
 
 def _add_constants(stated: JobSettings, script: Script, path: Path) -> list[str]:
@@ -109,33 +105,13 @@ def _add_constants(stated: JobSettings, script: Script, path: Path) -> list[str]
     return [f"what {path} passes as {varying}, which is not a constant"] if varying else []
 
 
-def _default_configs(launch: Launch, stated: JobSettings, given: Sequence[Path]) -> list[Path]:
+def _default_configs(launch: Launch, given: Sequence[Path]) -> list[Path]:
     """accelerate reads one that `accelerate config` wrote, unless it is told of another."""
     home = Path(os.environ.get("HF_HOME") or "~/.cache/huggingface").expanduser()
     default = home / "accelerate" / "default_config.yaml"
-    is_used = launch.launcher == "accelerate" and "config_file" not in stated.keys and not given
+    has_own = given or any(item.key == "config_file" for item in launch.settings)
+    is_used = launch.launcher == "accelerate" and not has_own
     return [default] if is_used and default.is_file() else []
-
-
-def _read_files(stated: JobSettings, given: Sequence[Path]) -> list[str]:
-    """Read these configs and all that they name. Return notes on those that are missing."""
-    # For each file, whether it is named as DeepSpeed's.
-    queue, missing = dict.fromkeys(given, False), {}
-    done: set[str] = set()
-    while True:
-        for item, name in ((s, name) for s in stated.all("config") for name in s.values):
-            path = stated.located(name, item.file)
-            if name.lower().endswith((".py", ".toml", ".ini", ".cfg", ".gin")):
-                missing[name] = f"{name}, which is neither JSON nor YAML"
-            elif path and path.is_file():
-                queue.setdefault(path, names_deepspeed_file(item))
-            elif name.lower() not in ("true", "false"):
-                missing[name] = f"{name}, which {item} names and which was not found"
-        fresh = next((path for path in queue if os.path.realpath(path) not in done), None)
-        if fresh is None:
-            return list(missing.values())
-        done.add(os.path.realpath(fresh))
-        stated.add(read_config(fresh, is_deepspeed=queue[fresh]))
 
 
 def _job(stated: JobSettings, trainer: Trainer, script: Script | None, is_all_read: bool) -> Job:

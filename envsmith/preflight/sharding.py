@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from envsmith.job.scripts import Script
+from envsmith.job.settings import JobSettings, names_deepspeed_file
+from envsmith.job.trainers import Trainer
 from envsmith.preflight.job import Sharding
-from envsmith.preflight.scripts import Script
-from envsmith.preflight.settings import JobSettings, Setting
-from envsmith.preflight.trainers import Trainer
 
 _FSDP_STAGES = {"no_shard": 0, "3": 0, "shard_grad_op": 2, "2": 2, "hybrid_shard_zero2": 2}
 
@@ -39,10 +39,6 @@ def _uses_deepspeed(stated: JobSettings) -> bool:
 def _has_deepspeed_file(stated: JobSettings) -> bool:
     named = (s for s in stated.all("config") if s.values[0].lower() != "false")
     return any(map(names_deepspeed_file, named))
-
-
-def names_deepspeed_file(item: Setting) -> bool:
-    return item.key.startswith(("deepspeed", "ds_", "ACCELERATE_DEEPSPEED"))
 
 
 def _uses_fsdp(stated: JobSettings) -> bool:

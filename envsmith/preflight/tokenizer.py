@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from envsmith.errors import UsageError
-from envsmith.preflight.model_files import ModelFiles
+from envsmith.job.model_files import ModelFiles
 from envsmith.util.files import read_text
 
 _SPECIAL_TOKENS = ("[CLS]", "[SEP]", "[PAD]", "[UNK]", "[MASK]", "<|endoftext|>")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from envsmith.errors import EnvsmithError
-from envsmith.preflight.model_files import ModelFiles
+from envsmith.job.model_files import ModelFiles
 from envsmith.preflight.tokenizer import read_tokenizer
 from envsmith.preflight.tokenizer_origin import round_trip
 from tests.support.commands import unavailable

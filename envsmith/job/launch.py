@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envsmith.preflight.scripts import module_file
-from envsmith.preflight.settings import Setting, known_keys, setting_of
-from envsmith.preflight.shell import ShellCommand, assignments, commands_of
-from envsmith.preflight.trainers import Trainer, known_trainers
+from envsmith.job.scripts import module_file
+from envsmith.job.settings import Setting, known_keys, setting_of
+from envsmith.job.shell import ShellCommand, assignments, commands_of
+from envsmith.job.trainers import Trainer, known_trainers
 
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
 _MODULES = {
@@ -40,18 +40,23 @@ class Launch:
     unchecked: tuple[str, ...] = ()
 
 
-def parse_launches(arguments: Sequence[str]) -> tuple[list[Launch], list[str]]:
-    """Return the commands that run Python, and notes on the others."""
+def parse_launches(
+    arguments: Sequence[str], *, inherits: bool = True
+) -> tuple[list[Launch], list[str]]:
+    """Return the commands that run Python, and notes on the others.
+
+    If `inherits`, they get this process's variables.
+    """
     # Which GPUs this shell sees says nothing of the job's machine.
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if name.isupper() and setting_of(name) not in (None, "device_list")
+        if inherits and name.isupper() and setting_of(name) not in (None, "device_list")
     }
     launches, unchecked = [], []
     for command in commands_of(arguments, inherited):
         words = command.words
-        start = next((i for i, word in enumerate(words) if _starts_the_job(word)), None)
+        start = next((i for i in range(len(words)) if _starts_the_job(words, i)), None)
         program = next(word for word in words if word == words[-1] or not assignments([word]))
         if program in known_keys().harmless:
             continue
@@ -103,22 +108,29 @@ def _launch(command: ShellCommand, start: int) -> Launch:
 
 
 def _trainer_or_script(program: str, folder: Path) -> tuple[Trainer | None, Path | None]:
-    if program.endswith(".py"):
-        return None, folder / os.path.expanduser(program)
-    for name, trainer in known_trainers().items():
-        if program == name or program.startswith((f"{name}.", f"{name}-")):
-            return trainer, None
-    return None, module_file(program, folder, "__main__.py")
+    script = folder / os.path.expanduser(program) if program.endswith(".py") else None
+    if script and os.path.exists(script):
+        return None, script
+    # A script that is not here may be a trainer's own, such as swift/cli/sft.py.
+    trainer = _trainer_named(re.split("/" if script else "[.-]", program)[0])
+    return trainer, None if trainer else script or module_file(program, folder, "__main__.py")
 
 
-def _starts_the_job(word: str) -> bool:
+def _trainer_named(name: str) -> Trainer | None:
+    return next((t for t in known_trainers().values() if name in (t.name, *t.commands)), None)
+
+
+def _starts_the_job(words: Sequence[str], index: int) -> bool:
+    word = words[index]
     name = Path(word).name.removesuffix("-cli")
-    is_known = name in (*_LAUNCHERS, *known_trainers()) or bool(_PYTHON.fullmatch(name))
-    return "=" not in word and (is_known or word.endswith(".py"))
+    is_known = name in _LAUNCHERS or _trainer_named(name) or _PYTHON.fullmatch(name)
+    # As the last word of another command it is a folder or an environment: `conda activate trl`.
+    is_operand = 0 < index == len(words) - 1
+    return "=" not in word and (word.endswith(".py") or bool(is_known and not is_operand))
 
 
 def _key(word: str) -> str:
-    key = word.lstrip("-").partition("=")[0].replace("-", "_")
+    key = word.lstrip("-+").partition("=")[0].replace("-", "_")
     return _SHORT.get(key, key)
 
 
@@ -147,7 +159,7 @@ def _script_flags(words: list[str]) -> tuple[list[Setting], list[str]]:
     groups: list[tuple[str, list[str]]] = []
     positional, unread = [], list(filter(_UNFILLED.match, words))
     for word in words:
-        if _FLAG.match(word) or re.fullmatch(r"[\w.]+=.*", word):
+        if _FLAG.match(word) or re.fullmatch(r"\+*[\w.]+=.*", word):
             groups.append((_key(word), word.split("=", 1)[1:]))
         elif groups:
             groups[-1][1].append(word)

@@ -8,7 +8,9 @@ sections: [backend.trainer.strategy., backend.trainer., backend., deepspeed_conf
            parallelism_config_]
 
 settings:
-  model: [model_name_or_path, model_id, model_name, model_path, base_model, model, pretrained_model_name_or_path]
+  model: [model_name_or_path, model_id, model_name, model_path, base_model, model, pretrained_model_name_or_path,
+          pretrain, actor.model_name_or_path, model.model_name_or_path, actor_rollout_ref.model.path, model.path,
+          model.partial_pretrain]
   revision: [model_revision, revision, revision_of_model]
   tokenizer: [tokenizer_name, tokenizer_name_or_path, tokenizer_path, tokenizer_config, tokenizer]
   data: [dataset_path, data_path, train_file, validation_file, eval_data_path, dataset_name, dataset, data,
@@ -41,13 +43,13 @@ settings:
   mixed_precision: [mixed_precision]
   default_precision: [ACCELERATE_MIXED_PRECISION]
   dtype: [torch_dtype, dtype]
-  four_bits: [load_in_4bit, use_4bit_quantization, use_4bit, q_lora, use_qlora]
+  four_bits: [load_in_4bit, use_4bit_quantization, use_4bit, q_lora, use_qlora, training.load_in_4bit]
   eight_bits: [load_in_8bit, use_8bit_quantization, use_8bit]
   bits: [bits, quantization_bit, quantization.bits, quantization]
   compute_dtype: [bnb_4bit_compute_dtype, quantization.bnb_4bit_compute_dtype]
   storage_dtype: [bnb_4bit_quant_storage, bnb_4bit_quant_storage_dtype]
   lora: [use_peft, use_lora, use_peft_lora, lora_enable, lora]
-  adapter: [adapter, adapter.type, finetuning_type, peft_method]
+  adapter: [adapter, adapter.type, finetuning_type, tuner_type, train_type, peft_method]
   rank: [lora_r, lora_rank, adapter.r]
   targets: [lora_target_modules, lora_target, target_modules, adapter.target_modules]
   all_targets: [lora_target_linear]
@@ -103,7 +105,7 @@ training-code: Trainer\b|\.backward\(|\.fit\(
 
 # Commands that change nothing that is checked.
 harmless: [echo, printf, date, hostname, pwd, ls, cat, tee, head, tail, grep, mkdir, sleep, wait, set, ulimit, exit,
-           nvidia-smi, "true", ":", done, fi, "}"]
+           nvidia-smi, "true", ":", done, fi, "}", "[", "[[", test, for, case, esac]
 
 # Launchers' flags that take no value.
 switches: [standalone, m, module, no_python, run_path, virtual_local_rank, use_env, h, help, q, quiet, cpu, multi_gpu, tpu,

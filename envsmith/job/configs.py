@@ -11,7 +11,7 @@ import hjson
 import yaml
 
 from envsmith.errors import UsageError
-from envsmith.preflight.settings import Setting
+from envsmith.job.settings import Setting
 from envsmith.util.files import nested_too_deeply, read_edited
 from envsmith.util.yaml_nodes import Node, read_yaml
 

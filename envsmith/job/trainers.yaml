@@ -23,12 +23,41 @@ axolotl:
   stores-4bit-as-floats: true
 
 llamafactory:
+  commands: [lmf]
   config-keys: [finetuning_type, cutoff_len]
   defaults: {cutoff_len: 2048, finetuning_type: lora, lora_target: all}
   resizes-embeddings: true
   checkpoints-by-default: true
   stores-4bit-as-floats: true
 
+swift:
+  title: ms-swift
+  package: ms-swift
+  commands: [megatron]
+  config-keys: [tuner_type, train_type, rlhf_type]
+  defaults: {trust_remote_code: true}
+  is-understood: false
+
+torchtune:
+  commands: [tune]
+  config-keys: [model._component_, checkpointer._component_]
+  uses-transformers: false
+  is-understood: false
+
+verl:
+  config-keys: [actor_rollout_ref.model.path, actor_rollout_ref.rollout.name, algorithm.adv_estimator]
+  is-understood: false
+
+openrlhf:
+  title: OpenRLHF
+  is-understood: false
+
+unsloth:
+  config-keys: [training.training_type, training.load_in_4bit, training.max_seq_length, lora.lora_r]
+  is-understood: false
+
 trl:
+  config-keys: [use_peft, reward_funcs, num_generations, dataset_train_split, dataset_num_proc, dataset_text_field,
+                dataset_mixture.datasets.id, assistant_only_loss, completion_only_loss]
   defaults: {max_length: 1024, lora_r: 16}
   keeps-stored-dtype: false

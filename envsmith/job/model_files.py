@@ -5,12 +5,13 @@ from __future__ import annotations
 import logging
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from envsmith.errors import UnfinishedError, UsageError
-from envsmith.preflight.configs import read_json
+from envsmith.job.configs import read_json
+from envsmith.sources.selection import Sources
 
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
 
@@ -21,6 +22,8 @@ class ModelFiles:
 
     name: str
     revision: str | None = None
+    # If not, only what is in the hub's cache on this machine is read.
+    is_online: bool = True
 
     @classmethod
     def named(cls, name: str, revision: str | None = None) -> ModelFiles:
@@ -51,7 +54,10 @@ class ModelFiles:
         disable_progress_bars()
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         try:
-            return Path(hf_hub_download(self.name, name, revision=self.revision))
+            offline = not self.is_online
+            return Path(
+                hf_hub_download(self.name, name, revision=self.revision, local_files_only=offline)
+            )
         except errors.GatedRepoError as error:
             fix = "Accept its terms on the hub and set HF_TOKEN, or give a folder with its config."
             raise UsageError.because("bad-input", f"{self.name} is gated", fix) from error
@@ -63,6 +69,10 @@ class ModelFiles:
             # A mirror may say that a file is absent in no other way, and so does offline mode.
             if name != "config.json":
                 return None
+            if not self.is_online:
+                message = f"{self.name} is not on this machine, and --source leaves the hub out"
+                fix = f"Run `hf download {self.name} config.json`, or name a hub in HF_ENDPOINT."
+                raise UsageError.because("bad-input", message, fix) from error
             message = f"cannot fetch the config.json of {self.name} from the hub"
             fix = "Check the name, the network and HF_TOKEN, or give a folder with its config."
             cause = [str(error.__cause__).partition("\n")[0]] if error.__cause__ else []
@@ -74,3 +84,21 @@ class ModelFiles:
         except errors.HfHubHTTPError as error:
             message = f"the hub did not return {name} of {self.name}: {str(error).splitlines()[0]}"
             raise UnfinishedError.because("source-unreachable", message, "Try again.") from error
+
+
+def may_ask_the_hub(sources: Sources) -> bool:
+    """Once the sources are limited, only a hub that the user has named is contacted."""
+    return not sources.is_limited or bool(os.environ.get("HF_ENDPOINT"))
+
+
+def read_model_config(repository: ModelFiles) -> dict[str, Any]:
+    """An adapter has that of its base model."""
+    config = repository.json("config.json")
+    adapter = repository.json("adapter_config.json") if config is None else None
+    if adapter and isinstance(base := adapter.get("base_model_name_or_path"), str):
+        files = replace(ModelFiles.named(base), is_online=repository.is_online)
+        config = files.json("config.json")
+    if config is None:
+        fix = "Give the folder that save_pretrained wrote, or a name on the hub."
+        raise UsageError.because("bad-input", f"{repository.name} has no config.json", fix)
+    return config

@@ -22,6 +22,12 @@ class Trainer:
     name: Annotated[str, ENTRY_NAME] = ""
     # Its name in messages, if that is spelled differently.
     title: str = ""
+    # Its package and its commands, if they have other names.
+    package: str = ""
+    commands: tuple[str, ...] = ()
+    uses_transformers: bool = True
+    # False if keys.yaml lacks settings that bear on its memory, so that an estimate only warns.
+    is_understood: bool = True
     # Keys that only its configs have, by which a config alone is recognised.
     config_keys: frozenset[str] = frozenset()
     defaults: Mapping[str, str] = field(default_factory=dict)

@@ -58,9 +58,14 @@ def known_keys() -> KnownKeys:
     return convert(read_yaml(Path(__file__).with_name("keys.yaml"), trusted=True), KnownKeys)
 
 
+@cache
 def setting_of(key: str) -> str | None:
     key = _unsectioned(key)
     return next((name for name, keys in known_keys().settings.items() if key in keys), None)
+
+
+def names_deepspeed_file(item: Setting) -> bool:
+    return item.key.startswith(("deepspeed", "ds_", "ACCELERATE_DEEPSPEED"))
 
 
 def _unsectioned(key: str) -> str:
@@ -78,14 +83,18 @@ class JobSettings:
 
     # Where the job is started.
     folder: Path = Path()
-    keys: set[str] = field(default_factory=set)
+    items: list[Setting] = field(default_factory=list)
     not_understood: list[Setting] = field(default_factory=list)
     _by_setting: dict[str, list[Setting]] = field(default_factory=dict)
+
+    @property
+    def keys(self) -> set[str]:
+        return {item.key for item in self.items}
 
     def add(self, settings: Iterable[Setting]) -> None:
         irrelevant = "".join(known_keys().irrelevant.split())
         for item in settings:
-            self.keys.add(item.key)
+            self.items.append(item)
             if setting := setting_of(item.key):
                 self._by_setting.setdefault(setting, []).append(item)
             elif any(item.values) and not re.search(irrelevant, _unsectioned(item.key)):
