@@ -152,7 +152,9 @@ def _models_of(job: GatheredJob) -> Iterator[_NamedModel]:
     own = sorted(job.settings, key=lambda item: item.key == "model_name")
     own = [item for item in own if setting_of(item.key) == "model" and is_on(item)][:1]
     others = [s for s in job.settings if has_key(s, need_facts().other_models) and is_on(s)]
-    named = [(name, item.file) for item in (*own, *others) for name in item.values]
+    named = [
+        (name, item.file) for item in (*own, *others) for name in item.values if name != "true"
+    ]
     named += [(name, job.launch.script) for name in (job.script.models if job.script else ())]
     for name, file in named:
         place = job.stated.located(re.sub(r"^\$(HOME|\{HOME\})/", "~/", name), file)

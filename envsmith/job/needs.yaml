@@ -7,7 +7,7 @@ packages:
   deepspeed:
     - {keys: [deepspeed, deepspeed_config, deepspeed_config_file, ds_config, teacher_deepspeed, zero_optimization.stage]}
     - {settings: [use_deepspeed]}
-    - {settings: [zero_stage], value: '\d|auto'}
+    - {settings: [zero_stage], keys: [zero_stage], value: '\d|auto'}
     - {settings: [strategy], value: ^deepspeed}
   bitsandbytes:
     - settings: [four_bits, eight_bits, bits]
@@ -20,7 +20,7 @@ packages:
     - {keys: [_component_], value: ^bitsandbytes}
   peft:
     - {settings: [lora]}
-    - {settings: [adapter], value: '^\w*ora$'}
+    - {settings: [adapter], value: '^(\w*ora|oft|boft|ia3|lokr|loha)$'}
   flash-attn:
     - {settings: [flash]}
     - {settings: [attention], keys: [attn_impl], value: ^(flash_attention_2|flash_attn|flash|fa2|true)$}
@@ -30,6 +30,8 @@ packages:
     - {settings: [attention], keys: [attn_impl], value: ^(flash_attention_3|fa3)$}
   flash-attn-4:
     - {settings: [attention], keys: [attn_impl], value: ^(flash_attention_4|fa4)$}
+  ring-flash-attn:
+    - {keys: [ring_attn_size], value: '^([2-9]|\d\d+)$'}
   kernels:
     - {settings: [attention], keys: [attn_impl], value: '^[\w-]+/[\w-]+'}
   xformers:
@@ -48,6 +50,7 @@ packages:
     - {settings: [optimizer], value: '^(adamw_torch_[48]bit|ao_\w+)$'}
     - {keys: [_component_, fp8_backend], value: ^torchao}
     - {keys: [quant_method], value: ^torchao$}
+    - {keys: [qat.weight_dtype]}
     - {trainers: [torchtune]}  # It imports this without requiring it.
   hqq:
     - {keys: [quant_method, quantization_method], value: ^hqq$}

@@ -34,7 +34,7 @@ class Script:
     arguments: Mapping[str, str | None] = field(default_factory=dict)
     # About the project's modules that it imports.
     unchecked: tuple[str, ...] = ()
-    # The constant arguments again, each with its file.
+    # The constant arguments again and the defaults of its flags, each with its file.
     constants: tuple[Setting, ...] = ()
     # The modules from outside the project that it is sure to import, each with its file and line.
     imports: Mapping[str, str] = field(default_factory=dict)
@@ -52,6 +52,7 @@ def read_script(path: Path, folder: Path) -> Script | None:
     arguments: dict[str, str | None] = {}
     files: dict[str, Path] = {}
     imports: dict[str, str] = {}
+    defaults: list[Setting] = []
     surely_imported = {path}
     # The queue grows as it is gone through.
     for file in islice(queue, _MOST_FILES):
@@ -59,6 +60,7 @@ def read_script(path: Path, folder: Path) -> Script | None:
             tree = _parsed(file)
             texts.append(ast.unparse(tree))
             nodes, variables = list(_nodes(tree, is_sure=True)), _constant_variables(tree)
+            defaults += _flag_defaults(tree, file) if file == path else ()
             for name, value in _arguments(nodes, variables):
                 if name == _LOADED:
                     models += filter(None, [value])
@@ -83,7 +85,7 @@ def read_script(path: Path, folder: Path) -> Script | None:
         unchecked.append(f"{len(left)} more of the modules that {path} imports, such as {left[0]}")
     if not texts:
         return None
-    constants = tuple(Setting(k, (v,), files[k]) for k, v in arguments.items() if v is not None)
+    constants = (*(Setting(k, (v,), files[k]) for k, v in arguments.items() if v), *defaults)
     return Script("\n".join(texts), arguments, tuple(unchecked), constants, imports, tuple(models))
 
 
@@ -144,6 +146,18 @@ def _arguments(
             text = variables.get(ast.unparse(value), ast.unparse(value))
             constant = text.strip("'") if is_sure and _CONSTANT.fullmatch(text) else None
             yield "torch_dtype" if is_loading and name == "dtype" else name, constant
+
+
+def _flag_defaults(tree: ast.Module, file: Path) -> Iterator[Setting]:
+    """Yield what argparse gives each flag that is not passed."""
+    for call in ast.walk(tree):
+        if not (isinstance(call, ast.Call) and ast.unparse(call.func).endswith(".add_argument")):
+            continue
+        flags = [str(flag.value) for flag in call.args if isinstance(flag, ast.Constant)]
+        for keyword in call.keywords:
+            if flags and keyword.arg == "default" and isinstance(keyword.value, ast.Constant):
+                key = max(flags, key=len).lstrip("-").replace("-", "_")
+                yield Setting(key, (str(keyword.value.value),), file)
 
 
 def _imported(

@@ -142,11 +142,11 @@ def test_longlora_needs_a_multiple_of_four():
 def test_sharded_four_bit_weights_depend_on_the_locked_versions(locked, sharding, cause):
     zero(3)
     flags = f"{sharding} --load_in_4bit --bnb_4bit_quant_storage bfloat16"
-    locked(bitsandbytes="0.42.0", transformers="4.45.0", peft="0.9.0")
+    locked(deepspeed="0.15.4", bitsandbytes="0.42.0", transformers="4.45.0", peft="0.9.0")
     result = job(flags)
     assert (result.status, result.causes) == (1, [cause])
     assert "--with 'bitsandbytes>=0.43.0' --with 'peft>=0.10'" in result.first["fix"]
-    locked(bitsandbytes="0.45.0", transformers="4.45.0", peft="0.13.2")
+    locked(deepspeed="0.15.4", bitsandbytes="0.45.0", transformers="4.45.0", peft="0.13.2")
     assert job(flags).ok().causes == []
     assert job(f"{sharding} --load_in_4bit").ok().causes == [cause]
     assert job(f"{sharding} --load_in_8bit").causes == [cause]

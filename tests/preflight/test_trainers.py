@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from envsmith.preflight import trainers
+from envsmith.job import trainers
 from envsmith.preflight.read_job import read_jobs
 from tests.support.jobs import model, preflight
 
