@@ -35,7 +35,7 @@ cuda-library-conflict:
     - '(?i)mismatch(ed)? NCCL version|NCCL version mismatch|mismatch in (cudnn|nccl) version'
 numpy-abi-mismatch:
   kind: environment
-  fix: Use numpy<2 with this stack; `envsmith lock` picks a numpy that fits.
+  fix: Use numpy<2, or releases that were built for NumPy 2.
   means: a compiled module was built for another version of NumPy
   job-fix: Run `envsmith check --env DIR`. Most often numpy<2, or a newer release of the package, fixes it.
   blames: [numpy]
@@ -49,7 +49,8 @@ numpy-abi-mismatch:
     - '_ARRAY_API not found|compiled using NumPy 1|Failed to initialize NumPy: (module|numpy\.)'
 cpu-only-torch:
   kind: environment
-  fix: Install a CUDA build of torch; `envsmith lock --gpu NAME` picks one.
+  fix: Use a CUDA build of torch, with no +cpu in its version and no index of CPU builds.
+  job-fix: Install a CUDA build of torch; `envsmith lock --gpu NAME` picks one.
   means: the installed torch was built without CUDA
   confirm: "`python -c 'import torch; print(torch.version.cuda)'` prints None."
   blames: [torch]
@@ -63,7 +64,8 @@ cpu-only-torch:
     - '\(you have \d[\d.]+\+cpu\)'
 torch-abi-mismatch:
   kind: environment
-  fix: Install the release of that package that was built for this torch; `envsmith lock --with NAME` finds it.
+  fix: Use the release of that package that was built for this torch, or the torch that it was built for.
+  job-fix: Install the release of that package that was built for this torch; `envsmith lock --with NAME` finds it.
   means: a compiled extension was built for another torch
   confirm: "`envsmith check --env DIR` names the torch that the extension was built for."
   blames: [torch]
@@ -221,7 +223,7 @@ build-tool-missing:
   means: a compiler, tool or header that the build needs is missing
   job-fix: >-
     Install what the line names. `envsmith up --toolkit` builds an environment with nvcc and its
-    headers, and compiles extensions against the locked torch.
+    headers, and compiles extensions against the locked torch, which for flash-attn can take hours.
   leads-to: [package-api-mismatch, system-library-missing]
   patterns:
     - 'MissingCUDAException|CUDA_HOME (does not exist|environment variable is not set|is not set)'
@@ -349,7 +351,7 @@ system-library-missing:
   patterns: ['\blib[\w.+-]+\.so[.\d]*: cannot open shared object']
 package-api-mismatch:
   kind: environment
-  fix: Use versions of these packages that fit each other; `envsmith lock` picks them.
+  fix: Pin the package that lacks it to a release that has it, or use another release of the one that needs it.
   means: one package uses a name or an argument that the installed version of another lacks
   job-fix: Run `envsmith check --env DIR`, and add `--code FOLDER` if you have Python code of your own; with -r requirements.txt it finds pins that pass.
   patterns:
@@ -441,7 +443,7 @@ settings-conflict:
 
 cuda-substituted:
   kind: environment
-  fix: Nothing, unless you compile extensions; then use a toolkit of this build's CUDA version.
+  fix: If you compile extensions, use a toolkit of this build's CUDA version.
 release-unproven:
   kind: environment
   fix: Run `envsmith smoke --require-gpu` before you rely on it.
@@ -471,7 +473,7 @@ lock-stale:
   fix: Run `envsmith lock` without --locked, and commit the result.
 candidate-rejected:
   kind: environment
-  fix: Nothing; the lock avoids it.
+  fix: To have the newer release all the same, pin it with --with, and overrule its error with --ignore CAUSE:PACKAGE.
 package-held-back:
   kind: settings
   fix: Add this bound to your requirements, or an installer will choose a release that fails.
@@ -513,10 +515,10 @@ push-failed:
   fix: Check the repository's name, and log in with `docker login`.
 digest-differs:
   kind: settings
-  fix: Nothing, unless the digest must equal that of a build elsewhere.
+  fix: If the digest must equal that of a build elsewhere, remove this difference and build again.
 driver-in-base:
   kind: environment
-  fix: Nothing; the host provides the driver. Leaving it out of the base makes the image smaller.
+  fix: Leave the driver out of the base, for a smaller image; the host provides it.
 python-missing:
   kind: host
   fix: Install that Python, as with `uv python install`, or lock with --python naming one that is here.

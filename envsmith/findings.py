@@ -42,6 +42,8 @@ class BrokenLink:
     # Symbols, symbol versions or the file names of libraries. For an import: the dotted name (or
     # the text of an explicit `raise`), then the exception's class. Empty for NumPy's ABI.
     missing: tuple[str, ...]
+    # The top-level module that an import needs, if no package of the set has it at all.
+    absent_module: str | None = None
 
 
 @dataclass(frozen=True)

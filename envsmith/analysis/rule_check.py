@@ -50,8 +50,7 @@ def broken_rules(
         yield finding("source-build-needed", message, severity="warning", fix=fix, packages=[name])
     for rule in matrix.conflicts_in(stack):
         if not _is_refuted(rule, site, passed):
-            escape = next(rule.escapes(), None)
-            yield rule.describe(stack, f"Use {escape}." if escape else None)
+            yield rule.describe(stack, _way_out(rule, matrix, "Use"))
     for need in matrix.undeclared:
         if need.holds(stack) and need.needs not in {*stack.versions, *site.unread}:
             names = list(need.when)
@@ -68,12 +67,19 @@ def rules_about_parts(stack: Stack, usage: Usage, matrix: Matrix) -> Iterator[Fi
         names = sorted(stack.indirect & rule.uses.keys())
         users = (user for name in names for user in usage.users_of(name, rule.uses[name]))
         if user := next(users, None):
-            escape = next(rule.escapes(), None)
-            fix = f"If your job uses that, require {escape}." if escape else None
-            found = rule.describe(stack, fix)
+            found = rule.describe(stack, _way_out(rule, matrix, "If your job uses that, require"))
             yield replace(
                 found, severity="warning", message=f"{found.message}; {user} may use that"
             )
+
+
+def _way_out(rule: Conflict, matrix: Matrix, verb: str) -> str | None:
+    escape = next(rule.escapes(), None)
+    if escape is None:
+        return None
+    if name_of(escape) in matrix.prebuilt:
+        return f"{verb} {escape}; without a wheel for this torch, it may compile for hours."
+    return f"{verb} {escape}."
 
 
 def _is_refuted(rule: Conflict, site: Site, passed: Collection[str]) -> bool:
@@ -98,7 +104,8 @@ def host_errors(
             f"{torch} (CUDA {stack.cuda}) and what comes with it need driver "
             f"{driver_text(minimum)}, and the target has {driver_text(driver)}"
         )
-        yield finding("driver-too-old", message, packages=["torch"])
+        fix = "Upgrade the NVIDIA driver, or use a torch that is built for an older CUDA."
+        yield finding("driver-too-old", message, fix=fix, packages=["torch"])
     if stack.cuda and conditions.cuda not in (None, stack.cuda):
         message = (
             f"CUDA {conditions.cuda} was asked for, and {torch} is the CUDA {stack.cuda} build"

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from envsmith.analysis.imports.finder import mentions
+from envsmith.analysis.imports.project import project_imports
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Conditions, Site
 from envsmith.compat.matrix import Matrix
-from envsmith.model.request import name_of
+from envsmith.model.request import Request, name_of
 
 # A list that has this share of its packages' dependencies was written by a resolver.
 _SHARE_IN_A_FREEZE = 0.9
 _FEWEST_IN_A_FREEZE = 10
+_SHARE_THAT_A_PROJECT_IMPORTS = 0.25
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,17 @@ class Usage:
                 yield user
 
 
+def for_request(conditions: Conditions, request: Request) -> Conditions:
+    """Add what a request shows of the packages' use: its --with, and the code beside its files."""
+    files = map(Path, request.listing.files if request.listing else ())
+    places = [conditions.code] if conditions.code else [f.parent for f in files if f.is_file()]
+    return replace(
+        conditions,
+        named=tuple(sorted(map(name_of, request.required))),
+        project_imports=project_imports(places) if request.listing else (),
+    )
+
+
 def usage_of(site: Site, conditions: Conditions, matrix: Matrix) -> Usage:
     requested = [p for name, p in sorted(site.packages.items()) if name in conditions.requested]
     certain = {*conditions.named, *matrix.default_stack, *matrix.profiles}
@@ -57,11 +71,13 @@ def usage_of(site: Site, conditions: Conditions, matrix: Matrix) -> Usage:
 
 def _unused(requested: list[PackageFiles], site: Site, conditions: Conditions) -> set[str]:
     names = {package.name for package in requested}
-    # Code that imports none of them belongs to another project.
-    words = set(conditions.project_imports)
-    if imported := {p.name for p in requested if words & {*p.top_level, *p.scripts}}:
-        return names - imported
     needed = _required_by(requested) & site.packages.keys()
+    roots = names - needed
+    words = set(conditions.project_imports)
+    imported = {p.name for p in requested if words and words & {*p.top_level, *p.scripts}}
+    # Code that imports few of them belongs to another project.
+    if len(imported) >= max(1, _SHARE_THAT_A_PROJECT_IMPORTS * len(roots)):
+        return names - imported
     is_freeze = len(needed & names) >= max(_SHARE_IN_A_FREEZE * len(needed), _FEWEST_IN_A_FREEZE)
     return needed if is_freeze else set()
 

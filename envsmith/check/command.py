@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from envsmith.analysis.checker import Checker, CheckReport
 from envsmith.analysis.package_set import Conditions, is_placeholder
+from envsmith.analysis.usage import for_request
 from envsmith.compat.matrix import Matrix
 from envsmith.context import Context
 from envsmith.errors import UsageError
-from envsmith.findings import Ignored
+from envsmith.findings import Finding, Ignored
 from envsmith.model.host import host_machine
 from envsmith.model.lock import Lock
 from envsmith.model.lockfile import (
@@ -32,6 +33,13 @@ if TYPE_CHECKING:
     from envsmith.analysis.installed import Installation
 
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
+# Each one's tool, and the command that prints it as requirements.
+_OTHER_LOCKS = {
+    "uv.lock": ("uv", "uv export"),
+    "poetry.lock": ("Poetry", "poetry export"),
+    "pdm.lock": ("PDM", "pdm export"),
+    "Pipfile.lock": ("Pipenv", "pipenv requirements"),
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class CheckOptions:
 def check_lock(
     path: Path, options: CheckOptions, context: Context, remote: Remote | None = None
 ) -> CheckReport:
+    _refuse_other_formats(path)
     lock, flags = read_lock(path), options.request
     context = context.about(lock, flags.matrix).with_logins_for(lock)
     matrix = context.matrix
@@ -73,7 +82,18 @@ def check_lock(
     site = checker.site_of(as_installed(lock), system)
     if system is None and lock.base.location != "registry":
         site.unchecked = (f"the libraries of the base {lock.base.reference}: it is not here",)
-    return overruled(checker.check(site, conditions), conditions.ignored)
+    return overruled(checker.check(site, for_request(conditions, lock.request)), conditions.ignored)
+
+
+def _refuse_other_formats(path: Path) -> None:
+    if path.name in _OTHER_LOCKS:
+        tool, command = _OTHER_LOCKS[path.name]
+        message = f"{path} is {tool}'s own lock format, which envsmith does not read"
+        fix = f"Run `{command} > requirements.txt`, then `envsmith check -r requirements.txt`."
+        raise UsageError.because("bad-input", message, fix)
+    if path.name == "pyproject.toml" or path.suffix in (".txt", ".in", ".yml", ".yaml"):
+        message = f"{path} is a list of requirements, not a lock"
+        raise UsageError.because("bad-input", message, f"Run `envsmith check -r {path}`.")
 
 
 def ignored_by(*requests: Request) -> Ignored:
@@ -82,10 +102,18 @@ def ignored_by(*requests: Request) -> Ignored:
 
 def overruled(report: CheckReport, ignored: Ignored) -> CheckReport:
     """Apply --ignore to all of a report, and note the entries that matched nothing."""
-    measured = tuple(map(ignored.applied_to, report.measured))
+    measured = tuple(_with_way_to_ignore(ignored.applied_to(found)) for found in report.measured)
     declared = tuple(map(ignored.applied_to, report.declared))
     unused = ignored.notes_on_unused([*measured, *declared])
     return replace(report, measured=measured, declared=(*declared, *unused))
+
+
+def _with_way_to_ignore(found: Finding) -> Finding:
+    """Only the user knows whether their job needs what fails to load."""
+    if found.severity != "error" or not (found.link and found.link.user):
+        return found
+    flag = f"--ignore {found.cause}:{found.link.user}"
+    return replace(found, fix=f"{found.fix} If your job never loads that, pass {flag}.")
 
 
 def check_environment(folder: Path, options: CheckOptions, context: Context) -> CheckReport:
@@ -144,6 +172,8 @@ def _check_tree(
         toolkit=lock.kept_toolkit if lock else None,
         ignored=ignored_by(lock.request if lock else Request(), request),
     )
+    if lock:
+        conditions = for_request(conditions, lock.request)
     report = Checker(matrix, context.remote).check(found.site, conditions)
     return overruled(report, conditions.ignored)
 

@@ -31,6 +31,8 @@ class Fix:
     # The new version of each package to move or add. Empty if no change was seen to pass.
     versions: Mapping[str, Version]
     ran_out_of_time: bool
+    # The packages whose CUDA code has no wheel after the change.
+    compiled: Sequence[str] = ()
 
 
 def find_fix(
@@ -45,8 +47,8 @@ def find_fix(
     try:
         search.run()
     except SearchTooLongError:
-        return Fix(search.best, ran_out_of_time=True)
-    return Fix(search.best, ran_out_of_time=False)
+        return Fix(search.best, ran_out_of_time=True, compiled=search.compiled)
+    return Fix(search.best, ran_out_of_time=False, compiled=search.compiled)
 
 
 class _FixSearch:
@@ -69,6 +71,7 @@ class _FixSearch:
             if not failing.isdisjoint(rule.when)
         ]
         self.best: dict[str, Version] = {}
+        self.compiled: list[str] = []
 
     def run(self) -> None:
         bounded = {name_of(r) for r in self._requirements if r.specifier or r.url}
@@ -160,6 +163,7 @@ class _FixSearch:
                 change = {name: new[name] for name in moved if new[name] != self._old.get(name)}
                 if change and (not self.best or self._distance(change) < self._distance(self.best)):
                     self.best = change
+                    self.compiled = sorted(result.stack.from_source & solver.matrix.prebuilt.keys())
                 return bool(change)
         return False
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envsmith.analysis.checker import CheckReport
 from envsmith.analysis.package_set import UNNAMED_SOURCE, Conditions, is_placeholder
+from envsmith.analysis.usage import for_request
 from envsmith.check.command import CheckOptions, ignored_by, overruled
 from envsmith.check.fix_search import Fix, find_fix
 from envsmith.check.pins import PinSolver
@@ -65,6 +66,7 @@ def check_requirements(
         is_installed_by_pip=True,
         ignored=ignored_by(request),
     )
+    conditions = for_request(conditions, replace(request, listing=user.listing))
     solver = Solver(catalog, SetChecker(catalog, conditions, unread=frozenset(unread)))
     overlay = Overlay(catalog, _variant(user, target, matrix), is_like_pip=True)
     excluded = frozenset(name for name in unread if not is_placeholder(name))
@@ -173,6 +175,8 @@ def _with_fix(report: CheckReport, found: Fix, broken: Solution) -> CheckReport:
         for name, new in found.versions.items()
     ]
     fix = f"Use {' and '.join(steps)}; the set then passes this check."
+    if found.compiled:
+        fix += f" {' and '.join(found.compiled)} must then be compiled, which may take hours."
 
     def fixed(findings: Sequence[Finding]) -> tuple[Finding, ...]:
         return tuple(replace(f, fix=fix) if f.severity == "error" else f for f in findings)

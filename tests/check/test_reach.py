@@ -6,6 +6,7 @@ import pytest
 
 from envsmith.model.lockfile import read_lock
 from tests.check.test_command import check, lock
+from tests.support.commands import in_process
 from tests.support.libraries import DROPPED, KEPT
 from tests.support.wheels import make_wheel
 
@@ -121,3 +122,52 @@ def test_a_freeze_lists_dependencies_that_nothing_imports(publish, text, severit
     publish("app", parts, {"app/__init__.py": text})
     assert severities(check("app==1", *parts), "package-api-mismatch") == [severity]
     assert check("app==1", "part0").status == 1  # Listed by hand, it is wanted for itself.
+
+
+@pytest.mark.parametrize(
+    ("files", "severity"),
+    [
+        ({"train.py": "import os, app"}, "warning"),
+        ({"train.py": "import app", "src/more.py": "def f():\n  from stale.x import y"}, "error"),
+        ({"train.py": "import app", "demo.ipynb": '{"source": ["import stale\\n"]}'}, "error"),
+        ({"train.py": "import app", "run.sh": "python -m stale"}, "error"),
+        ({"other_project.py": "import flask"}, "error"),
+    ],
+)
+def test_the_code_beside_a_file_shows_what_is_in_use(publish, files, severity):
+    publish("app")
+    publish("stale", files={"stale/__init__.py": "import gone"})
+    for path, text in files.items():
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_text(text)
+    assert severities(check("app==1", "stale==1"), "package-api-mismatch") == [severity]
+
+
+@pytest.mark.parametrize(
+    ("scripts", "text", "requires", "expected"),
+    [
+        ("go = app.cli:main", "from base import gone", [], ["error"]),
+        ("go = app.cli:main", "import absent", [], ["error"]),
+        ("go = app.cli:main", "import absent", ["absent; extra == 'cli'"], ["warning"]),
+        ("app = app:main\nside = app.cli:main", "from base import gone", [], []),
+    ],
+)
+def test_a_packages_main_command_is_followed(publish, scripts, text, requires, expected):
+    publish("base")
+    entry_points = {"app-1.dist-info/entry_points.txt": f"[console_scripts]\n{scripts}\n"}
+    publish("app", ["base", *requires], {"app/cli.py": text, **entry_points})
+    result = check("app==1")
+    assert severities(result, "package-api-mismatch") == expected
+    for error in result.errors:
+        assert error["message"].startswith("`go` fails: app/cli.py:1")
+        assert "envsmith lock" not in error["fix"]
+        assert "--ignore package-api-mismatch:app" in error["fix"]
+        check("app==1", flags=["--ignore", "package-api-mismatch:app"]).ok()
+
+
+@pytest.mark.parametrize(("name", "way"), [("uv.lock", "uv export"), ("pins.txt", "-r pins.txt")])
+def test_another_format_is_not_called_a_damaged_lock(name, way):
+    Path(name).write_text("version = 1\n")
+    result = in_process("check", name)
+    assert (result.status, "damaged" in result.first["message"]) == (2, False)
+    assert way in result.first["fix"]

@@ -111,4 +111,5 @@ def _through_ptx(
         message += f"; the target has {driver_text(driver)}"
         severity = "error" if is_core else "warning"
     cause = "driver-too-old" if severity == "error" else "ptx-only"
-    return finding(cause, message, severity=severity, packages=[package.name], file=path)
+    fix = f"Use a driver that new, or a release of {package.name} with machine code for this GPU."
+    return finding(cause, message, severity=severity, fix=fix, packages=[package.name], file=path)

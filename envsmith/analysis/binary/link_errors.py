@@ -29,6 +29,11 @@ _FROM_THE_HOST = re.compile(
 )
 _VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d[\d.]*)")
 _CUDA_MAJOR = re.compile(r"lib(?:cudart|cublas\w*|nvrtc|cupti|nvJitLink)\.so\.(\d+)")
+# The catalogue's are for an environment that was locked and built, and then went wrong.
+_FIXES = {
+    "cuda-library-conflict": "Use the releases of NVIDIA's libraries that this torch requires.",
+    "glibc-too-old": "Use a newer system or base, or a release that was built on an older one.",
+}
 # A finding, and the libraries that it is about.
 _Error = tuple[Finding, list[LibraryFile]]
 
@@ -68,6 +73,7 @@ class LinkErrors:
         return finding(
             cause,
             message,
+            fix=_FIXES.get(cause),
             packages=filter(None, names),
             file=self.site.shown(root),
             evidence=missing,
@@ -151,9 +157,8 @@ class LinkErrors:
             if worst.startswith("GLIBC_") and self.conditions.knows_glibc:
                 lack, severity = f"the target has glibc {glibc}", "error"
             message = f"{self._named(user)} needs {worst}, and {lack}"
-            fix = "Use a newer system or base, or a release that was built on an older one."
             found = self._finding("glibc-too-old", message, sorted(too_new), user)
-            yield replace(found, severity=severity, fix=fix), [user]
+            yield replace(found, severity=severity), [user]
 
     def _conflict_cause(self, library: str) -> str:
         causes = {"cuda": "cuda-library-conflict", "torch": "torch-abi-mismatch"}

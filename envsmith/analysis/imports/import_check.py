@@ -49,6 +49,8 @@ class _Attempt:
     load: Callable[[], object]
     # Why its failure is only a warning.
     doubt: str = ""
+    # Many a library has a command whose packages come only with an extra.
+    may_need_an_extra: bool = False
 
 
 class ImportCheck:
@@ -76,6 +78,7 @@ class ImportCheck:
         in_use = [packages[name] for name in names]
         reported: set[object] = set()
         attempts = [attempt for package in in_use for attempt in self._imports_of(package)]
+        attempts += [attempt for package in in_use for attempt in self._scripts_of(package)]
         report.findings += self._findings(attempts, reported)
         modules = self.walker.modules.values()
         if self._code:
@@ -109,13 +112,33 @@ class ImportCheck:
                     load = partial(self.walker.load_name, module, entry)
                     yield _Attempt(f"from {module} import {entry}", load)
 
+        profile = self._matrix.profile(package.name)
+        # Where it has names to follow, they say what else each part needs.
+        for module in () if profile.lazy_names else profile.lazy_modules:
+            if self._finder.find(module):
+                yield _Attempt(f"import {module}", partial(self.walker.load, module))
+
+    def _scripts_of(self, package: PackageFiles) -> Iterator[_Attempt]:
+        """A framework's command imports far more than its lazy top-level module does."""
+        if package.name in self._matrix.default_stack:
+            return  # They are libraries, whose commands a job can do without.
+        own_names = {package.name, *package.top_level}
+        has_one = len(set(package.scripts.values())) == 1
+        has_extras = len(package.requirement_lines) > len(package.requires)
+        for name, module in package.scripts.items():
+            is_main = has_one or name.removesuffix("-cli") in own_names
+            if is_main and self._finder.find(module):
+                load = partial(self.walker.load, module)
+                yield _Attempt(name, load, may_need_an_extra=has_extras)
+
     def _findings(self, attempts: Sequence[_Attempt], reported: set[object]) -> list[Finding]:
         """The errors that are not yet among those `reported`, to which they are added."""
         # Every package that imports a broken one meets its error. The nearest is the clearest.
         met = sorted(self._errors(attempts), key=lambda m: (bool(m[0].doubt), len(m[1].traceback)))
         nearest = {error.identity: (attempt, error) for attempt, error in reversed(met)}
         findings = []
-        for attempt, error in sorted(nearest.values(), key=lambda m: attempts.index(m[0])):
+        order = [attempt.statement for attempt in attempts]
+        for attempt, error in sorted(nearest.values(), key=lambda m: order.index(m[0].statement)):
             if error.identity not in reported:
                 found = self._describe(error, attempt.statement)
                 findings.append(_doubted(found, attempt.doubt) if attempt.doubt else found)
@@ -124,15 +147,17 @@ class ImportCheck:
 
     def _errors(self, attempts: Sequence[_Attempt]) -> Iterator[tuple[_Attempt, SimulatedError]]:
         for attempt in attempts:
-            statement = attempt.statement
+            statement, doubt = attempt.statement, attempt.doubt
             try:
                 attempt.load()
             except RecursionError:
                 self._cut_short.append(f"`{statement}`: it is nested too deeply to follow")
             except SimulatedError as error:
                 _log.debug("`%s` raises %s: %s", statement, error.kind, error.message)
+                if attempt.may_need_an_extra and error.provider is None:
+                    doubt = "but that command may be optional"
                 if error.is_reportable and error.traceback:
-                    yield attempt, error
+                    yield replace(attempt, doubt=doubt), error
                 elif error.traceback:
                     _, path, line = error.traceback[0]
                     reason = f"`{statement}` beyond {path}:{line}, which may raise {error.kind}"
@@ -221,6 +246,7 @@ class ImportCheck:
             user if user in packages else None,
             next((name for name in providers if name in packages), None),
             (lacked or error.message, error.kind),
+            error.module if error.module and not error.provider else None,
         )
         return finding(
             "package-api-mismatch",

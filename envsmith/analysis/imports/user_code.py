@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -21,6 +21,16 @@ _NOT_THE_USERS = ("node_modules", "site-packages", "dist-packages", "__pycache__
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 _IMPORT = re.compile(r"^[ \t]*(?:from|import) (.*)", re.MULTILINE)
 T = TypeVar("T")
+
+
+def users_files(root: Path) -> Iterator[Path]:
+    """The files below a folder, less those of environments and of hidden folders."""
+    for folder, folders, files in os.walk(root):
+        if folder != str(root) and _ENVIRONMENT_MARKS & {*folders, *files}:
+            folders.clear()
+            continue
+        folders[:] = sorted(f for f in folders if f[0] != "." and f not in _NOT_THE_USERS)
+        yield from (Path(folder, file) for file in sorted(files))
 
 
 class _NoMemo:
@@ -59,15 +69,8 @@ class UserCode:
         return posixpath.basename(path).removesuffix(".py") in self._imported
 
     def _python_files(self) -> list[str]:
-        found = []
-        for folder, folders, files in os.walk(self._root):
-            if folder != str(self._root) and _ENVIRONMENT_MARKS & {*folders, *files}:
-                folders.clear()
-                continue
-            folders[:] = sorted(f for f in folders if f[0] != "." and f not in _NOT_THE_USERS)
-            paths = (Path(folder, file) for file in sorted(files) if file.endswith(".py"))
-            found += [path.relative_to(self._root).as_posix() for path in paths if path.is_file()]
-        return found
+        paths = (path for path in users_files(self._root) if path.suffix == ".py")
+        return [path.relative_to(self._root).as_posix() for path in paths if path.is_file()]
 
     def read(self, path: str) -> bytes:
         return HostTree().read(str(self._root / path))
