@@ -387,7 +387,13 @@ ptx-only:
   fix: Make sure that the driver is that new, or use a build with machine code for this GPU.
 unlocked-download:
   kind: environment
-  fix: Set that variable wherever you run the environment yourself.
+  fix: Set USE_HUB_KERNELS=NO wherever you run an environment that envsmith did not build.
+  means: the job asked for a kernel from the Hugging Face Hub, which no lock covers
+  job-fix: >-
+    For attention, use `sdpa` or lock `--with flash-attn`. Or pin the kernel with
+    LOCAL_KERNELS=REPO=FOLDER, or allow downloads with USE_HUB_KERNELS=YES.
+  leads-to: [unknown]
+  patterns: ['the Hub kernel \S+ is not in the lock']
 package-damaged:
   kind: environment
   fix: Run `envsmith build` to install the locked files again.

@@ -340,7 +340,7 @@ conflicts:
     cause: unlocked-download
     reason: >-
       on a GPU, transformers fetches kernels from the Hub, and fails offline, unless
-      USE_HUB_KERNELS=NO; the image and `envsmith run` set that
+      USE_HUB_KERNELS=NO; what envsmith builds sets that, and refuses such downloads
     source: wheel contents, transformers/modeling_utils.py; reproduced with a mocked GPU
   - &switched-off
     when: {torch: "<2.2", transformers: ">=5.0"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import shutil
+from importlib.resources import files as package_files
 from pathlib import Path
 
 from filelock import FileLock
@@ -21,6 +22,17 @@ from envsmith.util.uv import uv_or_fail
 # From 5.25, transformers would otherwise run kernels from the Hub, which no lock covers.
 DEFAULT_VARIABLES = {"USE_HUB_KERNELS": "NO"}
 _PROMPT = "envsmith"
+
+
+def hub_kernel_guard(lock: Lock) -> dict[str, str]:
+    """List the files in site-packages that keep `kernels` from downloading, if it is locked."""
+    if "kernels" not in lock.versions:
+        return {}
+    name, source = "_envsmith_hub_kernels", package_files("envsmith.build.inside")
+    return {
+        f"{name}.py": source.joinpath("hub_kernels.py").read_text("utf-8"),
+        f"{name}.pth": f"import {name}; {name}.guard()\n",
+    }
 
 
 def require_suitable_host(lock: Lock) -> None:
@@ -65,6 +77,8 @@ def build_venv(
             uv_or_fail("install the wheels", *pip, *wheels, cwd=work)
             _remove_direct_urls(draft)
             write_toolkit(toolkit, draft)
+            for name, text in hub_kernel_guard(lock).items():
+                (next(draft.glob("lib/*/site-packages")) / name).write_text(text, encoding="utf-8")
             (draft / DEFAULT_LOCK).write_text(format_lock(lock), encoding="utf-8")
             if path.exists():
                 path.rename(previous)

@@ -24,6 +24,7 @@ from envsmith.oci.containers import Container, running_container
 _JOB_PREFIXES = (
     *("ACCELERATE_", "DS_", "GLOO_", "HF_", "MASTER_", "NCCL_", "OMP_", "PYTORCH_"),
     *("TOKENIZERS_", "TORCH_", "TRANSFORMERS_", "WANDB_"),
+    *("KERNELS_", "LOCAL_KERNELS"),
 )
 _JOB_NAMES = ("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "TERM", *DEFAULT_VARIABLES)
 _PROXY_NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from envsmith.build.image.support_files import support_files
 from envsmith.build.inside.survey import nvccs
+from envsmith.build.venv import hub_kernel_guard
+from envsmith.model.lockfile import read_lock
 from tests.support.commands import COMMAND, PYTHON, envsmith, uv, wait_until
 from tests.support.wheels import make_wheel
 
@@ -233,3 +236,31 @@ def test_up_reports_all_three_stages_in_one_object():
     assert {"packages", "into", "level", "checks"} <= result.json.keys()
     assert result.checks["torch"]["status"] == "failed"
     assert Path("report.json").exists()
+
+
+def test_a_lock_with_kernels_cannot_download_them_but_models_still_come(index):
+    assert not hub_kernel_guard(read_lock(Path("pylock.toml")))
+    hub = (
+        "class constants: HF_HUB_OFFLINE = False\n"
+        "def snapshot_download(repo_id): print('fetched', repo_id)\n"
+        "hf_hub_download = snapshot_download\n"
+        "class HfApi: snapshot_download = hf_hub_download = snapshot_download\n"
+    )
+    files = {
+        "huggingface_hub/__init__.py": hub,
+        "kernels/__init__.py": "from kernels.utils import get_kernel",
+        "kernels/utils.py": "from huggingface_hub import snapshot_download\n"
+        "def get_kernel(name): snapshot_download(name)",
+    }
+    make_wheel(index.folder, "kernels", "0.9.0", files=files)
+    envsmith("lock", *TARGET, "--with", "kernels").ok()
+    assert any("hub_kernels.pth" in path for path in support_files(read_lock(Path("pylock.toml"))))
+    envsmith("build").ok()
+    code = (
+        "import kernels, huggingface_hub as h; h.snapshot_download('a/model'); "
+        "kernels.get_kernel('a/kernel')"
+    )
+    refused = run_python(code)
+    assert (refused.status, refused.stdout) == (1, "fetched a/model\n")
+    assert "[unlocked-download]" in refused.stderr
+    assert "fetched a/kernel" in run_python(code, env={"USE_HUB_KERNELS": "YES"}).ok().stdout

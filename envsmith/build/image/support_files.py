@@ -10,6 +10,7 @@ from typing import Any
 from envsmith.build.image.base import Base
 from envsmith.build.image.placement import INTERPRETER, PREFIX, site_packages
 from envsmith.build.image.wheel_layers import File, Files, Folder, Symlink
+from envsmith.build.venv import hub_kernel_guard
 from envsmith.model.lock import Lock
 from envsmith.model.lockfile import DEFAULT_LOCK, format_lock
 from envsmith.oci.image import canonical_json
@@ -44,6 +45,7 @@ def support_files(lock: Lock) -> dict[str, str]:
         LOCK_IN_IMAGE: format_lock(lock),
         f"{site}/_envsmith_caches.py": _HOOK,
         f"{site}/_envsmith_caches.pth": "import _envsmith_caches; _envsmith_caches.redirect()\n",
+        **{f"{site}/{name}": text for name, text in hub_kernel_guard(lock).items()},
         # A login shell, as over ssh, starts again from the distribution's PATH.
         "/etc/profile.d/envsmith.sh": _ACTIVATE,
     }
