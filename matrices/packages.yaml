@@ -197,6 +197,30 @@ packages:
   trl:
     lazy-modules: [trl.trainer.sft_trainer]
     lazy-names: {SFTTrainer: [torch]}
+    smoke:
+      trl-sft: {run: "trainers:trl_sft", may-skip: true, since: 3}
+      trl-dpo: {run: "trainers:trl_dpo", may-skip: true, since: 3}
+      trl-grpo: {run: "trainers:trl_grpo", may-skip: true, since: 3}
+
+  unsloth:
+    smoke:
+      unsloth: {run: "trainers:unsloth", needs-gpu: true, since: 3}
+
+  axolotl:
+    smoke:
+      axolotl: {run: "trainers:axolotl", needs-gpu: true, since: 3}
+
+  llamafactory:
+    smoke:
+      llamafactory: {run: "trainers:llamafactory", since: 3}
+
+  ms-swift:
+    modules: [swift]
+    smoke:
+      ms-swift: {run: "trainers:swift", since: 3}
+
+  vllm:
+    lazy-modules: [vllm.entrypoints.llm, vllm.platforms.cuda]
 
   torchao: {follows-torch: true, optional-kernels: true}
   torchaudio: {follows-torch: true}

@@ -72,7 +72,7 @@ def findings_for(problem: Problem, installed: InstalledPackages) -> Iterator[Fin
         if cause != "cuda-library-missing":
             return
     fix = None
-    if cause == "package-api-mismatch" and len(packages) == 2:
+    if cause == "package-api-mismatch" and len(packages) >= 2:
         fix = (
             f"Replace {' or '.join(map(installed.named, packages))} with a release from "
             "the other's time: `envsmith lock --with 'NAME<VERSION'` holds one back."

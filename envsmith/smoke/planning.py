@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.compat.load import load_matrix
@@ -39,13 +40,24 @@ def plan_for(lock: Lock | None, matrix: Matrix, time_limit: float) -> Plan:
     )
     if lock is None:
         return plan
+    named = lock.request.required
     return replace(
         plan,
         target_gpus={gpu.name: gpu.sm for gpu in lock.target.gpus},
         min_drivers=dict(_min_drivers(lock, matrix)),
-        stack=sorted({*plan.stack, *lock.request.required_names}),
+        # A listed package that has a profile is one that jobs are known to use.
+        stack=sorted({*plan.stack, *(lock.request.required_names & matrix.profiles.keys())}),
+        named=_names_and_extras(named, lock),
+        listed=_names_and_extras([r for r in lock.request.requirements if r not in named], lock),
         expects_deepspeed_ops=bool(lock.request.deepspeed_ops or lock.kept_toolkit),
     )
+
+
+def _names_and_extras(requirements: Iterable[Requirement], lock: Lock) -> list[str]:
+    return [
+        f"{name_of(r)}[{','.join(sorted(r.extras))}]" if r.extras else name_of(r)
+        for r in filter(lock.target.admits, requirements)
+    ]
 
 
 def _package_checks(matrix: Matrix) -> Iterator[Check]:

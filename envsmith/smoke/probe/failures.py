@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import re
@@ -9,7 +10,9 @@ import signal
 import sys
 import traceback
 from dataclasses import asdict, replace
-from typing import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any, Callable
 
 from . import simulation
 from .installed import Package, RecordedFile, owner_of, site_relative
@@ -19,7 +22,17 @@ from .plan import Plan
 _LIBRARY_PATH = re.compile(r"(/[^\s:'\"]+\.so(?:\.\d+)*): ")
 _MODULE_LACKS = re.compile(r"module '([\w.]+)' has no attribute")
 _TRACEBACK_LINES = 30
-_PLUMBING = re.compile(r' *File "(<frozen importlib|[^"]*probe/simulation/)')
+_LOG_LINES = 30
+_PLUMBING = re.compile(r' *File "(<frozen importlib|[^"]*probe/(simulation/|jobs.py|steps.py))')
+# These only pass a call on, so torch is no party to what goes wrong on either side of them.
+_PASSES_CALLS_ON = re.compile(
+    r"/torch/(nn/modules/module|utils/_contextlib|utils/checkpoint|amp/autocast_mode|_compile"
+    r"|_dynamo/eval_frame|autograd/function)\.py$"
+)
+_BAD_CALL = re.compile(r"([\w.<>]+)\(\) (?:got |takes |missing )")
+_OBJECT_LACKS = re.compile(r"(?:type object )?'(\w+)' (?:object )?has no attribute")
+# What a check prints, in its own folder.
+LOG = "log"
 
 
 def gap_or_problem(error: BaseException, plan: Plan) -> Problem:
@@ -47,10 +60,11 @@ def problem_from_exception(error: BaseException) -> Problem:
     entries = traceback.format_exception(type(error), error, error.__traceback__)
     lines = "".join(entry for entry in entries if not _PLUMBING.match(entry))
     paths = [frame.filename for frame in reversed(traceback.extract_tb(error.__traceback__))]
+    paths[1:] = [path for path in paths[1:] if not _PASSES_CALLS_ON.search(path)]
     library = _LIBRARY_PATH.search(str(error))
     if library:
         paths.insert(0, library[1])
-    elif supplier := _file_lacking_a_name(error):
+    elif supplier := _file_lacking_a_name(error) or _file_refusing_a_use(error):
         paths.insert(1, supplier)
     owners = dict.fromkeys(filter(None, map(owner_of, paths)))
     return Problem(
@@ -71,6 +85,32 @@ def _file_lacking_a_name(error: BaseException) -> str | None:
     return getattr(sys.modules.get(named[1]), "__file__", None) if named else None
 
 
+def _file_refusing_a_use(error: BaseException) -> str | None:
+    """Find the function that refused its arguments, or the class that lacks an attribute.
+
+    The message has only its name. If several packages have that name, none is chosen.
+    """
+    files: list[Any] = []
+    if isinstance(error, TypeError) and (call := _BAD_CALL.match(str(error))):
+        functions = (found for found in gc.get_objects() if type(found) is FunctionType)
+        files = [f.__code__.co_filename for f in functions if f.__qualname__ == call[1]]
+    elif isinstance(error, AttributeError) and (use := _OBJECT_LACKS.match(str(error))):
+        classes = (found for found in gc.get_objects() if issubclass(type(found), type))
+        modules = (sys.modules.get(c.__module__) for c in classes if c.__name__ == use[1])
+        files = [getattr(module, "__file__", None) for module in modules]
+    by_owner = {owner_of(file): file for file in files if file and owner_of(file)}
+    return next(iter(by_owner.values())) if len(by_owner) == 1 else None
+
+
+def end_of_log(log: Path) -> list[str]:
+    with log.open("rb") as stream:
+        stream.seek(max(0, log.stat().st_size - 65536))
+        lines = stream.read().decode(errors="replace").splitlines()
+    # From Python 3.14 a crash also prints the C stack, which would push the Python frames out.
+    kept = [line for line in lines if line.strip() and not line.startswith("  Binary file ")]
+    return [line[:500] for line in kept[-_LOG_LINES:]]
+
+
 def exit_status(waited: int) -> int:
     """Convert waitpid's status to subprocess's, where a signal is negative."""
     return -os.WTERMSIG(waited) if os.WIFSIGNALED(waited) else os.WEXITSTATUS(waited)
@@ -87,7 +127,11 @@ def describe_exit(status: int) -> str:
 
 
 def in_fork(
-    load: Callable[[], list[Problem]], package: Package, file: RecordedFile | None
+    load: Callable[[], list[Problem]],
+    package: Package,
+    file: RecordedFile | None,
+    *,
+    is_simulated: bool = False,
 ) -> list[Problem]:
     """Load in a copy of this process, so that a crash is named and spoils no other library."""
     subject = file.name if file else package.name
@@ -100,7 +144,7 @@ def in_fork(
         except (Exception, SystemExit) as error:
             problems = [problem_from_exception(error)]
         with os.fdopen(writer, "w") as pipe:
-            json.dump([asdict(problem) for problem in problems], pipe)
+            json.dump([list(map(asdict, problems)), simulation.replacements()], pipe)
         os._exit(0)
     os.close(writer)
     with os.fdopen(reader) as pipe:
@@ -108,6 +152,10 @@ def in_fork(
     _, status = os.waitpid(child, 0)
     if not answer:
         message = f"the process loading {subject} {describe_exit(exit_status(status))}"
-        return [Problem(message, None, [package.name], file.name if file else None)]
-    problems = [Problem(**fields) for fields in json.loads(answer)]
+        death = Problem(message, None, [package.name], file.name if file else None)
+        return [not_simulated(message, death) if is_simulated else death]
+    found, replaced = json.loads(answer)
+    for sentence in replaced:
+        simulation.note_replacement(sentence)
+    problems = [Problem(**fields) for fields in found]
     return [replace(problem, packages=problem.packages or [package.name]) for problem in problems]

@@ -4,36 +4,53 @@ from __future__ import annotations
 
 import importlib
 import signal
+import sys
+import time
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import EntryPoint
+from pathlib import Path
 
 from . import simulation
 from .failures import gap_or_problem, in_fork
-from .installed import Package, installed_packages
+from .installed import Package, installed_packages, with_extras
 from .outcome import Outcome, Problem, passed, skipped
 from .plan import Plan
 
 _FRAMEWORKS = {"torch", "triton", "transformers"}
+# Of the time limit. Packages that only warn must not make the check run out of time.
+_SHARE_FOR_OTHERS = 0.25
 
 
 def check(plan: Plan) -> Outcome:
-    packages = [
-        p for p in installed_packages().values() if _is_built_on_torch(p) and _modules_of(p, plan)
+    installed = [package for package in installed_packages().values() if _modules_of(package, plan)]
+    named, listed = with_extras(plan.named), with_extras(plan.listed)
+    alone = [package for package in installed if package.name in named]
+    stack = [p for p in installed if p.name in plan.stack and p not in alone]
+    others = [
+        package
+        for package in installed
+        if (package.name in listed or _is_built_on_torch(package))
+        and package not in (*alone, *stack)
     ]
-    required = [package for package in packages if package.name in plan.stack]
-    # No job may ever import the others, so they only warn, even if they crash or hang. They go
-    # first, since a process that has started CUDA cannot be forked.
-    problems = [
-        replace(problem, severity="warning") if problem.severity == "error" else problem
-        for package in packages
-        if package not in required
-        for problem in in_fork(partial(_import_in_time, package, plan), package, None)
+    # Forks go first, since a process that has started CUDA cannot be forked.
+    own = [problem for package in alone for problem in _import_alone(package, plan)]
+    remarks = _try_others(others, listed, plan)
+    own += [problem for package in stack for problem in _import(package, plan)]
+    remarks += [
+        _as_warning(problem)
+        for package in stack
+        if package.name in listed
+        for problem in _load_scripts(package, plan)
     ]
-    own = [problem for package in required for problem in _import(package, plan)]
-    names = ", ".join(sorted(package.name for package in required))
-    outcome = passed(f"{names} import with a GPU in sight", *own, *problems)
-    if own and outcome.status == "passed":
-        return skipped(own[0].message, *own, *problems)
+
+    names = ", ".join(sorted(package.name for package in (*alone, *stack)))
+    scripts = ", ".join(script.name for package in alone for script in package.console_scripts)
+    reason = f"{names} import with a GPU in sight" + (f"; {scripts} can start" if scripts else "")
+    outcome = passed(reason, *own, *remarks)
+    gaps = [problem for problem in own if problem.cause == "not-simulated"]
+    if gaps and outcome.status == "passed":
+        return skipped(gaps[0].message, *own, *remarks)
     return outcome
 
 
@@ -41,9 +58,53 @@ def _is_built_on_torch(package: Package) -> bool:
     return not _FRAMEWORKS.isdisjoint({package.name, *package.required_names})
 
 
-def _import_in_time(package: Package, plan: Plan) -> list[Problem]:
-    signal.alarm(1 + int(plan.time_limit / 4))
-    return _import(package, plan)
+def _as_warning(problem: Problem) -> Problem:
+    return replace(problem, severity="warning") if problem.severity == "error" else problem
+
+
+def _import_alone(package: Package, plan: Plan) -> list[Problem]:
+    """Import as a job would, with nothing that another package has loaded or patched."""
+    return in_fork(
+        lambda: _import(package, plan) or _load_scripts(package, plan),
+        package,
+        None,
+        is_simulated=bool(plan.simulated),
+    )
+
+
+def _try_others(packages: list[Package], listed: set[str], plan: Plan) -> list[Problem]:
+    """No job may ever import these, so they only warn, even if they crash or hang.
+
+    They share one process, and with it the time to load torch. One that fails is tried alone.
+    """
+    seconds = plan.time_limit * _SHARE_FOR_OTHERS
+    deadline, sound = time.monotonic() + 2 * seconds, Path("imported")
+
+    def load(group: list[Package]) -> list[Problem]:
+        signal.alarm(1 + int(min(seconds, deadline - time.monotonic())))
+        problems = []
+        for package in group:
+            found = _import(package, plan)
+            if package.name in listed and not found:
+                found = _load_scripts(package, plan)
+            problems += found
+            with sound.open("a") as file:
+                file.write("" if found else f"{package.name}\n")
+        return problems
+
+    sound.write_text("")
+    if len(packages) > 1:
+        in_fork(partial(load, packages), packages[0], None)
+    problems, untried = [], []
+    for package in [p for p in packages if p.name not in sound.read_text().split()]:
+        if time.monotonic() < deadline:
+            problems += map(_as_warning, in_fork(partial(load, [package]), package, None))
+        else:
+            untried.append(package.name)
+    if untried:
+        message = f"there was no time to import {', '.join(untried)}"
+        problems.append(Problem(message, "check-timed-out", severity="note"))
+    return problems
 
 
 def _import(package: Package, plan: Plan) -> list[Problem]:
@@ -52,18 +113,46 @@ def _import(package: Package, plan: Plan) -> list[Problem]:
         for module in _modules_of(package, plan):
             importlib.import_module(module)
     except (Exception, SystemExit) as error:
-        return [gap_or_problem(error, plan)]
+        return [_blamed(error, package, plan)]
     return []
 
 
+def _load_scripts(package: Package, plan: Plan) -> list[Problem]:
+    return [p for script in package.console_scripts for p in _load_script(script, package, plan)]
+
+
+def _load_script(script: EntryPoint, package: Package, plan: Plan) -> list[Problem]:
+    """Find the function that a command calls, without calling it."""
+    simulation.forget_gaps()
+    sys.argv = [script.name, "--help"]  # For a module that runs as soon as it is imported.
+    try:
+        script.load()
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and not error.code:
+            return []
+        problem = _blamed(error, package, plan)
+        problem = replace(problem, message=f"`{script.name}` cannot start: {problem.message}")
+        return [_as_warning(problem) if _may_need_an_extra(error, package) else problem]
+    return []
+
+
+def _may_need_an_extra(error: BaseException, package: Package) -> bool:
+    """Many libraries leave what only their commands need to an extra."""
+    absent = error if isinstance(error, ModuleNotFoundError) else error.__context__
+    if not isinstance(absent, ModuleNotFoundError):
+        return False
+    is_whole_package = str(absent.name).partition(".")[0] not in sys.modules
+    return is_whole_package and not package.optional_names <= installed_packages().keys()
+
+
+def _blamed(error: BaseException, package: Package, plan: Plan) -> Problem:
+    problem = gap_or_problem(error, plan)
+    if problem.severity != "error" or package.name in problem.packages:
+        return problem
+    return replace(problem, packages=[*problem.packages, package.name])
+
+
 def _modules_of(package: Package, plan: Plan) -> list[str]:
-    """List the module named after the package, or its only one, and the parts that jobs use."""
-    files = {file.name for file in package.files}
-    tops = {name.split("/")[0] for name in files if name.partition("/")[2] == "__init__.py"}
-    main = tops if len(tops) == 1 else tops & {package.name.replace("-", "_")}
-    parts = plan.lazy_modules.get(package.name, [])
-    paths = {part: part.replace(".", "/") for part in parts}
-    return [
-        *main,
-        *(part for part, path in paths.items() if files & {f"{path}.py", f"{path}/__init__.py"}),
-    ]
+    """List the package's main modules, and the parts of it that jobs use."""
+    lazy = plan.lazy_modules.get(package.name, [])
+    return [*package.main_modules, *filter(package.has_module, lazy)]

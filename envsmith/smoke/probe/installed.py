@@ -9,10 +9,17 @@ import os
 import re
 import sys
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from importlib import metadata
+from typing import Iterable
 
 _SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
+_MODULE_FILE = re.compile(r"([\w/]+?)(?:/__init__\.py|\.py|\.(?:abi3|cpython-[\w-]+)\.so)")
+# Private modules, and what wheels carry by accident.
+_NOT_FOR_IMPORT = re.compile(
+    r"(^|\.)(_|(tests?|testing|docs?|examples?|benchmarks?|scripts|tools|build|setup|conftest)\b)"
+)
+_OF_EXTRA = re.compile(r"""extra *== *["']([^"']+)""")
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Package:
     record_is_exact: bool
     # The folder that holds its metadata.
     site: str
+    console_scripts: list[metadata.EntryPoint]
 
     @property
     def libraries(self) -> list[RecordedFile]:
@@ -60,6 +68,25 @@ class Package:
         return [name_in(text) for text in needed]
 
     @property
+    def optional_names(self) -> set[str]:
+        return {*map(name_in, self.requires)} - {*self.required_names}
+
+    @cached_property
+    def main_modules(self) -> list[str]:
+        """The module that is named after the package, or else each of its public ones."""
+        paths = (_MODULE_FILE.fullmatch(file.name) for file in self.files)
+        modules = {path[1].replace("/", ".") for path in paths if path}
+        # In a namespace, such as google, the package's own modules lie deeper.
+        public = [m for m in modules if not _NOT_FOR_IMPORT.search(m) and _is_outermost(m, modules)]
+        depth = min((module.count(".") for module in public), default=0)
+        outermost = sorted(module for module in public if module.count(".") == depth)
+        return [module for module in outermost if name_in(module) == self.name] or outermost
+
+    def has_module(self, module: str) -> bool:
+        paths = (_MODULE_FILE.fullmatch(file.name) for file in self.files)
+        return any(path and path[1] == module.replace(".", "/") for path in paths)
+
+    @property
     def is_cuda_library(self) -> bool:
         return self.name.startswith("nvidia-")
 
@@ -67,6 +94,29 @@ class Package:
 def name_in(requirement: str) -> str:
     name = re.split(r"[^\w.-]", requirement.strip())[0]
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _is_outermost(module: str, modules: set[str]) -> bool:
+    parts = module.split(".")
+    return not any(".".join(parts[:length]) in modules for length in range(1, len(parts)))
+
+
+def with_extras(requirements: Iterable[str]) -> set[str]:
+    """Name these packages, and those that their extras bring in: trl[vllm] gives vllm too."""
+    waiting, seen = list(requirements), set()
+    while waiting:
+        requirement = waiting.pop()
+        package = installed_packages().get(name_in(requirement))
+        written = re.match(r"[\w. -]+\[(.*?)\]", requirement)
+        if package and written and requirement not in seen:
+            extras = {*map(name_in, written[1].split(","))}
+            waiting += (
+                text
+                for text in package.requires
+                if extras & {*map(name_in, _OF_EXTRA.findall(text))}
+            )
+        seen.add(requirement)
+    return {*map(name_in, seen)}
 
 
 @lru_cache(maxsize=None)
@@ -92,6 +142,7 @@ def installed_packages() -> dict[str, Package]:
             files,
             installer != "conda",
             root,
+            [point for point in distribution.entry_points if point.group == "console_scripts"],
         )
     return packages
 

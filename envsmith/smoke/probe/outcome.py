@@ -59,3 +59,7 @@ def skipped(reason: str, *remarks: Problem, **facts: Any) -> Outcome:
 def failed(*problems: Problem, **facts: Any) -> Outcome:
     first_error = next(problem for problem in problems if problem.severity == "error")
     return Outcome("failed", first_error.message, list(problems), facts)
+
+
+def outcome_for(problem: Problem) -> Outcome:
+    return failed(problem) if problem.severity == "error" else skipped(problem.message, problem)

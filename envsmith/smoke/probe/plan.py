@@ -42,6 +42,10 @@ class Check:
     needs_ops: bool = False
 
     @property
+    def runs_a_trainer(self) -> bool:
+        return str(self.entry_point).startswith("trainers:")
+
+    @property
     def required_modules(self) -> Sequence[str]:
         return self.uses[:1] if self.package else self.uses
 
@@ -87,6 +91,9 @@ class Plan:
     time_limit: float = 300
     # The packages that must import, where they are installed.
     stack: list[str] = field(default_factory=list)
+    # What --with named, and what requirements files list. Each is NAME or NAME[EXTRAS].
+    named: list[str] = field(default_factory=list)
+    listed: list[str] = field(default_factory=list)
     # Whether the lock asked for DeepSpeed's operators, or for the compiler that builds them.
     expects_deepspeed_ops: bool = False
     # matrices/packages.yaml explains these four. Versions are lists of numbers.

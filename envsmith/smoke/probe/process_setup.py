@@ -4,12 +4,31 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import re
+import site
 import socket
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from .plan import Check, Plan
+
+_NO_TELEMETRY = (
+    "DO_NOT_TRACK",
+    "HF_HUB_DISABLE_TELEMETRY",
+    "AXOLOTL_DO_NOT_TRACK",
+    "UNSLOTH_DISABLE_STATISTICS",
+    "VLLM_NO_USAGE_STATS",
+    "NO_ALBUMENTATIONS_UPDATE",
+)
+# The user's own caches, and settings that would make a trainer start more processes.
+_NOT_FOR_TRAINERS = re.compile(
+    r"(HF_\w+|HUGGINGFACE_HUB|TRANSFORMERS|MODELSCOPE|VLLM)_CACHE\w*|XDG_\w+_HOME|ACCELERATE_\w+"
+    r"|UNSLOTH_COMPILE_LOCATION|NPROC_PER_NODE|NNODES|FORCE_TORCHRUN|USE_RAY"
+)
+# multiprocessing makes its sockets in TMPDIR, and the whole path may have 107 bytes.
+_LONGEST_TMPDIR = 60
 
 
 def prepare_all_checks() -> None:
@@ -18,7 +37,9 @@ def prepare_all_checks() -> None:
     os.environ.update(
         HF_HUB_OFFLINE="1",
         TRANSFORMERS_OFFLINE="1",
+        HF_DATASETS_OFFLINE="1",
         WANDB_MODE="disabled",
+        **dict.fromkeys(_NO_TELEMETRY, "1"),
         TOKENIZERS_PARALLELISM="false",
         # The tensors are tiny, and on a busy machine more threads only wait for each other.
         OMP_NUM_THREADS="1",
@@ -37,12 +58,14 @@ def prepare_all_checks() -> None:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
         sys.dont_write_bytecode = False
-    sys.addaudithook(_refuse_network)
+    sys.addaudithook(refuse_network)
 
 
 def prepare_for(check: Check, plan: Plan) -> None:
     if check.name != "packages":  # That one reports how a job would find it.
         os.environ["USE_HUB_KERNELS"] = "NO"
+    if check.runs_a_trainer or check.name == "imports":
+        _move_home()
     if plan.simulated:
         os.environ["CUDA_VISIBLE_DEVICES"] = "0"
     elif check.name != "driver" and not plan.on_gpu:
@@ -50,6 +73,15 @@ def prepare_for(check: Check, plan: Plan) -> None:
     elif check.first_gpu_only:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
         os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[0]
+
+
+def _move_home() -> None:
+    """Trainers and their dependencies write caches and ids to the home folder."""
+    for name in list(filter(_NOT_FOR_TRAINERS.fullmatch, os.environ)):
+        del os.environ[name]
+    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=os.getcwd())
+    if len(scratch := str(Path.cwd().parent)) <= _LONGEST_TMPDIR:
+        tempfile.tempdir = os.environ["TMPDIR"] = scratch
 
 
 def _keeps_bytecode() -> bool:
@@ -62,7 +94,7 @@ def _keeps_bytecode() -> bool:
     return writable or (folder / "__pycache__").is_dir()
 
 
-def _refuse_network(event: str, arguments: tuple[Any, ...]) -> None:
+def refuse_network(event: str, arguments: tuple[Any, ...]) -> None:
     """Keep Python code offline in a virtual environment, where no container does it for us."""
     if event != "socket.connect":
         return

@@ -11,6 +11,7 @@ import time
 from dataclasses import asdict, replace
 from typing import Any, Generator, Iterator
 
+from .installed import installed_packages, with_extras
 from .outcome import Outcome, Problem, failed, skipped
 from .plan import Check, Plan
 from .process_setup import prepare_all_checks
@@ -39,7 +40,7 @@ def supervise(plan: Plan) -> Iterator[Event]:
     for name, capability in gpus.items():
         simulated = replace(plan, gpu_capabilities=[capability], simulated=name)
         for check in plan.checks:
-            if check.is_simulated and not _missing_module(check):
+            if check.is_simulated and not (_missing_module(check) or _why_unused(check, plan)):
                 yield from _run_check(check, simulated)
     yield {"finished": True}
 
@@ -48,7 +49,22 @@ def _can_simulate(outcomes: dict[str, Outcome]) -> bool:
     return outcomes["driver"].status == "skipped" and outcomes["torch"].status == "passed"
 
 
+def _why_unused(check: Check, plan: Plan) -> str | None:
+    """Other trainers need trl for a few of its parts, and work even if the rest is broken."""
+    if not check.runs_a_trainer or check.package in with_extras(plan.named):
+        return None
+    trainers = {other.package for other in plan.checks if other.runs_a_trainer} - {check.package}
+    for package in installed_packages().values():
+        if package.name in trainers and check.package in package.required_names:
+            return (
+                f"{check.package} is here for {package.name}; --with {check.package} tests it too"
+            )
+    return None
+
+
 def _missing_module(check: Check) -> str | None:
+    if check.runs_a_trainer and check.package not in installed_packages():
+        return check.package  # OpenStack has a module named swift too.
     for module in check.required_modules:
         spec = importlib.util.find_spec(module)
         if spec is None:
@@ -67,6 +83,8 @@ def _run_check(
     started = time.monotonic()
     if module := _missing_module(check):
         outcome = skipped(f"{module} is not installed")
+    elif why := _why_unused(check, plan):
+        outcome = skipped(why)
     elif check.name == "torch" and importlib.util.find_spec("torch") is None:
         outcome = failed(Problem("torch is not installed", "not-built", ["torch"]))
     elif check.needs_working_torch and not torch_works:

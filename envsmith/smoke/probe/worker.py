@@ -17,20 +17,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import simulation
-from .failures import describe_exit, exit_status, gap_or_problem, not_simulated
-from .outcome import Outcome, Problem, failed, passed, skipped
+from .failures import LOG, describe_exit, end_of_log, exit_status, gap_or_problem, not_simulated
+from .outcome import Outcome, Problem, outcome_for, passed, skipped
 from .plan import Check, Plan
 from .process_setup import prepare_for
 
-_LOG_LINES = 30
 _TRITON_FOUND_NO_GPU = "0 active drivers"
 _POLL_SECONDS = 0.02
-_LOG, _RESULT = "log", "result.json"
+_RESULT = "result.json"
 
 
 def run_isolated(check: Check, plan: Plan) -> Outcome:
     folder = Path(tempfile.mkdtemp(prefix=f"{check.name}-", dir=Path.cwd()))
-    (folder / _LOG).touch()
+    (folder / LOG).touch()
     child = os.fork()
     if child == 0:
         try:
@@ -52,9 +51,9 @@ def run_isolated(check: Check, plan: Plan) -> Outcome:
         ending, cause = f"did not finish in {plan.time_limit:g} s", "check-timed-out"
     else:
         ending, cause = describe_exit(status), None
-    problem = Problem(f"the {check.name} check {ending}", cause, evidence=_tail(folder / _LOG))
+    problem = Problem(f"the {check.name} check {ending}", cause, evidence=end_of_log(folder / LOG))
     # Compiled code that is handed the CPU's memory for a GPU's may well crash.
-    return _outcome_for(not_simulated(problem.message, problem) if plan.simulated else problem)
+    return outcome_for(not_simulated(problem.message, problem) if plan.simulated else problem)
 
 
 def _wait(child: int, seconds: float) -> int | None:
@@ -71,7 +70,7 @@ def _work(check: Check, plan: Plan, folder: Path) -> None:
     os.setsid()
     os.chdir(folder)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    log = os.open(_LOG, os.O_WRONLY | os.O_APPEND)
+    log = os.open(LOG, os.O_WRONLY | os.O_APPEND)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(log, stream.fileno())
@@ -90,7 +89,7 @@ def outcome_of(check: Check, plan: Plan) -> Outcome:
             simulation.simulate(plan.simulated, plan.gpu_capabilities[0])
         outcome = _run(check, plan)
     except (Exception, SystemExit) as error:
-        outcome = _outcome_for(gap_or_problem(error, plan))
+        outcome = outcome_for(gap_or_problem(error, plan))
         if check.is_simulated and not plan.on_gpu and _TRITON_FOUND_NO_GPU in outcome.reason:
             outcome = skipped("a package starts Triton as it is imported, which needs a GPU")
     if not plan.simulated:
@@ -106,16 +105,3 @@ def _run(check: Check, plan: Plan) -> Outcome:
     module, function = check.entry_point.split(":")
     outcome: Outcome = getattr(importlib.import_module(f".{module}", __package__), function)(plan)
     return outcome
-
-
-def _outcome_for(problem: Problem) -> Outcome:
-    return failed(problem) if problem.severity == "error" else skipped(problem.message, problem)
-
-
-def _tail(log: Path) -> list[str]:
-    with log.open("rb") as stream:
-        stream.seek(max(0, log.stat().st_size - 65536))
-        lines = stream.read().decode(errors="replace").splitlines()
-    # From Python 3.14 a crash also prints the C stack, which would push the Python frames out.
-    kept = [line for line in lines if line.strip() and not line.startswith("  Binary file ")]
-    return [line[:500] for line in kept[-_LOG_LINES:]]

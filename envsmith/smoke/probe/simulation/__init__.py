@@ -8,9 +8,16 @@ imports nothing outside itself but that environment's torch.
 
 from __future__ import annotations
 
-from .gaps import forget_gaps, gap_behind, has_replaced_kernels, replacements
+from .gaps import forget_gaps, gap_behind, has_replaced_kernels, note_replacement, replacements
 
-__all__ = ["forget_gaps", "gap_behind", "has_replaced_kernels", "replacements", "simulate"]
+__all__ = [
+    "forget_gaps",
+    "gap_behind",
+    "has_replaced_kernels",
+    "note_replacement",
+    "replacements",
+    "simulate",
+]
 
 
 def simulate(name: str, capability: int) -> None:
@@ -18,9 +25,10 @@ def simulate(name: str, capability: int) -> None:
 
     The capability is written as in sm_80.
     """
-    from . import collectives, device, packages, tensors
+    from . import collectives, device, driver_libraries, packages, tensors
 
     device.install(name, capability)
     tensors.install()
     collectives.install()
     packages.install()
+    driver_libraries.install()

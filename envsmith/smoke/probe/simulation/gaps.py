@@ -63,7 +63,7 @@ def gap_behind(error: BaseException) -> str | None:
             return None
         if operator := _NO_CPU_KERNEL.search(str(link)):
             return f"the kernel {operator[1]} is not simulated"
-        if _NEEDS_HARDWARE.search(str(link)):
+        if _NEEDS_HARDWARE.search(f"{type(link).__name__}: {link}"):
             return f"it goes past the simulation to the driver or a kernel ({summary})"
         if isinstance(link, RecursionError) or _was_raised_here(link):
             return f"the simulation broke ({summary})"
