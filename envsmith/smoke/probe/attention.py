@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Callable
 
 import torch
 
 from .compare import require_close
-from .installed import installed_packages
+from .installed import installed_packages, with_extras
 from .outcome import Outcome, Problem, failed, passed, skipped
 from .plan import Plan
 
@@ -53,7 +54,14 @@ def check_xformers(plan: Plan) -> Outcome:
     if not hasattr(ops, "memory_efficient_attention"):
         version = installed_packages()["xformers"].version
         message = f"xformers {version} imports, but has no memory_efficient_attention"
-        return failed(Problem(message, "package-api-mismatch", ["xformers"]))
+        problem = Problem(message, "package-api-mismatch", ["xformers"])
+        needed = (package.required_names for package in installed_packages().values())
+        if "xformers" in with_extras(plan.named) or not any("xformers" in n for n in needed):
+            return failed(problem)
+        # unsloth and axolotl require it, and use torch's attention where it has none.
+        return passed(
+            "it imports, and has no kernels to test", replace(problem, severity="warning")
+        )
     if not plan.on_gpu:
         return skipped("it imports, but its kernels need a GPU")
 

@@ -22,6 +22,8 @@ from .plan import Plan
 _LIBRARY_PATH = re.compile(r"(/[^\s:'\"]+\.so(?:\.\d+)*): ")
 _MODULE_LACKS = re.compile(r"module '([\w.]+)' has no attribute")
 _TRACEBACK_LINES = 30
+# A longer message would push the frames out.
+_MESSAGE_LINES = 15
 _LOG_LINES = 30
 _PLUMBING = re.compile(r' *File "(<frozen importlib|[^"]*probe/(simulation/|jobs.py|steps.py))')
 # These only pass a call on, so torch is no party to what goes wrong on either side of them.
@@ -29,6 +31,7 @@ _PASSES_CALLS_ON = re.compile(
     r"/torch/(nn/modules/module|utils/_contextlib|utils/checkpoint|amp/autocast_mode|_compile"
     r"|_dynamo/eval_frame|autograd/function)\.py$"
 )
+_CANNOT_IMPORT = re.compile(r"cannot import name '(\w+)'")
 _BAD_CALL = re.compile(r"([\w.<>]+)\(\) (?:got |takes |missing )")
 _OBJECT_LACKS = re.compile(r"(?:type object )?'(\w+)' (?:object )?has no attribute")
 # What a check prints, in its own folder.
@@ -56,9 +59,11 @@ def problem_from_exception(error: BaseException) -> Problem:
         error = error.__cause__
     if isinstance(error, CheckFailedError):
         return error.problem
+    error = _hidden_by_import(error) or error
     first_line = next(iter(str(error).strip().splitlines()), "")
     entries = traceback.format_exception(type(error), error, error.__traceback__)
-    lines = "".join(entry for entry in entries if not _PLUMBING.match(entry))
+    kept = (entry for entry in entries if not _PLUMBING.match(entry))
+    lines = [line for entry in kept for line in entry.splitlines()[:_MESSAGE_LINES]]
     paths = [frame.filename for frame in reversed(traceback.extract_tb(error.__traceback__))]
     paths[1:] = [path for path in paths[1:] if not _PASSES_CALLS_ON.search(path)]
     library = _LIBRARY_PATH.search(str(error))
@@ -71,8 +76,19 @@ def problem_from_exception(error: BaseException) -> Problem:
         f"{type(error).__name__}: {first_line}",
         packages=list(owners)[:2],
         file=site_relative(library[1]) if library else None,
-        evidence=lines.splitlines()[-_TRACEBACK_LINES:],
+        evidence=lines[-_TRACEBACK_LINES:],
     )
+
+
+def _hidden_by_import(error: BaseException) -> AttributeError | None:
+    """Find an AttributeError in a lazy module, which Python reports as a name that is missing."""
+    if isinstance(error, ImportError) and (missing := _CANNOT_IMPORT.match(str(error))):
+        try:
+            getattr(sys.modules.get(str(error.name)), missing[1])
+        except Exception as hidden:
+            if isinstance(hidden, AttributeError) and missing[1] not in str(hidden):
+                return hidden
+    return None
 
 
 def _file_lacking_a_name(error: BaseException) -> str | None:

@@ -46,6 +46,8 @@ class JobRecord:
     # Whether a process that had loaded torch ended without a word, as after a crash.
     lost_a_process: bool
     replaced: list[str]
+    # What the simulation could not do. A job that ended well has worked around these.
+    gaps: list[str]
 
 
 def run_job(start: Callable[[], object], plan: Plan) -> JobRecord:
@@ -101,7 +103,7 @@ class _Journal:
 
     def end(self, error: BaseException | None) -> None:
         problem = asdict(gap_or_problem(error, self.plan)) if error else None
-        self._add(ended=True, error=problem)
+        self._add(ended=True, error=problem, gaps=simulation.gaps_met())
 
     def _add(self, **entry: Any) -> None:
         line = json.dumps({"process": os.getpid(), "replaced": simulation.replacements(), **entry})
@@ -136,4 +138,5 @@ def _read_journal(folder: Path, status: int) -> JobRecord:
         [Problem(**entry["error"]) for entry in entries if entry.get("error")],
         bool(began - ended),
         list(dict.fromkeys(sentence for entry in entries for sentence in entry["replaced"])),
+        list(dict.fromkeys(gap for entry in entries for gap in entry.get("gaps", ()))),
     )

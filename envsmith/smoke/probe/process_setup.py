@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
+import shlex
+import shutil
 import site
 import socket
 import sys
@@ -66,6 +68,7 @@ def prepare_for(check: Check, plan: Plan) -> None:
         os.environ["USE_HUB_KERNELS"] = "NO"
     if check.runs_a_trainer or check.name == "imports":
         _move_home()
+        _disarm_ldconfig()
     if plan.simulated:
         os.environ["CUDA_VISIBLE_DEVICES"] = "0"
     elif check.name != "driver" and not plan.on_gpu:
@@ -82,6 +85,16 @@ def _move_home() -> None:
     os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=os.getcwd())
     if len(scratch := str(Path.cwd().parent)) <= _LONGEST_TMPDIR:
         tempfile.tempdir = os.environ["TMPDIR"] = scratch
+
+
+def _disarm_ldconfig() -> None:
+    """Imported as root, unsloth may run ldconfig, which rewrites the system's list of libraries."""
+    if real := shutil.which("ldconfig"):
+        shim = Path("bin/ldconfig").absolute()
+        shim.parent.mkdir()
+        shim.write_text(f'#!/bin/sh\nexec {shlex.quote(real)} -N -X "$@"\n')
+        shim.chmod(0o755)
+        os.environ["PATH"] = os.pathsep.join([str(shim.parent), *os.get_exec_path()])
 
 
 def _keeps_bytecode() -> bool:

@@ -35,7 +35,11 @@ def train(package: str, entry_point: str, start: Callable[[], object], plan: Pla
         return outcome_for(not_simulated(message, problem) if plan.simulated else problem)
     return passed(
         f"{entry_point} took {len(job.steps)} steps on the {plan.place}, "
-        "with a finite loss, and the weights changed"
+        "with a finite loss, and the weights changed",
+        *(
+            not_simulated(f"{package} did without one part: {gap}", Problem(gap))
+            for gap in job.gaps
+        ),
     )
 
 

@@ -8,11 +8,19 @@ imports nothing outside itself but that environment's torch.
 
 from __future__ import annotations
 
-from .gaps import forget_gaps, gap_behind, has_replaced_kernels, note_replacement, replacements
+from .gaps import (
+    forget_gaps,
+    gap_behind,
+    gaps_met,
+    has_replaced_kernels,
+    note_replacement,
+    replacements,
+)
 
 __all__ = [
     "forget_gaps",
     "gap_behind",
+    "gaps_met",
     "has_replaced_kernels",
     "note_replacement",
     "replacements",
@@ -25,10 +33,11 @@ def simulate(name: str, capability: int) -> None:
 
     The capability is written as in sm_80.
     """
-    from . import collectives, device, driver_libraries, packages, tensors
+    from . import collectives, device, driver_libraries, packages, tensors, torch_kernels
 
     device.install(name, capability)
     tensors.install()
+    torch_kernels.install()
     collectives.install()
     packages.install()
     driver_libraries.install()

@@ -20,7 +20,9 @@ _LARGEST_HEAD = 256
 
 
 @dataclass(frozen=True)
-class _Attention:
+class Attention:
+    """One call of an attention kernel, less its tensors."""
+
     scale: float
     is_causal: bool
     # How far back and ahead a token sees; -1 for no limit.
@@ -31,7 +33,7 @@ class _Attention:
     starts: tuple[list[int], list[int]] | None = None
 
     @classmethod
-    def parse(cls, arguments: Any, *, is_packed: bool) -> _Attention:
+    def parse(cls, arguments: Any, *, is_packed: bool) -> Attention:
         given = [argument for argument in arguments if argument is not None]
         arrays = [value for value in given if isinstance(value, torch.Tensor) and value.dim()]
         scalars = [value for value in given if not any(value is array for array in arrays)]
@@ -115,7 +117,7 @@ def _extra_outputs(query: Any) -> tuple[Any, Any, Any]:
 
 def _forward(query: Any, key: Any, value: Any, out: Any, *rest: Any, is_packed: bool) -> Any:
     _refuse_as_the_kernel_does(query, key, value, (8, 0))
-    out = _Attention.parse(rest, is_packed=is_packed).forward(query, key, value, out)
+    out = Attention.parse(rest, is_packed=is_packed).forward(query, key, value, out)
     release = tuple(map(int, sys.modules["flash_attn"].__version__.split(".")[:2]))
     padded = [query, key, value, out] if release < (2, 7) else []
     return [out, *padded, *_extra_outputs(query)]
@@ -123,7 +125,7 @@ def _forward(query: Any, key: Any, value: Any, out: Any, *rest: Any, is_packed: 
 
 def _backward(upstream: Any, *arguments: Any, is_packed: bool) -> Any:
     inputs, (_out, sums), gradients = arguments[:3], arguments[3:5], arguments[5:8]
-    _Attention.parse(arguments[8:], is_packed=is_packed).backward(upstream, inputs, gradients)
+    Attention.parse(arguments[8:], is_packed=is_packed).backward(upstream, inputs, gradients)
     return [*gradients, torch.zeros_like(sums)]
 
 
@@ -150,7 +152,7 @@ def varlen_bwd(*arguments: Any) -> Any:
 @_flash
 def first_version_fwd(query: Any, key: Any, value: Any, out: Any, *rest: Any) -> Any:
     _refuse_as_the_kernel_does(query, key, value, (7, 5))
-    _Attention.parse(rest, is_packed=True).forward(query, key, value, out)
+    Attention.parse(rest, is_packed=True).forward(query, key, value, out)
     sums, _, random_state = _extra_outputs(query)
     return [sums, random_state]
 

@@ -72,6 +72,16 @@ class Stream(FakeObject, *_STREAM_BASES):  # type: ignore[misc]
         return event or torch.cuda.Event()
 
 
+class _GeneratorKind(type(torch.Generator)):  # type: ignore[misc]
+    """Random numbers for the simulated GPU come from the CPU's kind of generator."""
+
+    def __call__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator()
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, torch._C.Generator)
+
+
 def install(name: str, capability: int) -> None:
     note_replacement("the driver's answers are made up, and tensors stay on the CPU")
     # Compiled graphs would hold Triton kernels.
@@ -120,6 +130,7 @@ def install(name: str, capability: int) -> None:
         Stream=Stream,
     )
     torch.cuda.streams.Stream = Stream
+    torch.Generator = _GeneratorKind("Generator", (torch.Generator,), {"__module__": "torch._C"})
     torch.cuda.graphs._cuda_isCurrentStreamCapturing = answer(False)
     with contextlib.suppress(AttributeError):
         torch.cuda.device_count.cache_clear()

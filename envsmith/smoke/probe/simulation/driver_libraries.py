@@ -87,6 +87,8 @@ def _call_nvml(name: str, *arguments: Any) -> int:
 
 def install() -> None:
     """vLLM asks NVML whether there is a GPU, and then imports modules that link the driver."""
+    # Otherwise Triton searches for the driver, and unsloth takes its failure for a broken host.
+    os.environ.setdefault("TRITON_LIBCUDA_PATH", os.getcwd())
     create, load = ExtensionFileLoader.create_module, ctypes.CDLL.__init__
     look_up = ctypes.CDLL.__getitem__
 

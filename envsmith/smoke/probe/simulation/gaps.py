@@ -71,6 +71,11 @@ def gap_behind(error: BaseException) -> str | None:
     return _gaps[0] if _gaps and not isinstance(error, ModuleNotFoundError) else None
 
 
+def gaps_met() -> list[str]:
+    """Return each gap so far, including those that a package caught and worked around."""
+    return list(dict.fromkeys(_gaps))
+
+
 def forget_gaps() -> None:
     """Call this before work that does not depend on what came earlier."""
     _gaps.clear()

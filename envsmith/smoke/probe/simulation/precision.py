@@ -75,7 +75,7 @@ def _autocast_type() -> Any:
 def on_cpu(operator: Any, arguments: Any, options: Any) -> Any:
     """Run an operator whose tensors are on the simulated GPU."""
     name = operator.name()
-    if written_out := _CUDA_ONLY.get(name):
+    if written_out := CUDA_ONLY.get(name):
         return written_out(*arguments, **options)
     dtypes = frozenset(tensor.dtype for tensor in tensors_in(arguments))
     if (name, dtypes) not in _done_in_float32:
@@ -129,8 +129,8 @@ def _update_scale(
     return scale
 
 
-# GradScaler's two, which the CPU has only from torch 2.3.
-_CUDA_ONLY: dict[str, Callable[..., Any]] = {
+# GradScaler's two, which the CPU has only from torch 2.3. torch_kernels.py adds to them.
+CUDA_ONLY: dict[str, Callable[..., Any]] = {
     "aten::_amp_foreach_non_finite_check_and_unscale_": _unscale,
     "aten::_amp_update_scale_": _update_scale,
 }

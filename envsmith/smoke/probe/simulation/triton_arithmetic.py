@@ -83,7 +83,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "addi": lambda a, b: a ^ b if a.dtype == torch.bool else a + b,
     "subf": torch.sub,
     "subi": lambda a, b: a ^ b if a.dtype == torch.bool else a - b,
-    "mulf": torch.mul,
+    **dict.fromkeys(("mulf", "fmul_rn"), torch.mul),
     "muli": torch.mul,
     "negf": torch.neg,
     "remf": torch.fmod,
