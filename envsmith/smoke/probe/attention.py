@@ -59,9 +59,8 @@ def check_xformers(plan: Plan) -> Outcome:
         if "xformers" in with_extras(plan.named) or not any("xformers" in n for n in needed):
             return failed(problem)
         # unsloth and axolotl require it, and use torch's attention where it has none.
-        return passed(
-            "it imports, and has no kernels to test", replace(problem, severity="warning")
-        )
+        warning = replace(problem, severity="warning")
+        return passed("it imports, and has no kernels to test", warning)
     if not plan.on_gpu:
         return skipped("it imports, but its kernels need a GPU")
 

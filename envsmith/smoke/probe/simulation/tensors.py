@@ -234,6 +234,24 @@ def _seeing_gpu() -> Iterator[None]:
         yield
 
 
+def _show_gpu_to_saving_hooks() -> None:
+    """Gradient checkpointing compares the device that these saw with that of a second pass."""
+    push = torch._C._autograd._push_saved_tensors_default_hooks
+
+    def seeing_gpu(hook: Any) -> Any:
+        @functools.wraps(hook)
+        def call(saved: Any) -> Any:
+            with _seeing_gpu():
+                return pass_on(hook, saved)
+
+        return call
+
+    def push_hooks(*hooks: Any) -> None:
+        push(*map(seeing_gpu, hooks))
+
+    torch._C._autograd._push_saved_tensors_default_hooks = push_hooks
+
+
 class _AutogradEngine:
     def __init__(self, real: Any) -> None:
         self._real = real
@@ -272,6 +290,7 @@ def _restored(storage: Any, location: str) -> Any:
 
 def install() -> None:
     _collect_python_kernels()
+    _show_gpu_to_saving_hooks()
     torch.Tensor.record_stream = answer()
     for name in _LEGACY_TYPES:
         setattr(torch.cuda, f"{name}Tensor", _legacy_type(f"{name}Tensor"))
