@@ -41,14 +41,16 @@ def plan_for(lock: Lock | None, matrix: Matrix, time_limit: float) -> Plan:
     if lock is None:
         return plan
     named = lock.request.required
+    listed = [line for line in lock.request.requirements if line not in named]
+    # A file may list what nothing imports. Jobs are known to use these.
+    in_use = {p.name for p in profiles if p.smoke or p.lazy_modules} & {*map(name_of, listed)}
     return replace(
         plan,
         target_gpus={gpu.name: gpu.sm for gpu in lock.target.gpus},
         min_drivers=dict(_min_drivers(lock, matrix)),
-        # A listed package that has a profile is one that jobs are known to use.
-        stack=sorted({*plan.stack, *(lock.request.required_names & matrix.profiles.keys())}),
+        stack=sorted({*plan.stack, *in_use}),
         named=_names_and_extras(named, lock),
-        listed=_names_and_extras([r for r in lock.request.requirements if r not in named], lock),
+        listed=_names_and_extras(listed, lock),
         expects_deepspeed_ops=bool(lock.request.deepspeed_ops or lock.kept_toolkit),
     )
 

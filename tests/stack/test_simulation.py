@@ -12,7 +12,7 @@ from envsmith.model.error_causes import cause_in
 from envsmith.smoke.probe.plan import Plan
 from tests.stack.test_broken import install
 from tests.support.commands import uv
-from tests.support.probe import beside_the_probe, run_check
+from tests.support.probe import beside_the_probe, fake_trainer, run_check
 from tests.support.wheels import make_wheel
 
 pytestmark = [pytest.mark.stack, pytest.mark.usefixtures("no_gpu")]
@@ -51,6 +51,11 @@ layer = torch.nn.Linear(4, 4).to(gpu)
 with torch.autocast("cuda"):
     assert (layer(there).dtype, layer(there).softmax(0).dtype) == (torch.float16, torch.float32)
     assert (host @ host).dtype == torch.float32
+
+from torch.utils.checkpoint import checkpoint
+checkpoint(lambda x: layer(x).tanh(), there, use_reentrant=False).sum().backward()
+chance = torch.Generator(device=gpu).manual_seed(0)
+assert isinstance(chance, torch.Generator) and torch.rand(2, device=gpu, generator=chance).is_cuda
 
 saved = io.BytesIO()
 torch.save(layer.state_dict(), saved)
@@ -113,6 +118,36 @@ def test_a_gap_excuses_no_other_package_and_one_that_nobody_named_only_warns(spa
         (["b"], "error"),
         (["c"], "warning"),
     ]
+
+
+_JOB = """
+import ctypes, torch, linked
+name = ctypes.create_string_buffer(96)
+assert ctypes.CDLL("libnvidia-ml.so.1").nvmlDeviceGetName(None, name, 96) == 0
+assert name.value == b"NVIDIA A100"
+layer = torch.nn.Linear(4, 4).cuda()
+layer(torch.ones(4, device="cuda")).sum().backward()
+torch.optim.SGD(layer.parameters(), lr=0.1).step()
+"""
+_LINKED_MODULE = """
+#include <Python.h>
+int cuMemCreate(void);
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "linked", 0, -1};
+PyMODINIT_FUNC PyInit_linked(void) { return cuMemCreate() ? PyModule_Create(&module) : 0; }
+"""
+
+
+def test_a_trainers_child_process_has_the_gpu_and_the_drivers_libraries(spare_venv, gcc, tmp_path):
+    build = [gcc, "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "-x", "c", "-", "-o"]
+    subprocess.run([*build, "libcuda.so.1"], input=b"int cuMemCreate;", check=True)
+    link = ["linked.so", "-L.", "-l:libcuda.so.1"]
+    subprocess.run([*build, *link], input=_LINKED_MODULE.encode(), check=True)
+    name, version, _, files = fake_trainer(_JOB)
+    files["linked.so"] = Path("linked.so").read_bytes()
+    install(spare_venv, make_wheel(tmp_path, name, version, files=files))
+    outcome = run_check(spare_venv, "llamafactory", A100)
+    assert "took 1 steps on the simulated GPU" in outcome["reason"], outcome
+    assert any("linked to the driver" in sentence for sentence in outcome["facts"]["replaced"])
 
 
 def test_deepspeed_steps_on_a_gpu_that_has_no_half_precision(venv):

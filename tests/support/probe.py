@@ -63,6 +63,22 @@ def run_check(venv, name, plan, env=None):
     return json.loads(beside_the_probe(venv, _ONE_CHECK, name, plan.to_json(), env=env))
 
 
+def fake_trainer(job):
+    """The name, version, requirements and files of a trainer that runs `job` in a new process."""
+    launcher = (
+        "import subprocess, sys\n"
+        "def main(): subprocess.run([sys.executable, '-m', 'llamafactory.job'], check=True)"
+    )
+    files = {
+        "llamafactory/__init__.py": launcher,
+        "llamafactory/job.py": job,
+        "llamafactory-1.dist-info/entry_points.txt": (
+            "[console_scripts]\nllamafactory-cli = llamafactory:main\n"
+        ),
+    }
+    return "llamafactory", "1", ["trl"], files
+
+
 def arguments(plan):
     return [
         "-c",

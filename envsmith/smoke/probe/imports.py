@@ -16,6 +16,7 @@ from .failures import gap_or_problem, in_fork
 from .installed import Package, installed_packages, with_extras
 from .outcome import Outcome, Problem, passed, skipped
 from .plan import Plan
+from .trainers import trainer_built_on
 
 _FRAMEWORKS = {"torch", "triton", "transformers"}
 # Of the time limit. Packages that only warn must not make the check run out of time.
@@ -25,8 +26,8 @@ _SHARE_FOR_OTHERS = 0.25
 def check(plan: Plan) -> Outcome:
     installed = [package for package in installed_packages().values() if _modules_of(package, plan)]
     named, listed = with_extras(plan.named), with_extras(plan.listed)
-    alone = [package for package in installed if package.name in named]
-    stack = [p for p in installed if p.name in plan.stack and p not in alone]
+    stack = [p for p in installed if p.name in plan.stack and not trainer_built_on(p.name, plan)]
+    alone = [package for package in installed if package.name in named and package not in stack]
     others = [
         package
         for package in installed
@@ -36,16 +37,17 @@ def check(plan: Plan) -> Outcome:
     # Forks go first, since a process that has started CUDA cannot be forked.
     own = [problem for package in alone for problem in _import_alone(package, plan)]
     remarks = _try_others(others, listed, plan)
-    own += [problem for package in stack for problem in _import(package, plan)]
-    remarks += [
-        _as_warning(problem)
-        for package in stack
-        if package.name in listed
-        for problem in _load_scripts(package, plan)
-    ]
+    for package in stack:
+        problems = _import(package, plan)
+        if package.name in named:
+            problems = problems or _load_scripts(package, plan)
+        elif package.name in listed and not problems:
+            remarks += map(_as_warning, _load_scripts(package, plan))
+        own += problems
 
-    names = ", ".join(sorted(package.name for package in (*alone, *stack)))
-    scripts = ", ".join(script.name for package in alone for script in package.console_scripts)
+    imported = sorted((*alone, *stack), key=lambda package: package.name)
+    names = ", ".join(package.name for package in imported)
+    scripts = ", ".join(s.name for p in imported if p.name in named for s in _scripts_of(p))
     reason = f"{names} import with a GPU in sight" + (f"; {scripts} can start" if scripts else "")
     outcome = passed(reason, *own, *remarks)
     gaps = [problem for problem in own if problem.cause == "not-simulated"]
@@ -118,7 +120,12 @@ def _import(package: Package, plan: Plan) -> list[Problem]:
 
 
 def _load_scripts(package: Package, plan: Plan) -> list[Problem]:
-    return [p for script in package.console_scripts for p in _load_script(script, package, plan)]
+    return [p for script in _scripts_of(package) for p in _load_script(script, package, plan)]
+
+
+def _scripts_of(package: Package) -> list[EntryPoint]:
+    """torch has long shipped commands whose modules it leaves out. Jobs use only torchrun."""
+    return [s for s in package.console_scripts if package.name != "torch" or s.name == "torchrun"]
 
 
 def _load_script(script: EntryPoint, package: Package, plan: Plan) -> list[Problem]:

@@ -73,14 +73,15 @@ class Package:
 
     @cached_property
     def main_modules(self) -> list[str]:
-        """The module that is named after the package, or else each of its public ones."""
+        """The module that is named after the package, or like it, or else each public one."""
         paths = (_MODULE_FILE.fullmatch(file.name) for file in self.files)
         modules = {path[1].replace("/", ".") for path in paths if path}
         # In a namespace, such as google, the package's own modules lie deeper.
         public = [m for m in modules if not _NOT_FOR_IMPORT.search(m) and _is_outermost(m, modules)]
         depth = min((module.count(".") for module in public), default=0)
         outermost = sorted(module for module in public if module.count(".") == depth)
-        return [module for module in outermost if name_in(module) == self.name] or outermost
+        alike = [module for module in outermost if name_in(module) in self.name]
+        return [module for module in alike if name_in(module) == self.name] or alike or outermost
 
     def has_module(self, module: str) -> bool:
         paths = (_MODULE_FILE.fullmatch(file.name) for file in self.files)

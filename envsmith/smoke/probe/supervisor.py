@@ -11,10 +11,11 @@ import time
 from dataclasses import asdict, replace
 from typing import Any, Generator, Iterator
 
-from .installed import installed_packages, with_extras
+from .installed import installed_packages
 from .outcome import Outcome, Problem, failed, skipped
 from .plan import Check, Plan
 from .process_setup import prepare_all_checks
+from .trainers import trainer_built_on
 from .worker import run_isolated
 
 Event = Any  # A JSON object.
@@ -50,16 +51,8 @@ def _can_simulate(outcomes: dict[str, Outcome]) -> bool:
 
 
 def _why_unused(check: Check, plan: Plan) -> str | None:
-    """Other trainers need trl for a few of its parts, and work even if the rest is broken."""
-    if not check.runs_a_trainer or check.package in with_extras(plan.named):
-        return None
-    trainers = {other.package for other in plan.checks if other.runs_a_trainer} - {check.package}
-    for package in installed_packages().values():
-        if package.name in trainers and check.package in package.required_names:
-            return (
-                f"{check.package} is here for {package.name}; --with {check.package} tests it too"
-            )
-    return None
+    user = check.runs_a_trainer and trainer_built_on(str(check.package), plan)
+    return f"{check.package} is here for {user}; --with {check.package} tests it" if user else None
 
 
 def _missing_module(check: Check) -> str | None:

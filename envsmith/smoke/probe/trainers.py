@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .installed import installed_packages, numbers
+from .installed import installed_packages, numbers, with_extras
 from .outcome import Outcome, skipped
 from .plan import Plan
 from .tiny_files import INSTRUCTIONS, MODEL, sums, write_json
@@ -17,6 +17,18 @@ from .training import train
 
 _LENGTH = 256
 _LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+
+
+def trainer_built_on(name: str, plan: Plan) -> str | None:
+    """Name the trainer that this one is installed for, unless the user asked for it too.
+
+    Other trainers need a few parts of trl, and work even if the rest of it is broken.
+    """
+    trainers = {check.package for check in plan.checks if check.runs_a_trainer}
+    if name not in trainers or name in with_extras(plan.named):
+        return None
+    others = (p for p in installed_packages().values() if p.name in trainers - {name})
+    return next((package.name for package in others if name in package.required_names), None)
 
 
 def _arguments(plan: Plan) -> dict[str, Any]:
