@@ -97,7 +97,8 @@ def _try_others(packages: list[Package], listed: set[str], plan: Plan) -> list[P
     sound.write_text("")
     if len(packages) > 1:
         in_fork(partial(load, packages), packages[0], None)
-    problems, untried = [], []
+    problems: list[Problem] = []
+    untried = []
     for package in [p for p in packages if p.name not in sound.read_text().split()]:
         if time.monotonic() < deadline:
             problems += map(_as_warning, in_fork(partial(load, [package]), package, None))

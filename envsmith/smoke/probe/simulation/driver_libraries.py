@@ -57,6 +57,10 @@ def _set(pointer: Any, value: Any) -> None:
     getattr(pointer, "_obj", pointer).value = value
 
 
+def _name(_device: Any, name: Any, _length: Any) -> None:
+    _set(name, torch.cuda.get_device_name().encode())
+
+
 def _capability(_device: Any, major: Any, minor: Any) -> None:
     for pointer, number in zip((major, minor), torch.cuda.get_device_capability()):
         _set(pointer, number)
@@ -69,9 +73,9 @@ def _memory(_device: Any, memory: Any) -> None:
 # By name, less any _v2. Each is given the C function's arguments.
 _NVML_FUNCTIONS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(("nvmlInit", "nvmlInitWithFlags", "nvmlShutdown"), lambda *_: None),
-    "nvmlDeviceGetCount": lambda count: _set(count, 1),
+    "nvmlDeviceGetCount": partial(_set, value=1),
     "nvmlDeviceGetHandleByIndex": lambda *_: None,
-    "nvmlDeviceGetName": lambda _, name, __: _set(name, torch.cuda.get_device_name().encode()),
+    "nvmlDeviceGetName": _name,
     "nvmlDeviceGetCudaComputeCapability": _capability,
     "nvmlDeviceGetMemoryInfo": _memory,
 }
