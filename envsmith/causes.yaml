@@ -480,6 +480,10 @@ lock-stale:
 candidate-rejected:
   kind: environment
   fix: To have the newer release all the same, pin it with --with, and overrule its error with --ignore CAUSE:PACKAGE.
+  fix: Nothing; the lock avoids it.
+not-the-newest:
+  kind: environment
+  fix: Ask for the newest release with --with NAME==VERSION, to lock it or to see what is in the way.
 package-held-back:
   kind: settings
   fix: Add this bound to your requirements, or an installer will choose a release that fails.

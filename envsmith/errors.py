@@ -61,6 +61,14 @@ class UnreachableError(UnfinishedError):
         self.source = source
 
 
+class InterruptedSearch(KeyboardInterrupt):
+    """Ctrl-C during a search, with what it had found by then."""
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__()
+        self.findings = findings
+
+
 def full_disk_behind(findings: Iterable[Finding]) -> UnfinishedError | None:
     """The error for a full disk, if a program's output in these findings shows one."""
     for found in findings:

@@ -32,7 +32,8 @@ from envsmith.cli import (
 from envsmith.cli.output import Output
 from envsmith.cli.stdio import guard_streams
 from envsmith.cli.verbose import add_verbose_option
-from envsmith.errors import EnvsmithError, UnfinishedError, UsageError, root_of
+from envsmith.errors import EnvsmithError, InterruptedSearch, UnfinishedError, UsageError, root_of
+from envsmith.findings import finding
 
 
 class _Commands(click.Group):
@@ -93,7 +94,9 @@ def _as_envsmith_error(error: BaseException) -> EnvsmithError:
         command = error.ctx.command_path if error.ctx else "envsmith"
         return UsageError.because("bad-input", error.format_message(), f"See `{command} --help`.")
     if isinstance(error, click.Abort | KeyboardInterrupt):
-        return UnfinishedError.because("interrupted", "interrupted")
+        interrupt = error.__cause__ if isinstance(error, click.Abort) else error
+        found = interrupt.findings if isinstance(interrupt, InterruptedSearch) else ()
+        return UnfinishedError(finding("interrupted", "interrupted"), *found)
     evidence = "".join(traceback.format_exception(error)).splitlines()
     message = f"unexpected {type(error).__name__}: {error}"
     return root_of(UnfinishedError.because("internal-error", message, evidence=evidence))

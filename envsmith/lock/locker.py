@@ -15,6 +15,7 @@ from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, Usag
 from envsmith.findings import Finding, Ignored, by_importance
 from envsmith.lock import notes
 from envsmith.lock.base_pin import KnownBase, pin_base, read_base
+from envsmith.lock.behind import NewestReleases
 from envsmith.lock.compile_notes import notes_on_compiling
 from envsmith.lock.existing import ExistingLock
 from envsmith.lock.ranking import Ranking
@@ -23,7 +24,7 @@ from envsmith.lock.source_builds import BuildPinner, ToolkitChooser
 from envsmith.lock.torch_choice import OtherPython, TorchChooser
 from envsmith.lock.wheelhouse import with_shared_wheels
 from envsmith.model.lock import Lock
-from envsmith.model.request import Listing, Request
+from envsmith.model.request import Listing, Request, name_of
 from envsmith.resolve.backend import ResolverBackend
 from envsmith.resolve.candidates import Candidate, find_candidates
 from envsmith.resolve.catalog import OPTIONAL_SOURCES, Catalog
@@ -56,7 +57,10 @@ class Locker:
         old = self.existing.lock if self.existing else None
         base = read_base(self.request, old, self.context)
         request = base.fit(self.request, self.context.matrix.defaults.python)
-        while isinstance(lock := self._with_the_sources_that_answer(request, base), OtherPython):
+        resolver = self._resolver(request)
+        while isinstance(
+            lock := self._with_sources_that_answer(request, base, resolver), OtherPython
+        ):
             self.context.progress.step(f"The requirements call for Python {lock.python}")
             request = replace(request, python=lock.python)
         if lock.request.wheelhouse:
@@ -64,9 +68,7 @@ class Locker:
             lock = with_shared_wheels(lock, old, self.context, looks_for_more=looks)
         return replace(lock, notes=tuple(by_importance([*lock.notes, *notes_on_compiling(lock)])))
 
-    def _with_the_sources_that_answer(
-        self, request: Request, base: KnownBase
-    ) -> Lock | OtherPython:
+    def _resolver(self, request: Request) -> Resolver:
         context, existing = self.context, self.existing
         catalog = Catalog(
             context.remote,
@@ -77,10 +79,16 @@ class Locker:
             afresh=self.upgrade or bool(existing and existing.upgrading),
             may_run=request.run_setup,
         )
+        return Resolver(Overlay(catalog), _backend(request), request.listing or Listing(()))
+
+    def _with_sources_that_answer(
+        self, request: Request, base: KnownBase, resolver: Resolver
+    ) -> Lock | OtherPython:
+        context, catalog = self.context, resolver.overlay.catalog
         failed = catalog.state.failed_sources
         while True:
             try:
-                return self._lock(request, base, catalog)
+                return self._lock(request, base, resolver)
             except UnreachableError as error:
                 # It listed a file, and then did not serve it.
                 if error.source not in OPTIONAL_SOURCES or error.source in failed:
@@ -94,7 +102,8 @@ class Locker:
                 # With that source, the answer might have been another.
                 raise UnfinishedError(*failed.values(), *error.findings) from error
 
-    def _lock(self, request: Request, base: KnownBase, catalog: Catalog) -> Lock | OtherPython:
+    def _lock(self, request: Request, base: KnownBase, resolver: Resolver) -> Lock | OtherPython:
+        catalog = resolver.overlay.catalog
         measured = beyond_the_matrix(request, catalog)
         matrix = replace(catalog.matrix, builds=(*catalog.matrix.builds, *measured))
         catalog = replace(catalog, matrix=matrix)
@@ -105,7 +114,7 @@ class Locker:
         conditions = Conditions(target, requested, request.driver, ignored=ignored)
         passed = PassedSets(self.context.cache, (matrix.user_rules, base.system_digest))
         solver = Solver(catalog, SetChecker(catalog, conditions, system=base.system, passed=passed))
-        resolver = Resolver(Overlay(catalog), _backend(request), request.listing or Listing(()))
+        resolver = replace(resolver, overlay=Overlay(catalog))
         gcc = base.facts.gcc if base.facts and base.facts.gcc else matrix.defaults.gcc
         toolkits = ToolkitChooser(matrix, self.context.sources, gcc, old.toolkit if old else None)
         chooser = TorchChooser(
@@ -126,11 +135,17 @@ class Locker:
             solution, stack = choice.solution, choice.solution.stack
             packages = tuple(builds.completed(package, stack) for package in solution.packages)
             toolkit = builds.toolkit(packages, stack)
+        from_extras = chooser.named.from_extras(packages, stack.target)
+        named = sorted({*map(name_of, request.required_on(stack.target)), *from_extras})
+        behind, passed_over = NewestReleases(chooser.named, choice, self.existing).passed_over(
+            named
+        )
 
         assert stack.cuda
         pin, unpinned = pin_base(self.request, stack.target, base, old, self.context)
         remarks = [
             *(notes.untested("torch", build.full_version) for build in measured),
+            *passed_over,
             *notes.notes_on(choice, request, catalog),
         ]
         failed = catalog.state.failed_sources
@@ -147,6 +162,8 @@ class Locker:
             degraded=bool(failed) or any(note.cause == "source-unreachable" for note in unpinned),
             unreachable=tuple(sorted(failed)),
             toolkit=toolkit,
+            behind=behind,
+            from_extras=tuple(from_extras),
         )
 
     def _candidates(self, request: Request, catalog: Catalog) -> list[Candidate]:

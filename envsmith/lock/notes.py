@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envsmith.compat.matrix import Matrix
 from envsmith.compat.rules import Conflict
-from envsmith.findings import Finding, finding
+from envsmith.findings import Finding, Ignored, finding
 from envsmith.lock.torch_choice import Choice
 from envsmith.model.request import Request, cuda_tag, driver_text, name_of
 from envsmith.model.target import Release
 from envsmith.resolve.catalog import Catalog
-from envsmith.resolve.failures import FailedCheck, Failure
+from envsmith.resolve.failures import FailedCheck, Failure, Unsolvable
 from envsmith.resolve.solver import Solution
 
 
@@ -60,10 +61,16 @@ def _about_checks(choice: Choice) -> Iterator[Finding]:
     solution, versions = choice.solution, choice.solution.stack.versions
     yield from (found for found in solution.report.measured if found.severity == "warning")
     torch = next(package.version for package in solution.packages if package.name == "torch")
-    if passed_over := [version for version in choice.rejected if version != torch]:
-        tried = ", ".join(map(str, passed_over))
-        message = f"torch {torch} is locked, after {tried} failed the checks"
-        yield _rejected(message, choice.rejected[passed_over[-1]])
+    rejected = {
+        version: failure.error
+        for version, failure in choice.failures.items()
+        if version != torch and isinstance(failure, FailedCheck)
+    }
+    if rejected:
+        message = (
+            f"torch {torch} is locked, after {', '.join(map(str, rejected))} failed the checks"
+        )
+        yield _rejected(message, [*rejected.values()][-1])
     for bound, error in _around_failed_checks(solution):
         if (name := name_of(bound)) in versions:
             yield _rejected(
@@ -105,11 +112,11 @@ def notes_on(choice: Choice, request: Request, catalog: Catalog) -> Iterator[Fin
     for conflict in matrix.conflicts_in(stack):
         escape = next(conflict.escapes(), None)
         fix = f"If that matters, lock with --with '{escape}'." if escape else "Do without it."
-        yield conflict.describe(stack, fix)
+        yield Ignored(request.ignore).applied_to(conflict.describe(stack, fix))
     yield from _about_guesses(choice.solution, catalog)
     yield from _about_omissions(choice, request, matrix)
-    yield from _about_source(choice.solution, request, catalog)
-    for name, extra in choice.solution.unknown_extras:
+    typed = {(name_of(r), canonicalize_name(e)) for r in request.requirements for e in r.extras}
+    for name, extra in sorted(typed.intersection(choice.solution.unknown_extras)):
         message = f"no extra named {extra} is known for {name}, so nothing was locked for it"
         yield _warning(
             "bad-input", message, "Check the name, or add its packages with --with.", name
@@ -135,11 +142,7 @@ def _why_another_cuda(asked: Release, choice: Choice, catalog: Catalog) -> tuple
 
 
 def _reason(why: Conflict | Failure) -> str:
-    if isinstance(why, Conflict):
-        return why.reason
-    if isinstance(why, FailedCheck):
-        return why.error.message
-    return "the packages' requirements conflict"
+    return "the packages' requirements conflict" if isinstance(why, Unsolvable) else why.reason
 
 
 def _warning(cause: str, message: str, fix: str | None, package: str) -> Finding:
@@ -178,12 +181,3 @@ def _about_guesses(solution: Solution, catalog: Catalog) -> Iterator[Finding]:
                 f"only its setup.py knows what {name} requires, so its last release's were taken"
             )
             yield _warning("release-unproven", message, None, name)
-
-
-def _about_source(solution: Solution, request: Request, catalog: Catalog) -> Iterator[Finding]:
-    stack = solution.stack
-    for name, newest in catalog.newest_as_source(request.required_on(stack.target)).items():
-        if newest > stack.versions[name]:
-            message = f"{name} is locked at {stack.versions[name]}, because {newest} has no wheel"
-            fix = f"If you need {newest}, install it with pip in the built environment."
-            yield _warning("source-build-needed", message, fix, name)

@@ -14,6 +14,7 @@ from envsmith.compat.matrix import Matrix
 from envsmith.compat.prebuilt import PREBUILT_SOURCES
 from envsmith.compat.rules import Conflict
 from envsmith.compat.this_machine import LikelyDriver
+from envsmith.findings import Ignored
 from envsmith.model.request import Request, name_of, public
 from envsmith.model.target import Target
 from envsmith.resolve.candidates import Candidate, cuda_rank, pythons_for
@@ -153,7 +154,10 @@ class Ranking:
 
     @cached_property
     def _excluding(self) -> list[tuple[str, Requirement, Conflict]]:
-        request, rules = self.request, self.matrix.conflicts
+        request, ignored = self.request, Ignored(self.request.ignore)
+        rules = [
+            rule for rule in self.matrix.conflicts if not ignored.covers(rule.cause, rule.when)
+        ]
         defaults = () if request.listing else self.matrix.defaults.optional_packages
         pairs = [(r, rule) for r in defaults if name_of(r) not in request.without for rule in rules]
         # A requirement may overrule any other warning, but the checks would find this one too.

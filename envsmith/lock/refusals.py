@@ -14,7 +14,10 @@ from envsmith.findings import Finding, catalogue, finding
 from envsmith.model.request import Request, driver_text, name_of
 from envsmith.resolve.candidates import Candidate, find_candidates
 from envsmith.resolve.failures import BrokenRule, Obstacle, Unsolvable
+from envsmith.resolve.state import SearchState
 from envsmith.sources.selection import Sources
+
+_IN_THE_CODE = ("package-api-mismatch", "undefined-symbol", "torch-abi-mismatch")
 
 
 def for_rule(broken: BrokenRule, request: Request) -> Finding:
@@ -25,6 +28,47 @@ def for_rule(broken: BrokenRule, request: Request) -> Finding:
     if bounds:
         fix = f"Allow {' or '.join(bounds)}, or change the target."
     return broken.rule.describe(broken.stack, fix)
+
+
+def for_error(error: Finding) -> Finding:
+    """Word an error that no release of its packages avoids."""
+    fix = (
+        "No other release that fits avoids this. Leave the package out, or, if your job never "
+        f"reaches that code, pass {_ignoring([error])}."
+    )
+    is_general = error.fix == catalogue()[error.cause].fix and error.cause in _IN_THE_CODE
+    return replace(
+        error, fix=fix if is_general else f"{error.fix} {_ignoring([error])} overrules this."
+    )
+
+
+def for_giving_up(state: SearchState, request: Request) -> list[Finding]:
+    message = "every set that was tried has an error in its files, and the search gave up"
+    gave_up = finding("requirement-conflict", message, fix="Pin the package that fails.")
+    errors = state.closest.errors[:1] if state.closest else ()
+    return [*map(for_error, errors), gave_up, *best_so_far(state, request)]
+
+
+def best_so_far(state: SearchState, request: Request) -> Iterator[Finding]:
+    """Describe the set that came closest to passing, for a search that did not finish."""
+    if closest := state.closest:
+        involved = (name for error in closest.errors for name in error.packages)
+        names = dict.fromkeys(["torch", *map(name_of, request.required), *involved])
+        pins = [f"{name}=={closest.versions[name]}" for name in names if name in closest.versions]
+        flags = " ".join(f"--with {pin}" for pin in pins)
+        yield finding(
+            "candidate-rejected",
+            f"the best set so far had {', '.join(pins)}, and failed the checks",
+            severity="warning",
+            fix=f"To lock it all the same, pass {flags} {_ignoring(closest.errors)}.",
+            packages=[name for name in names if name in closest.versions],
+            evidence=[error.message for error in closest.errors],
+        )
+
+
+def _ignoring(errors: Sequence[Finding]) -> str:
+    entries = (":".join([error.cause, *error.packages[:1]]) for error in errors)
+    return " ".join(f"--ignore {entry}" for entry in dict.fromkeys(entries))
 
 
 def for_unsolvable(result: Unsolvable, request: Request, where: str) -> Finding:

@@ -242,7 +242,7 @@ class BuildPinner:
         if key not in self._tools:
             resolver = replace(
                 self.resolver.relaxed(excluded=excluded),
-                overlay=Overlay(self.catalog),
+                overlay=Overlay(self.catalog, takes_source=False),
                 listing=replace(self.resolver.listing, constraints=()),
                 preferred=preferred,
             )

@@ -1,12 +1,13 @@
 """Choose the torch to lock: solve beside each candidate in turn, until one takes the packages.
 
-What the user names is required. The default packages are optional, and one may be left out.
+What the user names is required, at the release that uv would give if any torch takes that. The
+default packages are optional, and one may be left out.
 """
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -15,22 +16,24 @@ from packaging.version import Version
 
 from envsmith.compat.matrix import TorchBuild
 from envsmith.compat.rules import Conflict, Stack
-from envsmith.errors import BrokenError
+from envsmith.errors import BrokenError, InterruptedSearch
 from envsmith.findings import Finding, finding
 from envsmith.lock import refusals
 from envsmith.lock.existing import ExistingLock
+from envsmith.lock.lessons import Lessons
+from envsmith.lock.named import Goal, NamedPackages
 from envsmith.lock.ranking import PrebuiltFinder, Ranking
 from envsmith.lock.source_builds import ToolkitChooser
-from envsmith.model.request import Request, name_of, pinned_version, public
-from envsmith.model.target import Release
+from envsmith.model.request import Request, name_of, public
+from envsmith.model.target import Release, Target
 from envsmith.resolve.candidates import Candidate, cuda_rank
 from envsmith.resolve.failures import BrokenRule, FailedCheck, Failure, Unsolvable
 from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolver import Resolved, Resolver
 from envsmith.resolve.solver import Policy, Solution, Solver
 from envsmith.resolve.state import SearchTooLongError
+from envsmith.util.parallel import once
 
-_ERRORS_OF_A_RELEASE = ("package-api-mismatch", "package-damaged", "undefined-symbol")
 _log = logging.getLogger(__name__)
 
 
@@ -53,6 +56,7 @@ class PassedOver:
 class Choice:
     """The set to lock, and what the lock's notes must say of the way to it."""
 
+    build: TorchBuild
     solution: Solution
     # The default packages that it lacks, with the reasons.
     left_out: Mapping[str, str]
@@ -60,17 +64,26 @@ class Choice:
     nearer_cuda: PassedOver | None = None
     # This machine's driver, if the best torch would not have run on it.
     limiting_driver: Version | None = None
-    # For each torch whose stack failed the checks, the error.
-    rejected: Mapping[Version, Finding] = field(default_factory=dict)
+    # Why each torch that was tried did not take the whole stack.
+    failures: Mapping[Version, Failure] = field(default_factory=dict)
+    goal: Goal = field(default_factory=Goal)
+    # What made each named package give up the release that uv would give.
+    held_back: Mapping[str, Failure] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, solution: Solution, not_asked_for: Mapping[str, str]) -> Choice:
+    def of(
+        cls, candidate: Candidate, solution: Solution, not_asked_for: Mapping[str, str]
+    ) -> Choice:
         """Make a choice. A package that another one brought in does not count as left out."""
         locked = solution.stack.versions
-        return cls(solution, {n: why for n, why in not_asked_for.items() if n not in locked})
+        return cls(
+            candidate.build,
+            solution,
+            {n: why for n, why in not_asked_for.items() if n not in locked},
+        )
 
 
-_Attempt = Callable[[Candidate], Choice | None]
+_Attempt = Callable[[Candidate], Choice | Failure | None]
 
 
 class TorchChooser:
@@ -97,12 +110,13 @@ class TorchChooser:
         self._has_a_source_back = False
         # Why each torch did not take the whole stack.
         self._failures: dict[Version, Failure] = {}
-        self._rejected: dict[Version, Finding] = {}
-        # Rules that a requirement overruled, and that the checks then confirmed.
-        self._confirmed_rules: list[Conflict] = []
-        # No newer torch goes with what is required.
-        self._newest_torch: Version | None = None
         self._has_warned = False
+        kept_pins = existing.versions if existing else {}
+        self.named = NamedPackages(self._request, replace(self._resolver, preferred=kept_pins))
+        self._lessons = Lessons(self.named, ranking)
+        # The releases that are aimed at, and the lower bounds that are still in force.
+        self._goal, self._floors = Goal(), dict[str, Version]()
+        self._held_back: dict[str, Failure] = {}
 
     def choose(self, candidates: list[Candidate]) -> Choice | OtherPython:
         if self._existing:
@@ -113,33 +127,107 @@ class TorchChooser:
                 s not in self._solver.state.failed_sources for s in lacked
             )
         try:
-            return self._first_that_works(candidates)
+            choice = self._as_it_is() or self._search(candidates)
         except SearchTooLongError:
-            message = "every set that was tried has an error in its files, and the search gave up"
-            gave_up = finding("requirement-conflict", message, fix="Pin the package that fails.")
-            raise BrokenError(*list(self._rejected.values())[:1], gave_up) from None
+            raise BrokenError(*refusals.for_giving_up(self._solver.state, self._request)) from None
+        except KeyboardInterrupt:
+            found = refusals.best_so_far(self._solver.state, self._request)
+            raise InterruptedSearch(*found) from None
+        if isinstance(choice, OtherPython):
+            return choice
+        stack = choice.solution.stack
+        chosen = next(c for c in candidates if c.build == choice.build)
+        return replace(
+            choice,
+            nearer_cuda=self._nearer_cuda(replace(chosen, target=stack.target), candidates),
+            limiting_driver=self._limiting_driver(
+                replace(chosen, target=stack.target), candidates[0]
+            ),
+            failures=self._failures,
+            goal=self._goal,
+            held_back=self._held_back,
+        )
 
-    def _first_that_works(self, candidates: list[Candidate]) -> Choice | OtherPython:
-        is_first = True
-        for attempt, candidate in self._attempts(candidates):
-            if not self._is_possible(candidate):
-                _log.debug("passing over %s, which cannot work", candidate.build)
-                continue
-            if choice := attempt(candidate):
-                return replace(
-                    choice,
-                    nearer_cuda=self._nearer_cuda(candidate, candidates),
-                    limiting_driver=self._limiting_driver(candidate, candidates[0]),
-                    rejected=self._rejected,
-                )
-            if is_first and (other := self._try_without_torch(candidate)):
+    def _as_it_is(self) -> Choice | None:
+        """The existing lock, if nothing about it has been changed and it still passes."""
+        existing, kept = self._existing, self._kept
+        if not (existing and kept and existing.is_settled):
+            return None
+        leading = set(existing.lock.named) - self.named.follow_torch
+        self._floors = {name: public(existing.versions[name]) for name in sorted(leading)}
+        self._goal = Goal(self._floors, packages=frozenset(existing.versions))
+        ways = ((self._with_all_defaults, way) for way in self._ways_to_keep(kept, existing))
+        choice = self._first_that_works(ways)
+        return choice if isinstance(choice, Choice) else None
+
+    def _search(self, candidates: list[Candidate]) -> Choice | OtherPython:
+        if python := self.named.python_for_the_newest(candidates):
+            return OtherPython(python)
+        target = (self._kept or candidates[0]).target
+        goal = self.named.goal(candidates, target)
+        if isinstance(goal, Unsolvable):
+            if other := self._if_no_torch_helps(candidates):
                 return other
-            is_first = False
-        raise BrokenError(self._why_none_works(candidates))
+            goal = Goal()
+        elif goal.floors and self._kept:
+            candidates = [_on_python(candidate, target.python) for candidate in candidates]
+        if choice := self._newest_that_works(goal, candidates, target):
+            return choice
+        if not goal.packages and (other := self._if_no_torch_helps(candidates)):
+            return other
+        raise BrokenError(
+            self._why_none_works([c for c in candidates if goal.admits(c.build)] or candidates)
+        )
+
+    def _newest_that_works(
+        self, goal: Goal, candidates: list[Candidate], target: Target
+    ) -> Choice | None:
+        """Try the builds that the goal allows, and let packages go back only as they must."""
+        allowed = [candidate for candidate in candidates if goal.admits(candidate.build)]
+        others = [candidate for candidate in candidates if candidate not in allowed]
+        _log.debug("aiming at %s, beside %d torch builds", _listed(goal.floors), len(allowed))
+        if not allowed:  # Only a build from another source is allowed, or none.
+            goal, allowed, others = Goal(), others, []
+        next_best = once(lambda: self.named.goal(others, target) if others else Unsolvable())
+        floors = dict(goal.floors)
+        while True:
+            self._goal, self._floors = goal, floors
+            result = self._first_that_works(self._attempts(allowed))
+            if isinstance(result, Choice):
+                return result
+            # No package goes further back beside these builds than it would beside the others.
+            lowest = after.floors if isinstance(after := next_best(), Goal) else {}
+            movable = [n for n, floor in floors.items() if n not in lowest or lowest[n] < floor]
+            if not movable:
+                break
+            blamed = [name for name in movable if result and result.mentions(name)] or movable
+            if result:
+                self._held_back = dict.fromkeys(blamed, result) | self._held_back
+            floors = {n: v for n, v in floors.items() if n not in blamed}
+            floors |= {name: lowest[name] for name in blamed if name in lowest}
+        if isinstance(after, Goal) and (choice := self._newest_that_works(after, others, target)):
+            return choice
+        self._goal, self._floors = goal, {}
+        result = self._first_that_works(self._attempts(allowed)) if floors else None
+        return result if isinstance(result, Choice) else None
+
+    def _first_that_works(
+        self, attempts: Iterable[tuple[_Attempt, Candidate]]
+    ) -> Choice | Failure | None:
+        """Return the first choice, or else the most telling failure."""
+        failures = []
+        for attempt, candidate in attempts:
+            result = attempt(candidate) if self._is_on_a_source(candidate) else None
+            if isinstance(result, Choice):
+                return result
+            failures += [result] if result else []
+        return min(failures, key=lambda failure: isinstance(failure, Unsolvable), default=None)
 
     def _attempts(self, candidates: list[Candidate]) -> Iterator[tuple[_Attempt, Candidate]]:
         existing, kept = self._existing, self._kept
-        if existing and kept and not self._has_a_source_back and "torch" not in existing.upgrading:
+        is_kept = kept and kept.build in (candidate.build for candidate in candidates)
+        stays = is_kept and not self._has_a_source_back
+        if existing and kept and stays and "torch" not in existing.upgrading:
             yield from ((self._with_all_defaults, c) for c in self._ways_to_keep(kept, existing))
         for tier in self._ranking.tiers(candidates):
             # An older torch or a lower CUDA that takes the whole stack beats one that does not.
@@ -183,12 +271,8 @@ class TorchChooser:
         if (names - found.keys()).isdisjoint(newly_required):
             yield replace(kept, prebuilt=found)
 
-    def _is_possible(self, candidate: Candidate) -> bool:
+    def _is_on_a_source(self, candidate: Candidate) -> bool:
         build = candidate.build
-        if self._newest_torch and build.version > self._newest_torch:
-            return False
-        if any(rule in self._ranking.losses(candidate).values() for rule in self._confirmed_rules):
-            return False
         is_named = any(r.url and name_of(r) == "torch" for r in self._required(candidate))
         is_kept = self._existing and self._existing.has_torch_of(candidate)
         if build.variant is None or is_named or is_kept:
@@ -204,10 +288,6 @@ class TorchChooser:
             candidate.prebuilt,
             existing.links if existing and existing.has_torch_of(candidate) else {},
             is_as_locked=bool(existing and existing.is_settled),
-        )
-        # Left alone, the resolver would take the last release with a wheel, however old.
-        overlay.add_sdists(
-            self._catalog.newest_as_source(self._request.required_on(target)), target
         )
         start = replace(candidate.stack, elsewhere=overlay.from_pytorch)
         if self._request.toolkit:
@@ -234,7 +314,8 @@ class TorchChooser:
         for sdist in self._matrix.sdists.values():
             if sdist.ops and self._request.deepspeed_ops:
                 tools += [sdist.name, *sdist.ops.requires]
-        return [*self._request.required_on(candidate.target), *map(Requirement, tools)]
+        floors = (f"{name}>={version}" for name, version in self._floors.items())
+        return [*self._request.required_on(candidate.target), *map(Requirement, (*floors, *tools))]
 
     def _defaults(self, candidate: Candidate) -> list[Requirement]:
         required = set(map(name_of, self._required(candidate)))
@@ -282,96 +363,84 @@ class TorchChooser:
             warning = driver.warning("Its stack", need)
             progress.step(f"{warning.message}. {warning.fix}")
 
-    def _with_all_defaults(self, candidate: Candidate) -> Choice | None:
+    def _solve(
+        self, candidate: Candidate, defaults: Sequence[Requirement], policy: Policy
+    ) -> Solution | Failure | None:
+        """Solve for the required packages and these, unless that is known to fail."""
+        requirements = [*self._required(candidate), *defaults]
+        if self._lessons.rules_out(requirements, candidate):
+            _log.debug("passing over %s, which would fail like an earlier one", candidate.build)
+            return None
         self._announce(candidate)
-        defaults, left_out = self._defaults_to_try(candidate)
-        required = self._required(candidate)
-        policy = Policy(accepts_warnings_about=set(map(name_of, required)))
-        result = self._solver.solve([*required, *defaults], *self._beside(candidate), policy)
-        if isinstance(result, Solution):
-            return Choice.of(result, left_out)
-        self._failures[candidate.build.full_version] = result
-        if isinstance(result, FailedCheck):
-            error = self._rejected[candidate.build.full_version] = result.error
-            # Neither another torch nor a smaller stack helps the user's own packages.
-            movable = {"torch", "triton", *map(name_of, defaults)}
-            if error.cause in _ERRORS_OF_A_RELEASE and movable.isdisjoint(error.packages):
-                raise BrokenError(error)
-            if error.cause == "cuda-library-missing":
-                blamed = self._request.required_names.intersection(error.packages)
-                losses = self._ranking.losses(candidate).items()
-                self._confirmed_rules += [rule for name, rule in losses if name in blamed]
-        return None
+        result = self._solver.solve(requirements, *self._beside(candidate), policy)
+        if not isinstance(result, Solution):
+            self._catalog.progress.step(f"Rejected {candidate.build}: {result.reason}")
+            optional = set(map(name_of, defaults)) - self._goal.packages
+            self._lessons.learn(requirements, optional, candidate, result)
+        return result
 
-    def _with_what_fits(self, candidate: Candidate) -> Choice | None:
+    def _with_all_defaults(self, candidate: Candidate) -> Choice | Failure | None:
+        defaults, left_out = self._defaults_to_try(candidate)
+        needed = {*map(name_of, self._required(candidate)), *self._goal.packages}
+        result = self._solve(candidate, defaults, Policy(accepts_warnings_about=needed))
+        if isinstance(result, Solution):
+            return Choice.of(candidate, result, left_out)
+        if result:
+            self._failures[candidate.build.full_version] = result
+        return result
+
+    def _with_what_fits(self, candidate: Candidate) -> Choice | Failure | None:
         defaults, left_out = self._defaults_to_try(candidate)
         prebuilt = [r for r in defaults if name_of(r) in candidate.prebuilt]
-        requirements = [*self._required(candidate), *prebuilt]
-        solution = self._solver.solve(requirements, *self._beside(candidate), Policy())
+        solution = self._solve(candidate, prebuilt, Policy())
         if not isinstance(solution, Solution):
-            return None
+            return solution
+        requirements = [*self._required(candidate), *prebuilt]
         start, resolver = self._beside(candidate)
         policy = Policy(accepts_warnings_about=solution.stack.versions)
         for requirement in (r for r in defaults if r not in prebuilt):
             name = name_of(requirement)
-            result = self._solver.solve([*requirements, requirement], start, resolver, policy)
+            try:
+                result = self._solver.solve([*requirements, requirement], start, resolver, policy)
+            except SearchTooLongError:
+                left_out[name] = f"the search ran out before it; --with {name} puts it first"
+                continue
             if isinstance(result, Solution):
                 solution, requirements = result, [*requirements, requirement]
             elif isinstance(result, FailedCheck):
                 left_out[name] = result.error.message
             else:
                 left_out[name] = f"no release of it fits the rest; --with {name} shows why"
-        return Choice.of(solution, left_out)
+        return Choice.of(candidate, solution, left_out)
 
-    def _try_without_torch(self, candidate: Candidate) -> OtherPython | None:
-        """A misspelt name fails beside every torch, and an old pin beside every new one.
-
-        So ask once what the required packages allow, and do not try them all.
-        """
-        resolver, target = self._plain_resolver(), candidate.target
-        required = [r for r in self._required(candidate) if not _is_tied_to_one_torch(r)]
-        result = resolver.resolve(target, required)
-        if isinstance(result, Unsolvable):
-            if any(map(result.mentions, ("torch", *self._matrix.follow_torch))):
-                return None
-            if other := self._another_python(candidate, required):
-                return other
-            where = f"for Python {target.python}"
-            raise BrokenError(refusals.for_unsolvable(result, self._request, where))
-        if torch := next((p.version for p in result.packages if p.name == "torch"), None):
-            newer = Requirement(f"torch>{torch.public}")
-            is_too_new = isinstance(resolver.resolve(target, [newer, *required]), Unsolvable)
-            if is_too_new and isinstance(resolver.resolve(target, [newer]), Resolved):
-                _log.debug("the required packages allow no torch after %s", torch)
-                self._newest_torch = torch
-        return None
-
-    def _plain_resolver(self) -> Resolver:
-        return replace(self._resolver, overlay=Overlay(self._catalog))
-
-    def _another_python(
-        self, candidate: Candidate, required: list[Requirement]
-    ) -> OtherPython | None:
-        """Look for a Python for which the required packages resolve."""
-        if self._request.python or self._request.resolver:
+    def _if_no_torch_helps(self, candidates: list[Candidate]) -> OtherPython | None:
+        """A misspelt name fails beside every torch, so refuse it at once, or change the Python."""
+        target = candidates[0].target
+        required = (r for r in self._request.required_on(target) if name_of(r) != "torch")
+        result = self.named.resolve(target, *required)
+        if isinstance(result, Resolved):
             return None
-        others = (Release(3, candidate.target.python.minor + step) for step in (-1, 1, -2, -3, 2))
-        for python in filter(self._request.allows_python, others):
-            target = replace(candidate.target, python=python)
-            if isinstance(self._plain_resolver().resolve(target, required), Resolved):
-                return OtherPython(python)
-        return None
+        if any(map(result.mentions, ("torch", *self._matrix.follow_torch))):
+            return None
+        if python := self.named.python_that_resolves(candidates):
+            return OtherPython(python)
+        where = f"for Python {target.python}"
+        raise BrokenError(refusals.for_unsolvable(result, self._request, where))
 
     def _why_none_works(self, candidates: list[Candidate]) -> Finding:
         """Explain the failure. A broken rule says more than a conflict, so it is preferred."""
         first: Finding | None = None
-        for candidate in list(filter(self._is_possible, candidates)) or candidates[:1]:
+        self._floors = {}
+        available = list(filter(self._is_on_a_source, candidates)) or candidates[:1]
+        for candidate in available:
             required = self._required(candidate)
+            if first and self._lessons.rules_out(required, candidate):
+                continue
             result = self._solver.solve(
                 required, *self._beside(candidate), Policy(names_rules=True)
             )
             if isinstance(result, FailedCheck):
-                return result.error
+                return refusals.for_error(result.error)
             if isinstance(result, BrokenRule):
                 return refusals.for_rule(result, self._request)
             if isinstance(result, Unsolvable) and first is None:
@@ -394,6 +463,12 @@ def _with_default_lower_bounds(resolver: Resolver, request: Request) -> Resolver
     return replace(resolver, listing=replace(listing, constraints=(*listing.constraints, *bounds)))
 
 
-def _is_tied_to_one_torch(requirement: Requirement) -> bool:
-    pin = pinned_version(requirement)
-    return name_of(requirement) == "torch" or bool(pin and pin.local)
+def _on_python(candidate: Candidate, python: Release) -> Candidate:
+    has_it = python in candidate.build.pythons
+    return (
+        replace(candidate, target=replace(candidate.target, python=python)) if has_it else candidate
+    )
+
+
+def _listed(versions: Mapping[str, Version]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items()) or "any releases"

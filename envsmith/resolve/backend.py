@@ -70,6 +70,8 @@ class Picked:
     links: tuple[Link, ...]
     # Extras that were asked for and do not exist, as (package, extra).
     unknown_extras: tuple[tuple[str, str], ...]
+    # The ranges whose newest release it could not take, perhaps for lack of a wheel.
+    skipped: tuple[Requirement, ...] = ()
 
 
 ResolverBackend = Callable[[ResolverInput, Catalog], Picked | Unsolvable]

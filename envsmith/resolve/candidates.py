@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from envsmith.compat.matrix import Matrix, TorchBuild
 from envsmith.compat.rules import Stack
-from envsmith.findings import Finding, finding
+from envsmith.findings import Finding, Ignored, finding
 from envsmith.model.request import Request, driver_meets, driver_text, name_of
 from envsmith.model.target import Release, Target
 from envsmith.sources.links import Link, release_in
@@ -60,6 +60,8 @@ def find_candidates(
         if not remaining:
             refusal = demand.objection(candidates[0])
             assert refusal is not None
+            if Ignored(request.ignore).covers(refusal.cause, refusal.packages):
+                continue
             return replace(refusal, evidence=(*chain, *refusal.evidence))
         if len(remaining) < len(candidates):
             chain.append(f"{demand.what} leaves {_span(remaining, matrix)}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 from packaging.requirements import Requirement
@@ -17,7 +18,7 @@ from envsmith.compat.matrix import Matrix, TorchBuild
 from envsmith.compat.prebuilt import PREBUILT_SOURCES, Label
 from envsmith.errors import UnfinishedError, UnreachableError, UsageError
 from envsmith.model.lock import Artifact, LockedPackage
-from envsmith.model.request import cuda_in_tag, name_of, pinned_version, public
+from envsmith.model.request import cuda_in_tag, name_of, public
 from envsmith.model.target import Release, Target
 from envsmith.resolve.sdist_metadata import (
     Description,
@@ -41,12 +42,13 @@ from envsmith.util.urls import GitUrl, file_name
 OPTIONAL_SOURCES = ("pytorch", *PREBUILT_SOURCES)
 _PARALLEL_REQUESTS = 8
 T = TypeVar("T")
+R = TypeVar("R")
 _Question = Callable[[], list[Link] | None]
 
 
-def in_parallel(function: Callable[[T], object], items: Iterable[T]) -> None:
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
-        list(pool.map(function, items))
+        return list(pool.map(function, items))
 
 
 @dataclass
@@ -124,6 +126,19 @@ class Catalog:
             self.state.source_failed(source, error.findings[0])
             return []
 
+    def listed(self, name: str, extra_indexes: Iterable[str]) -> list[Link]:
+        """List a project's files on the first index that has it, as uv does."""
+
+        def fetch(index: str) -> list[Link] | None:
+            from envsmith.sources.pages import project_links
+
+            return project_links(self.remote.client, index, name)
+
+        asked = (
+            self._questions.setdefault((x, name), once(partial(fetch, x))) for x in extra_indexes
+        )
+        return next(filter(None, (question() for question in asked)), None) or self.on_index(name)
+
     def require_a_real_index(self, others: Iterable[str]) -> None:
         """Stop if the index lists no packages, as a wrong address or a login page does."""
         from envsmith.sources.pages import project_links
@@ -177,20 +192,6 @@ class Catalog:
 
     def can_ask(self, source: str) -> bool:
         return source in self.remote.sources and source not in self.state.failed_sources
-
-    def newest_as_source(self, requirements: Iterable[Requirement]) -> dict[str, Version]:
-        """Find the requirements whose newest release has no wheel, with that release."""
-        known = {"torch", *self.matrix.sdists, *self.matrix.follow_torch}
-        ranges = {name_of(r): r for r in requirements if not (r.url or pinned_version(r))}
-        names = [name for name in ranges if name not in known]
-        in_parallel(self.on_index, names)
-        found = {}
-        for name in names:
-            files = [x for x in self.on_index(name) if x.is_released]
-            newest = max(ranges[name].specifier.filter(x.version for x in files), default=None)
-            if newest and not any(file.version == newest and file.is_wheel for file in files):
-                found[name] = newest
-        return found
 
     def has_torch(self, build: TorchBuild, target: Target) -> bool:
         links = usable(self.on_index("torch", "pytorch", build.variant), target)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from enum import Enum
+from textwrap import shorten
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.compat.rules import Conflict, Stack
@@ -43,10 +45,16 @@ class Unsolvable:
     unbuildable: tuple[Unbuildable, ...] = ()
     # Whether the index lacks some package or release altogether.
     lacks_a_release: bool = False
+    # The ranges whose newest release could not be taken, perhaps for lack of a wheel.
+    skipped: tuple[Requirement, ...] = ()
 
     @property
     def evidence(self) -> list[str]:
         return [*self.explanation.splitlines(), *sorted(map(str, self.unbuildable))]
+
+    @property
+    def reason(self) -> str:
+        return shorten(" ".join(self.evidence), 200, placeholder=" ...")
 
     def mentions(self, name: str) -> bool:
         """uv and pip name the packages in conflict only in prose. uv's hints name others."""
@@ -65,12 +73,26 @@ class BrokenRule:
     def error(self) -> Finding:
         return self.rule.describe(self.stack)
 
+    @property
+    def reason(self) -> str:
+        return self.rule.reason
+
+    def mentions(self, name: str) -> bool:
+        return name in self.rule.when
+
 
 @dataclass(frozen=True)
 class FailedCheck:
     """The requirements resolve, but into a set whose files show this error."""
 
     error: Finding
+
+    @property
+    def reason(self) -> str:
+        return self.error.message
+
+    def mentions(self, name: str) -> bool:
+        return name in self.error.packages
 
 
 Failure = Unsolvable | BrokenRule | FailedCheck

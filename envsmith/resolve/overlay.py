@@ -7,6 +7,7 @@ all in one way spares uv and pip each source's habits, and keeps them from runni
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -45,6 +46,9 @@ class Overlay:
     is_as_locked: bool = False
     # Whether to pick what pip would: source code of any kind, and the wheel that it fetches.
     is_like_pip: bool = False
+    # Whether a release that has only source code is taken before an older one that has a wheel.
+    takes_source: bool = True
+    _extra_indexes: Sequence[str] = ()
     _withdrawn: set[Link] = field(default_factory=set)
     _links: dict[str, Sequence[Link]] = field(default_factory=dict)
     _direct: dict[str, Link] = field(default_factory=dict)
@@ -66,9 +70,11 @@ class Overlay:
         self,
         requirements: Sequence[Requirement],
         constraints: Sequence[Requirement],
+        extra_indexes: Sequence[str],
         target: Target,
     ) -> Unsolvable | None:
         """Look up what the requirements name, unless one of them plainly cannot be met."""
+        self._extra_indexes = extra_indexes
         self._torch = next((r for r in requirements if name_of(r) == "torch"), self._torch)
         with_urls = (r for r in (*constraints, *requirements) if r.url)
         self._direct = {name_of(r): self.catalog.direct(r) for r in with_urls}
@@ -86,6 +92,8 @@ class Overlay:
             is_beyond = sdist and (requirement.specifier & sdist.described).is_unsatisfiable()
             if sdist and is_beyond and not sdist.last_resort and name not in self.prebuilt:
                 self._add_sdists_of(name, target)
+        if self.takes_source:
+            self.add_skipped(self.catalog.state.source_only, target)
         return None
 
     def files(self) -> dict[str, list[OverlayFile]]:
@@ -114,6 +122,36 @@ class Overlay:
         for name in new - described.keys():
             self._add_sdists_of(name, target)
         return bool(new)
+
+    def add_skipped(self, ranges: Iterable[Requirement], target: Target) -> bool:
+        """Add the sdists that a back end went back from, and return whether any was new."""
+        matrix, state = self.catalog.matrix, self.catalog.state
+        known = {"torch", *self._links, *self._direct, *self.prebuilt, *matrix.sdists}
+        ranges = [r for r in ranges if name_of(r) not in known]
+        added = False
+        for skipped, link in zip(ranges, in_parallel(self._source_on_top, ranges), strict=True):
+            if link is None or link.name in self._links or not any(usable([link], target)):
+                continue
+            if not self._is_buildable(link):
+                state.unbuildable.setdefault(link.name, self._as_unbuildable(link))
+                continue
+            _log.debug("taking %s %s as source, since it has no wheel", link.name, link.version)
+            self._add_sdists_of(link.name, target)
+            state.source_only += [skipped] if skipped not in state.source_only else []
+            added = True
+        return added
+
+    def _source_on_top(self, versions: Requirement) -> Link | None:
+        """The sdist of the newest release in a range, if that has no wheel for any Linux."""
+        files = [x for x in self._listed(name_of(versions)) if x.is_released]
+        newest = max(versions.specifier.filter(x.version for x in files), default=None)
+        files = [file for file in files if file.version == newest]
+        if any(file.is_wheel and re.search(r"linux|-any\.whl", file.filename) for file in files):
+            return None
+        return next((file for file in files if not file.is_wheel), None)
+
+    def _listed(self, name: str) -> list[Link]:
+        return self.catalog.listed(name, self._extra_indexes)
 
     def unbuildable(self, names: Collection[str]) -> tuple[Unbuildable, ...]:
         """List the sdists of these projects that were read and cannot be built."""
@@ -195,7 +233,7 @@ class Overlay:
         if not found.extension:
             return Obstacle.NOT_AN_EXTENSION
         # Another Python costs nothing, and compiling may cost hours.
-        files = self.catalog.on_index(link.name) if link.source != "url" else ()
+        files = self._listed(link.name) if link.source != "url" else ()
         if any(f.version == link.version and "linux" in f.filename and f.is_wheel for f in files):
             return Obstacle.HAS_OTHER_WHEELS
         return None
@@ -207,7 +245,7 @@ class Overlay:
     def _add_sdists_of(self, name: str, target: Target) -> None:
         if name not in self._links:
             self._as_source.add(name)
-            links = usable(self.catalog.on_index(name), target)
+            links = usable(self._listed(name), target)
             self._links[name] = [link for link in links if not link.is_wheel]
 
     def _ask_pytorch(self, name: str, target: Target) -> None:

@@ -30,7 +30,7 @@ from envsmith.resolve.backend import OverlayFile, Picked, ResolverInput
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.failures import Unsolvable
 from envsmith.sources.links import Link, usable
-from envsmith.sources.pages import page_links, project_links
+from envsmith.sources.pages import page_links
 from envsmith.util.programs import capture
 
 _IMPOSSIBLE = re.compile(r"ResolutionImpossible|DistributionNotFound|ResolutionTooDeep")
@@ -80,8 +80,9 @@ def resolve_with_pip(question: ResolverInput, catalog: Catalog) -> Picked | Unso
     if index.errors:
         raise index.errors[0]
     if result.returncode == 0:
-        links = (index.links[name_of(pin)][pinned_version(pin) or Version("0")] for pin in pins)
-        return Picked(tuple(links), tuple(sorted(set(_UNKNOWN_EXTRA.findall(result.stderr)))))
+        links = [index.links[name_of(pin)][pinned_version(pin) or Version("0")] for pin in pins]
+        extras = tuple(sorted(set(_UNKNOWN_EXTRA.findall(result.stderr))))
+        return Picked(tuple(links), extras, tuple(index.skipped(links)))
     if not _IMPOSSIBLE.search(result.stderr):
         evidence = result.stderr.splitlines()[-20:]
         raise UnfinishedError.because("internal-error", "pip-compile failed", evidence=evidence)
@@ -107,8 +108,8 @@ class _MetadataIndex(ThreadingHTTPServer):
         self._question, self._catalog = question, catalog
         self._sdists = {sdist.name: sdist for sdist in question.sdists}
         self.links: dict[str, dict[Version, Link]] = {}
-        # Projects that have releases with no wheel, which pip was not shown.
-        self.with_sdists: list[str] = []
+        # Projects that have releases with no wheel, which pip was not shown, and the newest such.
+        self.with_sdists: dict[str, Version] = {}
         self.errors: list[Exception] = []
 
     def preferences(self) -> Iterator[tuple[str, Version]]:
@@ -120,6 +121,13 @@ class _MetadataIndex(ThreadingHTTPServer):
             )
             if all(version in bound.specifier for bound in bounds):
                 yield name, version
+
+    def skipped(self, picked: list[Link]) -> Iterator[Requirement]:
+        """Yield the hidden releases that pip might have taken in place of those that it picked."""
+        versions = {link.name: link.version for link in picked}
+        for name, hidden in self.with_sdists.items():
+            if name not in versions or versions[name] < hidden or versions[name].is_prerelease:
+                yield Requirement(f"{name}=={hidden}")
 
     def page(self, name: str) -> bytes:
         self.links[name] = {link.version: link for link in self._choices(name)}
@@ -135,16 +143,15 @@ class _MetadataIndex(ThreadingHTTPServer):
         overlaid = [file.link for file in question.files.get(name, ())]
         if name in question.files and name not in question.beside_index:
             return overlaid
-        extra = (project_links(client, url, name) for url in question.extra_indexes)
-        first = next((page for page in extra if page), None)
-        links = list(first or self._catalog.on_index(name))
+        links = list(self._catalog.listed(name, question.extra_indexes))
         for url in question.find_links:
             links += [link for link in page_links(client, url, "pypi") or () if link.name == name]
         if sdist := self._sdists.get(name):
             sources = (x for x in links if not x.is_wheel and x.version in sdist.described)
             return list(usable(sources, question.target))
         best = list(usable(links, question.target))
-        self.with_sdists += [name] if any(not link.is_wheel for link in best) else []
+        if versions := [link.version for link in best if not link.is_wheel]:
+            self.with_sdists[name] = max(versions)
         return [*overlaid, *(link for link in best if link.is_wheel)]
 
     def wheel(self, filename: str) -> bytes:

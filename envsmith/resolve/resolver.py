@@ -45,7 +45,7 @@ class Resolver:
     # Pins to keep wherever they still fit.
     preferred: Mapping[str, Version] = field(default_factory=dict)
     relaxation: Relaxation = field(default_factory=Relaxation)
-    _answers: dict[str, Picked | Unsolvable] = field(default_factory=dict, compare=False)
+    answers: dict[str, Picked | Unsolvable] = field(default_factory=dict, compare=False)
 
     def relaxed(self, **changes: Any) -> Resolver:
         return replace(self, relaxation=replace(self.relaxation, **changes))
@@ -59,11 +59,13 @@ class Resolver:
         included = [r for r in requirements if name_of(r) not in self.relaxation.excluded]
         constraints = [*bounds, *self.listing.constraints]
         overlay = self.overlay
-        if misfit := overlay.prepare(included, constraints, target):
+        if misfit := overlay.prepare(included, constraints, self.listing.extra_indexes, target):
             return misfit
         while True:
             question = self._question(target, included, constraints)
             answer = self._ask(question)
+            if overlay.takes_source and overlay.add_skipped(answer.skipped, target):
+                continue
             if isinstance(answer, Unsolvable):
                 if answer.lacks_a_release and not self.listing.find_links:
                     overlay.catalog.require_a_real_index(self.listing.extra_indexes)
@@ -78,13 +80,13 @@ class Resolver:
     def _ask(self, question: ResolverInput) -> Picked | Unsolvable:
         """Run the back end, once for each question. The solver often asks the same one twice."""
         key = repr(question)
-        if key not in self._answers:
-            answer = self._answers[key] = self.backend(question, self.overlay.catalog)
+        if key not in self.answers:
+            answer = self.answers[key] = self.backend(question, self.overlay.catalog)
             if isinstance(answer, Unsolvable):
                 _log.debug("it does not resolve: %s", answer.explanation)
             else:
                 _log.debug("it picked %s", " ".join(f"{x.name}=={x.version}" for x in answer.links))
-        return self._answers[key]
+        return self.answers[key]
 
     def _question(
         self, target: Target, requirements: list[Requirement], constraints: list[Requirement]

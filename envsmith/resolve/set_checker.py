@@ -86,6 +86,9 @@ class SetChecker:
         self._state, self._progress = catalog.state, catalog.progress
         self._system, self._passed, self._unread = system, passed, unread
         self._reports: dict[object, CheckReport] = {}
+        # Reports that stopped before the imports.
+        self._link_failures: dict[object, CheckReport] = {}
+        self._sets_seen = 0
         self._did_last_fail_to_link = False
         # For a wheel beside a CUDA, the error that names the libraries that it lacked.
         self._lacking: dict[object, Finding] = {}
@@ -102,13 +105,16 @@ class SetChecker:
         key = (frozenset(package.artifact for package in packages), stack.target)
         if key in self._reports:
             return self._reports[key]
+        if not whole and key in self._link_failures:
+            return self._link_failures[key]
         if not whole:
             self._state.require_budget()
         conditions = replace(self.conditions, target=stack.target)
         if self._passed and (known := self._passed.get(packages, conditions)):
             _log.debug("these very files have passed the checks before")
             return known
-        again = f", in set {len(self._reports) + 1} of the search" if self._reports else ""
+        self._sets_seen += 1
+        again = f", in set {self._sets_seen} of the search" if self._sets_seen > 1 else ""
         self._progress.step(f"Checking the files of {len(packages)} packages{again}")
         unread = self._unread | relaxation.excluded
         if not relaxation.has_dependencies:
@@ -121,6 +127,7 @@ class SetChecker:
             quick = self.checker.check(site, conditions, follows_imports=False)
             if any(found.severity == "error" for found in quick.measured):
                 self._remember_lacking(quick, packages, stack, site)
+                self._link_failures[key] = quick
                 return quick
         self._state.checks_left -= 1
         report = self._reports[key] = self.checker.check(site, conditions)

@@ -126,7 +126,6 @@ class _Node:
         return replace(self, bounds=(*self.bounds, bound))
 
     def with_detour(self, bound: Requirement, avoids: BrokenRule | FailedCheck) -> _Node:
-        _log.debug("trying %s, because %s", bound, avoids.error.message)
         return replace(self.with_bound(bound), detours=(*self.detours, Detour(bound, avoids)))
 
     def excludes(self, bound: Requirement) -> bool:
@@ -145,6 +144,7 @@ class _Search:
         self._start, self._resolver, self._policy = start, resolver, policy
         self._keeps_errors = policy.on_errors != OnErrors.FAIL
         self._is_for_pip = solver.checks.conditions.is_installed_by_pip
+        self._ignored = solver.checks.conditions.ignored
         self._resolutions_left = _MOST_RESOLUTIONS
 
     def run(self, requirements: Sequence[Requirement]) -> Solution | Failure:
@@ -155,7 +155,7 @@ class _Search:
             for bound, rule in self._bounds_known_beforehand(requirements):
                 _log.debug("starting with %s, because %s", bound, rule.reason)
                 if name_of(bound) in map(name_of, requirements) and node.excludes(bound):
-                    return Unsolvable(f"the matrix's rules need {bound}")
+                    return BrokenRule(rule, self._start)
                 node = node.with_bound(bound)
         return self._descend(node)
 
@@ -166,7 +166,10 @@ class _Search:
         pins = {name_of(r): public(v) for r in requirements if (v := pinned_version(r))}
         known = replace(self._start, versions={**pins, **self._start.versions})
         for rule in self._matrix.conflicts:
-            name = rule.deciding_package(known) if rule.severity == "error" else None
+            is_binding = rule.severity == "error" and not self._ignored.covers(
+                rule.cause, rule.when
+            )
+            name = rule.deciding_package(known) if is_binding else None
             if name and name not in known.versions and len(rule.escapes_of(name)) == 1:
                 yield rule.escapes_of(name)[0], rule
 
@@ -181,6 +184,10 @@ class _Search:
             if left_alone.isdisjoint(rule.when)
         ]
         return replace(node, requirements=(*node.requirements, *needs))
+
+    def _detour(self, node: _Node, bound: Requirement, avoids: BrokenRule | FailedCheck) -> _Node:
+        self._solver.catalog.progress.step(f"Trying {bound}, because {avoids.reason}")
+        return node.with_detour(bound, avoids)
 
     def _descend(self, node: _Node) -> Solution | Failure:
         result = self._resolve(node)
@@ -210,6 +217,7 @@ class _Search:
             rule
             for rule in self._matrix.conflicts_in(solution.stack)
             if rule.severity != "note" and rule not in node.accepted
+            if not self._ignored.covers(rule.cause, rule.when)
         ]
         if not rules:
             return node, replace(solution, detours=node.detours)
@@ -218,7 +226,7 @@ class _Search:
         for bound in rule.escapes():
             if node.excludes(bound):
                 continue
-            result = self._resolve(node.with_detour(bound, broken))
+            result = self._resolve(self._detour(node, bound, broken))
             if isinstance(result, tuple):
                 return result
             if isinstance(result, BrokenRule):
@@ -248,9 +256,10 @@ class _Search:
         solution, errors = replace(solution, report=report), report.errors
         if not errors:
             return solution
+        self._solver.state.keep_if_closest(solution.stack.versions, errors)
         first = FailedCheck(errors[0])
         if self._reject_prebuilt_wheel(first.error, solution):
-            result = self._descend(node.with_detour(Requirement(first.error.packages[0]), first))
+            result = self._descend(self._detour(node, Requirement(first.error.packages[0]), first))
             return result if isinstance(result, Solution) else first
         if not self._keeps_errors:
             return self._avoid(first.error, node, solution) or first
@@ -277,7 +286,7 @@ class _Search:
             if node.excludes(bound):
                 return None
             self._solver.state.require_budget()
-            _log.debug("testing %s, because %s", bound, error.message)
+            self._solver.catalog.progress.step(f"Testing whether {bound} mends: {error.message}")
             result = self._resolve(node.with_bound(bound))
             if not isinstance(result, tuple):
                 return None
@@ -286,7 +295,7 @@ class _Search:
         if error not in solution.report.measured:
             return None  # It is a rule's, whose own bounds have been tried.
         for bound in self._solver.bounds.avoiding(error, solution.stack, node.pinned, persists):
-            result = self._descend(node.with_detour(bound, FailedCheck(error)))
+            result = self._descend(self._detour(node, bound, FailedCheck(error)))
             if isinstance(result, Solution) and _is_better(result, solution, error, bound):
                 return result
         return None

@@ -6,7 +6,9 @@ import logging
 import re
 import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +16,7 @@ from typing import Any
 from urllib.parse import quote
 
 import tomli_w
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -39,6 +42,10 @@ _FAILED_FILE = re.compile(r"Failed to (?:read|download) `([\w.-]+)==")
 _DAMAGED = re.compile(
     r"Failed to (extract archive|unzip wheel|read metadata|parse metadata)|(?i:zip file)"
 )
+# uv says that it went back for lack of a wheel only in its log, as a search that selects nothing.
+_LOG_OF_THE_SEARCH = {"RUST_LOG": "uv_resolver=debug"}
+_SEARCH = re.compile(r"Searching for a compatible version of ([\w.-]+).* \((.*)\)")
+_NOT_THE_ERROR = ("warning:", "DEBUG ", "INFO ", "WARN ")
 # The glibc minors for which uv has a --python-platform.
 _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
 _log = logging.getLogger(__name__)
@@ -75,14 +82,24 @@ def resolve_with_uv(question: ResolverInput, catalog: Catalog) -> Picked | Unsol
             *([] if question.relaxation.has_dependencies else ["--no-deps"]),
             cwd=folder,
             # Not an argument, which other users of the machine could read.
-            environment={"UV_DEFAULT_INDEX": index} if index else {},
+            environment=_LOG_OF_THE_SEARCH | ({"UV_DEFAULT_INDEX": index} if index else {}),
             when_slow=lambda: _require_answers([sources.index_url, *question.extra_indexes]),
         )
+        skipped = tuple(dict.fromkeys(_skipped(result.stderr)))
         if result.returncode == 0:
             packages = tomllib.loads(output.read_text(encoding="utf-8")).get("packages", ())
             links = tuple(_link(package, question, folder) for package in packages)
-            return Picked(links, tuple(sorted(_UNKNOWN_EXTRA.findall(result.stderr))))
-    return _failure(_tidy(result.stderr), sources.index_url, question)
+            return Picked(links, tuple(sorted(_UNKNOWN_EXTRA.findall(result.stderr))), skipped)
+    return replace(_failure(_tidy(result.stderr), sources.index_url, question), skipped=skipped)
+
+
+def _skipped(log: str) -> Iterator[Requirement]:
+    steps = [line for line in log.splitlines() if line.startswith(("DEBUG Searching", "DEBUG Sel"))]
+    for step, following in zip(steps, [*steps[1:], ""], strict=False):
+        if (search := _SEARCH.search(step)) and not following.startswith("DEBUG Selecting"):
+            for versions in search[2].split("|"):
+                with suppress(InvalidRequirement):
+                    yield Requirement(search[1] + versions.strip().removeprefix("*"))
 
 
 def _log_question(question: ResolverInput) -> None:
@@ -198,7 +215,7 @@ def _as_preferences(versions: Mapping[str, Version]) -> str:
 
 def _tidy(stderr: str) -> str:
     lines = (re.sub(r"^[^\w`]+", "", line).strip() for line in redact(stderr).splitlines())
-    return "\n".join(line for line in lines if line and not line.startswith("warning:"))
+    return "\n".join(line for line in lines if line and not line.startswith(_NOT_THE_ERROR))
 
 
 def _link(package: Mapping[str, Any], question: ResolverInput, folder: Path) -> Link:

@@ -1,0 +1,184 @@
+"""Say which named packages are not at their newest release, and why."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from envsmith.findings import Finding, Severity, finding
+from envsmith.lock.existing import ExistingLock
+from envsmith.lock.named import NamedPackages, is_installable
+from envsmith.lock.torch_choice import Choice
+from envsmith.model.lock import Behind
+from envsmith.model.request import name_of, pinned_version, public
+from envsmith.model.target import Release
+from envsmith.resolve.candidates import Candidate, demands, named_torch, ranked
+from envsmith.resolve.catalog import in_parallel
+from envsmith.resolve.failures import Unsolvable
+from envsmith.sources.links import Link, usable
+
+CAUSE = "not-the-newest"
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a release was passed over, and how to have it all the same."""
+
+    text: str
+    fix: str | None = None
+    # It is only a note where uv would have passed it over too, for the user's other packages.
+    severity: Severity = "warning"
+
+
+@dataclass(frozen=True)
+class NewestReleases:
+    """Compares a chosen set with the newest releases that the user's requirements allow."""
+
+    named: NamedPackages
+    choice: Choice
+    existing: ExistingLock | None
+
+    def passed_over(self, names: Sequence[str]) -> tuple[dict[str, Behind], list[Finding]]:
+        """Return the lock's record of them, and what to tell the user."""
+        old, versions = self.existing, self.choice.solution.stack.versions
+        if old and old.is_settled and all(old.versions.get(n) == v for n, v in versions.items()):
+            # A release that has come out since is no reason to change the file.
+            return dict(old.lock.behind), [note for note in old.lock.notes if note.cause == CAUSE]
+        names = [name for name in names if name in versions]
+        behind, findings = {}, []
+        for name, answer in zip(names, in_parallel(self._compare, names), strict=True):
+            if answer:
+                newest, reason = answer
+                behind[name] = Behind(newest, reason.text)
+                pin = shlex.quote(f"{name}=={newest}")
+                found = finding(
+                    CAUSE,
+                    f"{name} is locked at {versions[name]}, not at {newest}: {reason.text}",
+                    severity=reason.severity,
+                    fix=reason.fix
+                    or f"--with {pin} locks it, or shows in full what is in the way.",
+                    packages=[name],
+                )
+                findings.append(found)
+        return behind, findings
+
+    def _compare(self, name: str) -> tuple[Version, Reason] | None:
+        stack = self.choice.solution.stack
+        if name == "torch":
+            best = self._newest_torch()
+            if best is None or best.build.version <= stack.versions[name]:
+                return None
+            return best.build.version, next(self._reasons_for_torch(best))
+        files = self.named.newest_files(name, stack.target)
+        if not files or public(files[0].version) <= stack.versions[name]:
+            return None
+        return files[0].version, next(self._reasons(name, files))
+
+    def _reasons(self, name: str, files: list[Link]) -> Iterator[Reason]:
+        """Yield what speaks against the newest release, the most telling first."""
+        solution, catalog = self.choice.solution, self.named.catalog
+        newest, target = files[0].version, solution.stack.target
+        yield from self._kept(name)
+        yield from self._excluded_by_others(name, newest)
+        if not is_installable(files, target):
+            yield self._not_for_the_target(files)
+        if (source := catalog.state.unbuildable.get(name)) and source.version == newest:
+            yield Reason(f"it has no wheel, and {source}")
+        if (sdist := catalog.matrix.sdists.get(name)) and newest not in sdist.described:
+            yield Reason("the compatibility matrix does not list it yet")
+        failure = self.choice.held_back.get(name)
+        if failure and not isinstance(failure, Unsolvable):
+            yield Reason(failure.reason)
+        yield from (Reason(d.avoids.reason) for d in solution.detours if name_of(d.bound) == name)
+        is_prebuilt = name in catalog.matrix.prebuilt and name not in solution.stack.from_source
+        if is_prebuilt:
+            torch = solution.stack.versions["torch"]
+            fix = f"--with {name}=={newest} may have to compile it, which can take hours."
+            yield Reason(f"no wheel of it that works was found for torch {torch}", fix)
+        yield from self._unmet_needs(next(usable(files, target)))
+        yield from map(Reason, self._bounds_of_rules(name, newest))
+        if name in self.named.follow_torch:
+            yield Reason(f"it is not made for torch {solution.stack.versions['torch']}")
+        for source in catalog.state.unbuildable.values():
+            if source.name not in solution.stack.versions:
+                yield Reason(f"a release in between needs {source.name}, and {source}")
+        yield Reason("what it requires conflicts with the target or with the other packages")
+
+    def _kept(self, name: str) -> Iterator[Reason]:
+        old = self.existing.versions.get(name) if self.existing else None
+        if self.existing and old and public(old) == self.choice.solution.stack.versions[name]:
+            known = self.existing.lock.behind.get(name)
+            fix = f"--upgrade-package {name} tries the newest."
+            yield Reason(known.reason if known else "the existing lock has it", fix, "note")
+
+    def _excluded_by_others(self, name: str, newest: Version) -> Iterator[Reason]:
+        solution = self.choice.solution
+        for package in solution.packages:
+            for needed in self.named.requirements_of(package, solution.stack.target):
+                if name_of(needed) == name and newest not in needed.specifier:
+                    text = f"{package.name} {package.version} requires {name}{needed.specifier}"
+                    is_our_doing = package.name in self.named.follow_torch
+                    yield Reason(text, severity="warning" if is_our_doing else "note")
+
+    def _not_for_the_target(self, files: list[Link]) -> Reason:
+        target = self.choice.solution.stack.target
+        for step in (1, -1, 2, -2, 3):
+            python = Release(3, target.python.minor + step)
+            if is_installable(files, replace(target, python=python)):
+                text = f"it has no file for Python {target.python}"
+                return Reason(text, f"It has one for --python {python}.")
+        where = f"{target.machine} Linux with glibc {target.glibc} and Python {target.python}"
+        return Reason(f"it has no wheel for {where}", "If the target's is newer, pass --glibc.")
+
+    def _unmet_needs(self, newest: Link) -> Iterator[Reason]:
+        stack, unbuildable = self.choice.solution.stack, self.named.catalog.state.unbuildable
+        needs = self.named.requirements_of(newest, stack.target)
+        for needed in sorted(needs, key=lambda needed: name_of(needed) != "torch"):
+            name = name_of(needed)
+            locked = stack.versions.get(name)
+            is_met = locked is not None and needed.specifier.contains(locked, prereleases=True)
+            if name in unbuildable and not is_met:
+                yield Reason(f"it requires {name}, and {unbuildable[name]}")
+            elif locked and not is_met and name in {"torch", *self.named.request.required_names}:
+                yield Reason(f"it requires {name}{needed.specifier}, and the lock has {locked}")
+
+    def _bounds_of_rules(self, name: str, newest: Version) -> Iterator[str]:
+        stack = self.choice.solution.stack
+        stack = replace(stack, versions={**stack.versions, name: newest})
+        for rule in self.named.catalog.matrix.conflicts_in(stack):
+            if name in rule.when and rule.severity != "note":
+                yield rule.reason
+
+    def _newest_torch(self) -> Candidate | None:
+        request, catalog = self.named.request, self.named.catalog
+        own = named_torch(request, self.choice.solution.stack.target)
+        if any(map(pinned_version, own)):
+            return None
+        builds = (b for b in catalog.matrix.builds if b.source in catalog.remote.sources)
+        allowed = (b for b in builds if all(b.version in r.specifier for r in own))
+        return max(
+            ranked(request, catalog.matrix, allowed), key=lambda c: c.build.version, default=None
+        )
+
+    def _reasons_for_torch(self, newest: Candidate) -> Iterator[Reason]:
+        request, matrix = self.named.request, self.named.catalog.matrix
+        stack, build = self.choice.solution.stack, newest.build
+        yield from self._kept("torch")
+        for demand in demands(request, matrix, [newest]):
+            if objection := demand.objection(newest):
+                is_cuda = demand.what.startswith("CUDA")
+                text = f"it has no build for {demand.what}" if is_cuda else objection.message
+                yield Reason(text, "Nothing, unless the target is another.")
+        for name, bounds in self.choice.goal.torch_bounds.items():
+            for bound in (b for b in bounds if build.version not in b.specifier):
+                text = f"{name} {stack.versions[name]} requires torch{bound.specifier}"
+                yield Reason(text, severity="note")
+        if failure := self.choice.failures.get(build.full_version):
+            yield Reason(failure.reason)
+        if stack.cuda and build.cuda.major != stack.cuda.major and not request.driver:
+            text = f"it is for CUDA {build.cuda}, and more drivers run CUDA {stack.cuda.major}"
+            yield Reason(text, "Pass --driver with the version that nvidia-smi prints.")
+        yield Reason("the locked one has prebuilt wheels or a tested stack, which it lacks")
