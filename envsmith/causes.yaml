@@ -480,7 +480,6 @@ lock-stale:
 candidate-rejected:
   kind: environment
   fix: To have the newer release all the same, pin it with --with, and overrule its error with --ignore CAUSE:PACKAGE.
-  fix: Nothing; the lock avoids it.
 not-the-newest:
   kind: environment
   fix: Ask for the newest release with --with NAME==VERSION, to lock it or to see what is in the way.

@@ -86,7 +86,7 @@ class NewestReleases:
         if not is_installable(files, target):
             yield self._not_for_the_target(files)
         if (source := catalog.state.unbuildable.get(name)) and source.version == newest:
-            yield Reason(f"it has no wheel, and {source}")
+            yield Reason(f"it has no wheel, and its source {source.obstacle.value}")
         if (sdist := catalog.matrix.sdists.get(name)) and newest not in sdist.described:
             yield Reason("the compatibility matrix does not list it yet")
         failure = self.choice.held_back.get(name)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.analysis.package_set import Conditions
@@ -34,6 +35,8 @@ from envsmith.resolve.set_checker import PassedSets, SetChecker
 from envsmith.resolve.solver import Solver
 from envsmith.resolve.torch_facts import beyond_the_matrix
 from envsmith.resolve.uv_backend import resolve_with_uv
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import cache_key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +82,17 @@ class Locker:
             afresh=self.upgrade or bool(existing and existing.upgrading),
             may_run=request.run_setup,
         )
+        # Finding out which dependencies come only as source costs one resolution for each.
+        hints = context.cache.recall(Section.VERDICTS, self._key_of_sources()) or []
+        kept = (p for p in catalog.kept.values() if not p.artifact.is_wheel)
+        hints += [f"{p.name}=={p.version}" for p in kept if p.artifact.source == "pypi"]
+        catalog.state.source_only += map(Requirement, hints)
         return Resolver(Overlay(catalog), _backend(request), request.listing or Listing(()))
+
+    def _key_of_sources(self) -> str:
+        request = self.request
+        indexes = (self.context.sources.chosen_index, request.urls)
+        return cache_key("source only", sorted(map(str, request.requirements)), indexes)
 
     def _with_sources_that_answer(
         self, request: Request, base: KnownBase, resolver: Resolver
@@ -135,6 +148,8 @@ class Locker:
             solution, stack = choice.solution, choice.solution.stack
             packages = tuple(builds.completed(package, stack) for package in solution.packages)
             toolkit = builds.toolkit(packages, stack)
+        if hints := [str(r) for r in catalog.state.source_only if name_of(r) in stack.from_source]:
+            self.context.cache.keep(Section.VERDICTS, self._key_of_sources(), sorted(set(hints)))
         from_extras = chooser.named.from_extras(packages, stack.target)
         named = sorted({*map(name_of, request.required_on(stack.target)), *from_extras})
         behind, passed_over = NewestReleases(chooser.named, choice, self.existing).passed_over(

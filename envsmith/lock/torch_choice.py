@@ -371,6 +371,9 @@ class TorchChooser:
         if self._lessons.rules_out(requirements, candidate):
             _log.debug("passing over %s, which would fail like an earlier one", candidate.build)
             return None
+        # A newer release is not worth a torch beside which a rule expects it to fail.
+        if lost := [r for n, r in self._ranking.losses(candidate).items() if n in self._floors]:
+            return BrokenRule(lost[0], candidate.stack)
         self._announce(candidate)
         result = self._solver.solve(requirements, *self._beside(candidate), policy)
         if not isinstance(result, Solution):

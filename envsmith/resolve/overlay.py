@@ -7,7 +7,6 @@ all in one way spares uv and pip each source's habits, and keeps them from runni
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -129,8 +128,9 @@ class Overlay:
         known = {"torch", *self._links, *self._direct, *self.prebuilt, *matrix.sdists}
         ranges = [r for r in ranges if name_of(r) not in known]
         added = False
-        for skipped, link in zip(ranges, in_parallel(self._source_on_top, ranges), strict=True):
-            if link is None or link.name in self._links or not any(usable([link], target)):
+        sources = in_parallel(lambda versions: self._source_on_top(versions, target), ranges)
+        for skipped, link in zip(ranges, sources, strict=True):
+            if link is None or link.name in self._links:
                 continue
             if not self._is_buildable(link):
                 state.unbuildable.setdefault(link.name, self._as_unbuildable(link))
@@ -141,14 +141,13 @@ class Overlay:
             added = True
         return added
 
-    def _source_on_top(self, versions: Requirement) -> Link | None:
-        """The sdist of the newest release in a range, if that has no wheel for any Linux."""
+    def _source_on_top(self, versions: Requirement, target: Target) -> Link | None:
+        """The sdist of the newest release in a range, unless that is meant to come as a wheel."""
         files = [x for x in self._listed(name_of(versions)) if x.is_released]
         newest = max(versions.specifier.filter(x.version for x in files), default=None)
         files = [file for file in files if file.version == newest]
-        if any(file.is_wheel and re.search(r"linux|-any\.whl", file.filename) for file in files):
-            return None
-        return next((file for file in files if not file.is_wheel), None)
+        best = next(usable(files, target), None)
+        return None if best is None or best.is_wheel or _has_linux_wheels(files) else best
 
     def _listed(self, name: str) -> list[Link]:
         return self.catalog.listed(name, self._extra_indexes)
@@ -173,6 +172,7 @@ class Overlay:
         shown = {file.link for files in question.files.values() for file in files}
         own = [link for link in links if link in shown]
         for link in own:
+            self._read_ahead(link)
             is_there = self._is_buildable(link) and self.catalog.confirm(link)
             if not is_there or self._is_misnamed(link):
                 self._withdraw(link)
@@ -180,6 +180,13 @@ class Overlay:
             return None
         torch = next((link.version for link in links if link.name == "torch"), None)
         return tuple(self._package(self._fetched(link, torch, target), target) for link in links)
+
+    def _read_ahead(self, picked: Link) -> None:
+        """A back end that walks down a project's sdists would need one run for each."""
+        links, read = self._links.get(picked.name, ()), self.catalog.descriptions
+        if picked.name in self._as_source and picked.url not in read:
+            unread = [x for x in links if x.url not in read and x.version <= picked.version]
+            in_parallel(self.catalog.describe, unread[: 2 * sum(x.url in read for x in links)])
 
     def reject(self, package: LockedPackage) -> bool:
         """If the package's file is a prebuilt wheel, drop it and return True."""
@@ -234,7 +241,7 @@ class Overlay:
             return Obstacle.NOT_AN_EXTENSION
         # Another Python costs nothing, and compiling may cost hours.
         files = self._listed(link.name) if link.source != "url" else ()
-        if any(f.version == link.version and "linux" in f.filename and f.is_wheel for f in files):
+        if _has_linux_wheels(file for file in files if file.version == link.version):
             return Obstacle.HAS_OTHER_WHEELS
         return None
 
@@ -288,3 +295,7 @@ class Overlay:
             message = f"{link.url} is listed, but is not there"
             raise UsageError.because("bad-input", message, "Correct the page that lists it.")
         return LockedPackage(link.name, link.version, artifact)
+
+
+def _has_linux_wheels(files: Iterable[Link]) -> bool:
+    return any(file.is_wheel and "linux" in file.filename for file in files)

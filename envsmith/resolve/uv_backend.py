@@ -97,7 +97,8 @@ def _skipped(log: str) -> Iterator[Requirement]:
     steps = [line for line in log.splitlines() if line.startswith(("DEBUG Searching", "DEBUG Sel"))]
     for step, following in zip(steps, [*steps[1:], ""], strict=False):
         if (search := _SEARCH.search(step)) and not following.startswith("DEBUG Selecting"):
-            for versions in search[2].split("|"):
+            # It writes `<1.0+` for "up to 1.0 and its local versions".
+            for versions in re.sub(r"<([^,|]+)\+", r"<=\1", search[2]).replace("+", "").split("|"):
                 with suppress(InvalidRequirement):
                     yield Requirement(search[1] + versions.strip().removeprefix("*"))
 

@@ -130,7 +130,7 @@ def test_a_requirement_for_another_platform_changes_nothing():
     [
         ("--with=tqdm[nope]", "no extra named nope"),
         ("--without=deepsped", "names no package"),
-        ("--with=psutil", "locked at 1.0, because 2.0 has no wheel"),
+        ("--with=psutil", "locked at 1.0, not at 2.0: it has no wheel"),
     ],
 )
 def test_what_could_not_be_honoured_is_said(index, flag, warning):

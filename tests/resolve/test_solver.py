@@ -142,7 +142,7 @@ def test_verbose_shows_the_search_and_what_uv_was_asked():
     Path("in.txt").write_text("app")
     flags = ("lock", "--gpu", "a100", "-r", "in.txt", "--json")
     loud = envsmith(*flags, "--verbose").ok()
-    assert "trying lib<=3, because `import app` fails" in loud.stderr
+    assert "Trying lib<=3, because `import app` fails" in loud.stderr
     assert "requirements: torch==" in loud.stderr
     assert loud.json["packages"]["lib"] == "3"
     assert "asking uv" not in envsmith(*flags, "--upgrade").ok().stderr
