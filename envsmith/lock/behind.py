@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from envsmith.findings import Finding, Severity, finding
+from envsmith.lock.choice import Choice
 from envsmith.lock.existing import ExistingLock
 from envsmith.lock.named import NamedPackages, is_installable
-from envsmith.lock.torch_choice import Choice
 from envsmith.model.lock import Behind
 from envsmith.model.request import name_of, pinned_version, public
 from envsmith.model.target import Release

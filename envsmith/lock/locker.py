@@ -17,12 +17,14 @@ from envsmith.findings import Finding, Ignored, by_importance
 from envsmith.lock import notes
 from envsmith.lock.base_pin import KnownBase, pin_base, read_base
 from envsmith.lock.behind import NewestReleases
+from envsmith.lock.choice import OtherPython
 from envsmith.lock.compile_notes import notes_on_compiling
 from envsmith.lock.existing import ExistingLock
+from envsmith.lock.one_torch import OneTorch
 from envsmith.lock.ranking import Ranking
 from envsmith.lock.refusals import with_nearest_targets
 from envsmith.lock.source_builds import BuildPinner, ToolkitChooser
-from envsmith.lock.torch_choice import OtherPython, TorchChooser
+from envsmith.lock.torch_choice import TorchChooser
 from envsmith.lock.wheelhouse import with_shared_wheels
 from envsmith.model.lock import Lock
 from envsmith.model.request import Listing, Request, name_of
@@ -130,8 +132,9 @@ class Locker:
         resolver = replace(resolver, overlay=Overlay(catalog))
         gcc = base.facts.gcc if base.facts and base.facts.gcc else matrix.defaults.gcc
         toolkits = ToolkitChooser(matrix, self.context.sources, gcc, old.toolkit if old else None)
-        chooser = TorchChooser(
-            Ranking(request, matrix, self.driver),
+        ranking = Ranking(request, matrix, self.driver)
+        one = OneTorch(
+            ranking,
             solver,
             resolver,
             toolkits,
@@ -142,7 +145,7 @@ class Locker:
             builds = BuildPinner(resolver, request, toolkits, pool)
             names = request.required_names if request.listing else matrix.requested_by(request)
             builds.look_ahead(names.difference(request.without), target)
-            choice = chooser.choose(candidates)
+            choice = TorchChooser(ranking, one, self.existing).choose(candidates)
             if isinstance(choice, OtherPython):
                 return choice
             solution, stack = choice.solution, choice.solution.stack
@@ -150,11 +153,9 @@ class Locker:
             toolkit = builds.toolkit(packages, stack)
         if hints := [str(r) for r in catalog.state.source_only if name_of(r) in stack.from_source]:
             self.context.cache.keep(Section.VERDICTS, self._key_of_sources(), sorted(set(hints)))
-        from_extras = chooser.named.from_extras(packages, stack.target)
+        from_extras = one.named.from_extras(packages, stack.target)
         named = sorted({*map(name_of, request.required_on(stack.target)), *from_extras})
-        behind, passed_over = NewestReleases(chooser.named, choice, self.existing).passed_over(
-            named
-        )
+        behind, passed_over = NewestReleases(one.named, choice, self.existing).passed_over(named)
 
         assert stack.cuda
         pin, unpinned = pin_base(self.request, stack.target, base, old, self.context)

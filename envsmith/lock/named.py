@@ -16,7 +16,7 @@ from envsmith.model.request import Request, name_of, pinned_version, public
 from envsmith.model.target import Release, Target
 from envsmith.resolve.candidates import Candidate
 from envsmith.resolve.catalog import Catalog, in_parallel
-from envsmith.resolve.failures import Unsolvable
+from envsmith.resolve.failures import Failure, Unsolvable
 from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolver import Resolved, Resolver
 from envsmith.sources.links import Link, usable
@@ -32,6 +32,19 @@ class Goal:
     torch_bounds: Mapping[str, Sequence[Requirement]] = field(default_factory=dict)
     # Everything that they bring.
     packages: frozenset[str] = frozenset()
+    from_extras: tuple[str, ...] = ()
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement(f"{name}>={version}") for name, version in self.floors.items()]
+
+    def lowered(self, lowest: Mapping[str, Version], failure: Failure | None) -> Goal | None:
+        """Let the packages that a failure names go back, or else all. None if none can."""
+        movable = [n for n, floor in self.floors.items() if n not in lowest or lowest[n] < floor]
+        blamed = [name for name in movable if failure and failure.mentions(name)] or movable
+        floors = {name: floor for name, floor in self.floors.items() if name not in blamed}
+        floors |= {name: lowest[name] for name in blamed if name in lowest}
+        return replace(self, floors=floors) if movable else None
 
     def admits(self, build: TorchBuild) -> bool:
         bounds = (bound for some in self.torch_bounds.values() for bound in some)
@@ -86,7 +99,8 @@ class NamedPackages:
     def _goal(self, packages: Sequence[LockedPackage], target: Target) -> Goal:
         required = self.request.required_on(target)
         fixed = {name_of(r) for r in required if r.url or pinned_version(r)}
-        named = {*map(name_of, required), *self.from_extras(packages, target)}
+        from_extras = self.from_extras(packages, target)
+        named = {*map(name_of, required), *from_extras}
         leading = [p for p in packages if p.name in named - (self.follow_torch - fixed)]
 
         def on_torch(package: LockedPackage) -> list[Requirement]:
@@ -98,6 +112,7 @@ class NamedPackages:
             {p.name: public(p.version) for p in leading if p.name not in fixed},
             dict(zip((p.name for p in bounding), in_parallel(on_torch, bounding), strict=True)),
             frozenset(package.name for package in packages),
+            tuple(from_extras),
         )
 
     def from_extras(self, packages: Sequence[LockedPackage], target: Target) -> list[str]:

@@ -13,7 +13,7 @@ from packaging.version import Version
 from envsmith.compat.matrix import Matrix
 from envsmith.compat.rules import Conflict
 from envsmith.findings import Finding, Ignored, finding
-from envsmith.lock.torch_choice import Choice
+from envsmith.lock.choice import Choice
 from envsmith.model.request import Request, cuda_tag, driver_text, name_of
 from envsmith.model.target import Release
 from envsmith.resolve.catalog import Catalog

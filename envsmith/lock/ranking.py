@@ -121,6 +121,25 @@ class Ranking:
     matrix: Matrix
     driver: LikelyDriver | None = None
 
+    def by_suitability(
+        self, candidates: Sequence[Candidate], kept: Candidate | None
+    ) -> Iterator[list[Candidate]]:
+        """Put first the builds that run here and have the CUDA that a requirements file implies.
+
+        That counts for more than a newer release of any package.
+        """
+        request = self.request
+        is_implied = not request.cuda and request.listing and request.listing.cuda
+
+        def suitability(candidate: Candidate) -> tuple[bool, bool]:
+            if kept and candidate.build == kept.build:
+                return True, True
+            has_the_cuda = not is_implied or bool(cuda_rank(candidate, request, self.matrix))
+            return self.runs_here(candidate), has_the_cuda
+
+        ordered = sorted(candidates, key=suitability, reverse=True)
+        return (list(group) for _, group in groupby(ordered, suitability))
+
     def tiers(self, candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
         """Group the candidates, best tier first. Each tier keeps the order given."""
         ordered = sorted(candidates, key=self.standing, reverse=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -92,6 +92,10 @@ class SetChecker:
         self._did_last_fail_to_link = False
         # For a wheel beside a CUDA, the error that names the libraries that it lacked.
         self._lacking: dict[object, Finding] = {}
+
+    def also_import(self, names: Collection[str]) -> None:
+        """Count these among the packages that the user asked for."""
+        self.conditions = replace(self.conditions, requested={*self.conditions.requested, *names})
 
     def report(
         self,
