@@ -64,7 +64,7 @@ def check_lock(
     _require_same("", gpus[0].machine, lock.target.machine, f"{path} is")
     conditions = Conditions(
         Target(gpus, lock.target.python, flags.glibc or lock.target.glibc),
-        matrix.requested_by(lock.request),
+        {*matrix.requested_by(lock.request), *lock.from_extras},
         flags.driver or lock.request.driver,
         options.nvcc,
         code=options.code,
@@ -82,7 +82,9 @@ def check_lock(
     site = checker.site_of(as_installed(lock), system)
     if system is None and lock.base.location != "registry":
         site.unchecked = (f"the libraries of the base {lock.base.reference}: it is not here",)
-    return overruled(checker.check(site, for_request(conditions, lock.request)), conditions.ignored)
+    conditions = for_request(conditions, lock.request)
+    conditions = replace(conditions, named=(*conditions.named, *lock.from_extras))
+    return overruled(checker.check(site, conditions), conditions.ignored)
 
 
 def _refuse_other_formats(path: Path) -> None:

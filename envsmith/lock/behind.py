@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.findings import Finding, Severity, finding
@@ -75,14 +76,36 @@ class NewestReleases:
         files = self.named.newest_files(name, stack.target)
         if not files or public(files[0].version) <= stack.versions[name]:
             return None
-        return files[0].version, next(self._reasons(name, files))
+        bounds = dict(self._bounds_on(name))
+        excluding = (
+            why for why, bound in bounds.items() if files[0].version not in bound.specifier
+        )
+        if (why := next(excluding, None)) is None:
+            return files[0].version, next(self._reasons(name, files))
+        # uv would not give the newest either, so only what it would give needs explaining.
+        allowed = self.named.newest_files(name, stack.target, *bounds.values())
+        if not allowed or public(allowed[0].version) <= stack.versions[name]:
+            return files[0].version, Reason(why, severity="note")
+        reason = next(self._reasons(name, allowed))
+        text = f"{why}; and as for {allowed[0].version}, {reason.text}"
+        return files[0].version, replace(reason, text=text)
+
+    def _bounds_on(self, name: str) -> Iterator[tuple[str, Requirement]]:
+        """What the other packages require of it, except those that come with the torch."""
+        solution = self.choice.solution
+        for package in (p for p in solution.packages if p.name not in self.named.follow_torch):
+            for needed in self.named.requirements_of(package, solution.stack.target):
+                if name_of(needed) == name:
+                    yield (
+                        f"{package.name} {package.version} requires {name}{needed.specifier}",
+                        needed,
+                    )
 
     def _reasons(self, name: str, files: list[Link]) -> Iterator[Reason]:
         """Yield what speaks against the newest release, the most telling first."""
         solution, catalog = self.choice.solution, self.named.catalog
         newest, target = files[0].version, solution.stack.target
         yield from self._kept(name)
-        yield from self._excluded_by_others(name, newest)
         if not is_installable(files, target):
             yield self._not_for_the_target(files)
         if (source := catalog.state.unbuildable.get(name)) and source.version == newest:
@@ -102,10 +125,22 @@ class NewestReleases:
         yield from map(Reason, self._bounds_of_rules(name, newest))
         if name in self.named.follow_torch:
             yield Reason(f"it is not made for torch {solution.stack.versions['torch']}")
-        for source in catalog.state.unbuildable.values():
-            if source.name not in solution.stack.versions:
-                yield Reason(f"a release in between needs {source.name}, and {source}")
-        yield Reason("what it requires conflicts with the target or with the other packages")
+        yield self._conflict(name, newest)
+
+    def _conflict(self, name: str, newest: Version) -> Reason:
+        """Ask the resolver, since the cause lies deeper than the release's own requirements."""
+        stack = self.choice.solution.stack
+        pins = map(Requirement, (f"{name}=={newest}", f"torch=={stack.versions['torch']}"))
+        result = self.named.resolve(
+            stack.target, *pins, *self.named.request.required_on(stack.target)
+        )
+        if not isinstance(result, Unsolvable):
+            return Reason("it would move other named packages, or break a rule with them")
+        if result.unbuildable:
+            return Reason(f"it needs a package that has no wheel: {result.unbuildable[0]}")
+        return Reason(
+            f"it does not resolve beside torch {stack.versions['torch']} ({result.reason})"
+        )
 
     def _kept(self, name: str) -> Iterator[Reason]:
         old = self.existing.versions.get(name) if self.existing else None
@@ -113,15 +148,6 @@ class NewestReleases:
             known = self.existing.lock.behind.get(name)
             fix = f"--upgrade-package {name} tries the newest."
             yield Reason(known.reason if known else "the existing lock has it", fix, "note")
-
-    def _excluded_by_others(self, name: str, newest: Version) -> Iterator[Reason]:
-        solution = self.choice.solution
-        for package in solution.packages:
-            for needed in self.named.requirements_of(package, solution.stack.target):
-                if name_of(needed) == name and newest not in needed.specifier:
-                    text = f"{package.name} {package.version} requires {name}{needed.specifier}"
-                    is_our_doing = package.name in self.named.follow_torch
-                    yield Reason(text, severity="warning" if is_our_doing else "note")
 
     def _not_for_the_target(self, files: list[Link]) -> Reason:
         target = self.choice.solution.stack.target

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.analysis.package_set import Conditions
+from envsmith.analysis.usage import for_request
 from envsmith.compat.this_machine import LikelyDriver
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UnreachableError, UsageError
@@ -126,7 +127,9 @@ class Locker:
         target, old = candidates[0].target, self.existing.lock if self.existing else None
 
         requested, ignored = matrix.requested_by(request), Ignored(request.ignore)
-        conditions = Conditions(target, requested, request.driver, ignored=ignored)
+        conditions = for_request(
+            Conditions(target, requested, request.driver, ignored=ignored), request
+        )
         passed = PassedSets(self.context.cache, (matrix.user_rules, base.system_digest))
         solver = Solver(catalog, SetChecker(catalog, conditions, system=base.system, passed=passed))
         resolver = replace(resolver, overlay=Overlay(catalog))

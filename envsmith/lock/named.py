@@ -139,8 +139,8 @@ class NamedPackages:
         extras = {"", *(extra for requirement in own for extra in requirement.extras)}
         return [r for r in map(Requirement, lines) if any(_holds(r, target, e) for e in extras)]
 
-    def newest_files(self, name: str, target: Target) -> list[Link]:
-        """The files of the newest release that the user's own requirements allow."""
+    def newest_files(self, name: str, target: Target, *bounds: Requirement) -> list[Link]:
+        """The files of the newest release that the user's own requirements and these allow."""
         listing = self.resolver.listing
         own = [*self.request.required_on(target), *filter(target.admits, listing.constraints)]
         own = [requirement for requirement in own if name_of(requirement) == name]
@@ -149,7 +149,7 @@ class NamedPackages:
         files = [
             file
             for file in self.catalog.listed(name, listing.extra_indexes)
-            if file.is_released and all(file.version in r.specifier for r in own)
+            if file.is_released and all(file.version in r.specifier for r in (*own, *bounds))
         ]
         newest = max((file.version for file in files), default=None)
         return [file for file in files if file.version == newest]

@@ -16,6 +16,7 @@ from envsmith.findings import Finding, Ignored, finding
 from envsmith.lock.choice import Choice
 from envsmith.model.request import Request, cuda_tag, driver_text, name_of
 from envsmith.model.target import Release
+from envsmith.resolve.candidates import demands
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.failures import FailedCheck, Failure, Unsolvable
 from envsmith.resolve.solver import Solution
@@ -109,10 +110,15 @@ def notes_on(choice: Choice, request: Request, catalog: Catalog) -> Iterator[Fin
             fix="For another machine, pass --driver with its version, and --upgrade.",
             packages=["torch"],
         )
+    ignored = Ignored(request.ignore)
+    objections = (
+        d.objection(choice.candidate) for d in demands(request, matrix, [choice.candidate])
+    )
+    yield from (ignored.applied_to(found) for found in objections if found and ignored.entries)
     for conflict in matrix.conflicts_in(stack):
         escape = next(conflict.escapes(), None)
         fix = f"If that matters, lock with --with '{escape}'." if escape else "Do without it."
-        yield Ignored(request.ignore).applied_to(conflict.describe(stack, fix))
+        yield ignored.applied_to(conflict.describe(stack, fix))
     yield from _about_guesses(choice.solution, catalog)
     yield from _about_omissions(choice, request, matrix)
     typed = {(name_of(r), canonicalize_name(e)) for r in request.requirements for e in r.extras}

@@ -95,7 +95,9 @@ class SetChecker:
 
     def also_import(self, names: Collection[str]) -> None:
         """Count these among the packages that the user asked for."""
-        self.conditions = replace(self.conditions, requested={*self.conditions.requested, *names})
+        requested, named = self.conditions.requested, self.conditions.named
+        named = tuple(sorted({*named, *names}))
+        self.conditions = replace(self.conditions, requested={*requested, *names}, named=named)
 
     def report(
         self,

@@ -1,0 +1,240 @@
+"""A named package gets the release that uv would give, or the lock says why not."""
+
+from pathlib import Path
+
+import pytest
+
+from envsmith.analysis.checker import Checker
+from envsmith.lock import locker
+from envsmith.resolve import state
+from tests.support.commands import in_process
+from tests.support.index import Index
+from tests.support.wheels import make_sdist, make_wheel
+
+LOCK = Path("pylock.toml")
+DEFAULTS = ("deepspeed", "bitsandbytes", "transformers", "peft", "accelerate")
+SMALL = [flag for name in DEFAULTS for flag in ("--without", name)]
+BROKEN = "from lib import gone"
+
+
+def lock(*flags, gpu="h100"):
+    return in_process("lock", "--gpu", gpu, *SMALL, *flags)
+
+
+def source(folder, name, version, requires=(), **files):
+    lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {r}" for r in requires)]
+    make_sdist(folder, name, version, {"PKG-INFO": "\n".join(lines), "setup.py": "", **files})
+
+
+def told(result):
+    return {f["packages"][0]: f for f in result.json["findings"] if f["cause"] == "not-the-newest"}
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The requirements of each run of uv for `tuner`."""
+    questions, real = [], locker.resolve_with_uv
+
+    def ask(question, catalog):
+        if "tuner" in (lines := list(map(str, question.requirements))):
+            questions.append(lines)
+        return real(question, catalog)
+
+    monkeypatch.setattr(locker, "resolve_with_uv", ask)
+    return questions
+
+
+def torches(questions):
+    return list(dict.fromkeys(line[7:] for q in questions for line in q if line[:7] == "torch=="))
+
+
+@pytest.mark.parametrize("line", ["grammar==4.9", "grammar>=4.9,<5", "grammar"])
+def test_a_dependency_with_only_source_is_no_reason_to_go_back(index, line, monkeypatch, tmp_path):
+    monkeypatch.setenv("SDIST_MARK", str(tmp_path / "ran"))
+    make_wheel(index.folder, "tuner", "1.0", ["config"])
+    make_wheel(index.folder, "config", "0.11")
+    make_wheel(index.folder, "config", "1.3", [line])
+    make_wheel(index.folder, "config", "1.4.dev1")
+    make_wheel(index.folder, "grammar", "4.5")
+    make_wheel(index.folder, "grammar", "4.9", tag="py2-none-any")
+    source(index.folder, "grammar", "4.9", ["tqdm"])
+    result = lock("--with", "tuner").ok().json
+    packages = result["packages"]
+    assert (packages["config"], packages["grammar"], packages["tqdm"]) == ("1.3", "4.9", "1.0")
+    assert result["behind"] == {}
+    assert not (tmp_path / "ran").exists()
+
+
+def test_which_dependencies_are_source_is_learnt_once(index, asked):
+    make_wheel(index.folder, "tuner", "1", ["first"])
+    source(index.folder, "first", "1", ["second"])
+    source(index.folder, "second", "1")
+    lock("--with", "tuner").ok()
+    before, cold = LOCK.read_text(), len(asked)
+    LOCK.unlink()
+    lock("--with", "tuner").ok()
+    assert (LOCK.read_text(), len(asked) - cold) == (before, 2)
+    assert cold == 4
+
+
+def test_source_is_taken_from_the_index_that_has_the_project(index, tmp_path):
+    (tmp_path / "own").mkdir()
+    source(index.folder, "inner", "9")
+    with Index(tmp_path / "own") as own:
+        make_wheel(own.folder, "inner", "1")
+        source(own.folder, "inner", "2")
+        Path("requirements.txt").write_text(f"--extra-index-url {own.url}\ninner\n")
+        result = in_process("lock", "--gpu", "h100", "-r", "requirements.txt").ok().json
+    assert (result["packages"]["inner"], result["behind"]) == ("2", {})
+
+
+def test_a_dependency_that_must_be_compiled_is_named_as_the_reason(index):
+    make_wheel(index.folder, "tuner", "1")
+    make_wheel(index.folder, "tuner", "2", ["native"])
+    source(index.folder, "native", "1", **{"setup.py": "setup(ext_modules=[Extension('x')])"})
+    result = lock("--with", "tuner").ok()
+    assert result.json["behind"]["tuner"]["newest"] == "2"
+    assert "native 1 has to be compiled" in result.json["behind"]["tuner"]["reason"]
+    assert told(result)["tuner"]["severity"] == "warning"
+
+
+def test_the_named_package_chooses_the_torch_and_its_cuda(index, asked):
+    make_wheel(index.folder, "tuner", "1", ["torch"])
+    make_wheel(index.folder, "tuner", "2", ["torch>=2.13"])
+    result = lock("--with", "tuner").ok().json
+    assert (result["packages"]["tuner"], result["cuda"]) == ("2", "13.2")
+    assert torches(asked) == ["2.16.0"]
+
+
+def test_a_bound_further_down_skips_the_torches_in_between(index, asked):
+    make_wheel(index.folder, "tuner", "1", ["engine"])
+    make_wheel(index.folder, "engine", "1", ["torch==2.5.1"])
+    assert lock("--with", "tuner").ok().json["packages"]["torch"] == "2.5.1"
+    assert torches(asked) == ["2.10.0", "2.5.1"]
+
+
+def test_the_target_holds_a_package_back_with_a_warning_that_stays(index):
+    make_wheel(index.folder, "tuner", "0.1")
+    make_wheel(index.folder, "tuner", "1", ["torch==2.6.0"])
+    make_wheel(index.folder, "tuner", "2", ["torch>=2.13"])
+    result = lock("--driver", "550", "--with", "tuner").ok()
+    reason = "it requires torch>=2.13, and the lock has 2.6.0"
+    assert result.json["behind"] == {"tuner": {"newest": "2", "reason": reason}}
+    assert told(result)["tuner"]["severity"] == "warning"
+    before = LOCK.read_text()
+    make_wheel(index.folder, "tuner", "3")
+    assert told(in_process("lock", "--locked").ok()) == told(result)
+    in_process("lock").ok()
+    assert LOCK.read_text() == before
+    upgraded = in_process("lock", "--upgrade-package", "tuner").ok().json
+    assert (upgraded["packages"]["tuner"], upgraded["behind"]) == ("3", {})
+
+
+def test_the_newest_release_chooses_the_python(index):
+    make_wheel(index.folder, "tuner", "1")
+    make_wheel(index.folder, "tuner", "2", tag="cp312-none-any")
+    result = lock("--with", "tuner").ok().json
+    assert (result["packages"]["tuner"], result["python"]) == ("2", "3.12")
+    more = in_process("lock", "--with", "tqdm").ok().json
+    assert (more["python"], list(more["changes"])) == ("3.12", ["tqdm"])
+    held = lock("--with", "tuner", "--python", "3.11").ok()
+    assert held.json["packages"]["tuner"] == "1"
+    assert "--python 3.12" in told(held)["tuner"]["fix"]
+
+
+def test_a_broken_release_gives_way_to_the_one_before_and_not_to_an_ancient_one(index):
+    make_wheel(index.folder, "lib", "1")
+    make_wheel(index.folder, "tuner", "0.1")
+    make_wheel(index.folder, "tuner", "1", ["torch==2.6.0"])
+    make_wheel(index.folder, "tuner", "2", ["torch==2.10.0", "lib"], {"tuner/__init__.py": BROKEN})
+    result = lock("--with", "tuner").ok().json
+    assert (result["packages"]["tuner"], result["packages"]["torch"]) == ("1", "2.6.0")
+    assert "lib.gone" in result["behind"]["tuner"]["reason"]
+
+
+def test_a_warning_moves_no_named_package(index):
+    make_wheel(index.folder, "tuner", "0.1")
+    make_wheel(index.folder, "tuner", "2", ["scipy", "tqdm"])
+    rule = "{when: {scipy: '==1.0', tqdm: '==1.0'}, severity: warning, reason: slow, source: me}"
+    Path("rules.yaml").write_text(f"conflicts: [{rule}]")
+    result = lock("--with", "tuner", "--matrix", "rules.yaml").ok()
+    assert result.json["packages"]["tuner"] == "2"
+    assert result.first["message"].endswith("slow")
+    assert in_process("lock").ok().json["changes"] == {}
+
+
+def test_what_an_extra_brings_is_named_checked_and_compared(index):
+    make_wheel(index.folder, "tuner", "1", ["engine<4; extra == 'fast'", "tqdm"])
+    make_wheel(index.folder, "lib", "1")
+    make_wheel(index.folder, "engine", "2")
+    make_wheel(index.folder, "engine", "3", ["lib"], {"engine/__init__.py": BROKEN})
+    make_wheel(index.folder, "engine", "4")
+    result = lock("--with", "tuner[fast]").ok()
+    assert (result.json["packages"]["engine"], list(result.json["behind"])) == ("2", ["engine"])
+    message = told(result)["engine"]["message"]
+    assert "not at 4: tuner 1 requires engine<4; and as for 3, `import engine` fails" in message
+    assert 'from-extras = [\n    "engine",\n]' in LOCK.read_text()
+
+
+def test_another_packages_bound_is_only_a_note(index):
+    make_wheel(index.folder, "tuner", "1", ["numpy<2"])
+    found = told(lock("--with", "tuner", "--with", "numpy").ok())["numpy"]
+    assert (found["severity"], found["message"][-24:]) == ("note", "tuner 1 requires numpy<2")
+
+
+def test_an_unpinned_torch_says_why_it_is_not_the_newest(index):
+    found = told(lock("--with", "torch").ok())["torch"]
+    assert "2.10.0, not at 2.16.0: it is for CUDA 13.2" in found["message"]
+    assert told(lock("--with", "torch", "--driver", "595", "--upgrade").ok()) == {}
+
+
+@pytest.fixture
+def hopeless(index):
+    make_wheel(index.folder, "lib", "1")
+    for version in "123":
+        make_wheel(index.folder, "tuner", version, ["lib"], {"tuner/__init__.py": BROKEN})
+
+
+def test_an_error_that_no_torch_can_mend_is_met_on_one_and_can_be_overruled(hopeless, asked):
+    refused = lock("--with", "tuner")
+    assert (refused.status, torches(asked)) == (1, ["2.10.0"])
+    assert "Rejected torch 2.10.0 (CUDA 12.8): `import tuner` fails" in refused.stderr
+    ignore = "package-api-mismatch:tuner"
+    assert f"--ignore {ignore}" in refused.first["fix"]
+    assert "envsmith lock" not in refused.first["fix"]
+    result = lock("--with", "tuner", "--ignore", ignore).ok()
+    assert (result.json["packages"]["tuner"], result.first["severity"]) == ("3", "warning")
+
+
+@pytest.mark.parametrize(
+    ("stop", "status"), [(KeyboardInterrupt, 3), (state.SearchTooLongError, 1)]
+)
+def test_a_search_that_is_cut_short_reports_its_best_set(hopeless, monkeypatch, stop, status):
+    real, calls = Checker.check, []
+
+    def check(*arguments, **options):
+        calls.append(1)
+        if len(calls) == 2:
+            raise stop
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(Checker, "check", check)
+    result = lock("--with", "tuner")
+    (best,) = (found for found in result.json["findings"] if "best set" in found["message"])
+    assert (result.status, LOCK.exists()) == (status, False)
+    flags = best["fix"].partition(", pass ")[2].removesuffix(".").split()
+    assert lock(*flags).ok().json["packages"]["tuner"] == "3"
+
+
+def test_a_rule_can_be_overruled(index):
+    flags = ("--with", "torch==2.0.1", "--with", "numpy>=2")
+    assert lock(*flags, gpu="a100").causes == ["numpy-abi-mismatch"]
+    result = lock(*flags, "--ignore", "numpy-abi-mismatch", gpu="a100").ok()
+    assert result.json["packages"]["numpy"] == "2.4.6"
+    assert (result.first["cause"], result.first["severity"]) == ("numpy-abi-mismatch", "warning")
+
+
+def test_a_torch_with_no_kernels_for_the_gpu_can_be_overruled(index):
+    flags = ("--with", "torch==2.0.1", "--ignore", "gpu-arch-unsupported:torch")
+    first = lock(*flags).ok().first
+    assert (first["cause"], first["severity"]) == ("gpu-arch-unsupported", "warning")
