@@ -16,12 +16,13 @@ from envsmith.lock.named import NamedPackages, is_installable
 from envsmith.model.lock import Behind
 from envsmith.model.request import name_of, pinned_version, public
 from envsmith.model.target import Release
-from envsmith.resolve.candidates import Candidate, demands, named_torch, ranked
+from envsmith.resolve.candidates import Candidate, demands, find_candidates, named_torch, ranked
 from envsmith.resolve.catalog import in_parallel
 from envsmith.resolve.failures import Unsolvable
 from envsmith.sources.links import Link, usable
 
 CAUSE = "not-the-newest"
+_FOR_ANOTHER_TARGET = "To have it, lock for a target that can run that torch."
 
 
 @dataclass(frozen=True)
@@ -168,8 +169,23 @@ class NewestReleases:
             is_met = locked is not None and needed.specifier.contains(locked, prereleases=True)
             if name in unbuildable and not is_met:
                 yield Reason(f"it requires {name}, and {unbuildable[name]}")
+            elif name == "torch" and not is_met and (why := self._no_such_torch(needed)):
+                yield Reason(f"it requires torch{needed.specifier}, and {why}", _FOR_ANOTHER_TARGET)
             elif locked and not is_met and name in {"torch", *self.named.request.required_names}:
                 yield Reason(f"it requires {name}{needed.specifier}, and the lock has {locked}")
+
+    def _no_such_torch(self, bound: Requirement) -> str | None:
+        """Say why the target has no build of torch within a bound, if it has none."""
+        request, catalog = self.named.request, self.named.catalog
+        builds = [build for build in catalog.matrix.builds if build.version in bound.specifier]
+        if "torch" in request.required_names or not any(
+            b.source in catalog.remote.sources for b in builds
+        ):
+            return None
+        found = find_candidates(
+            request, replace(catalog.matrix, builds=tuple(builds)), catalog.remote.sources
+        )
+        return found.message if isinstance(found, Finding) else None
 
     def _bounds_of_rules(self, name: str, newest: Version) -> Iterator[str]:
         stack = self.choice.solution.stack
@@ -197,7 +213,7 @@ class NewestReleases:
             if objection := demand.objection(newest):
                 is_cuda = demand.what.startswith("CUDA")
                 text = f"it has no build for {demand.what}" if is_cuda else objection.message
-                yield Reason(text, "Nothing, unless the target is another.")
+                yield Reason(text, _FOR_ANOTHER_TARGET)
         for name, bounds in self.choice.goal.torch_bounds.items():
             for bound in (b for b in bounds if build.version not in b.specifier):
                 text = f"{name} {stack.versions[name]} requires torch{bound.specifier}"

@@ -101,6 +101,7 @@ def notes_on(choice: Choice, request: Request, catalog: Catalog) -> Iterator[Fin
             f"CUDA {stack.cuda} build ({cuda_tag(stack.cuda)})"
         )
         yield _warning("cuda-substituted", message, fix, "torch")
+    yield from _about_a_newer_cuda(choice, request, matrix)
     if choice.limiting_driver:
         yield finding(
             "candidate-rejected",
@@ -128,6 +129,24 @@ def notes_on(choice: Choice, request: Request, catalog: Catalog) -> Iterator[Fin
             "bad-input", message, "Check the name, or add its packages with --with.", name
         )
     yield from _about_checks(choice)
+
+
+def _about_a_newer_cuda(choice: Choice, request: Request, matrix: Matrix) -> Iterator[Finding]:
+    """Warn if the named packages have raised the driver that the usual CUDA would need."""
+    stack, usual = choice.solution.stack, matrix.defaults.cuda_major
+    if request.driver or request.cuda or choice.candidate.build.cuda.major <= usual:
+        return
+    builds = (b for b in matrix.main_builds if b.cuda.major == usual)
+    best = max(builds, key=lambda build: build.version).version
+    for name, bounds in choice.goal.torch_bounds.items():
+        if bound := next((b for b in bounds if best not in b.specifier), None):
+            message = (
+                f"{name} {stack.versions[name]} requires torch{bound.specifier}, so the lock has "
+                f"CUDA {stack.cuda}, which needs driver {driver_text(matrix.min_driver(stack))}"
+            )
+            fix = "If nvidia-smi prints an older one, pass it with --driver, and --upgrade."
+            yield _warning("driver-too-old", message, fix, name)
+            return
 
 
 def _why_another_cuda(asked: Release, choice: Choice, catalog: Catalog) -> tuple[str, str | None]:

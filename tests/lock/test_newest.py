@@ -101,8 +101,9 @@ def test_a_dependency_that_must_be_compiled_is_named_as_the_reason(index):
 def test_the_named_package_chooses_the_torch_and_its_cuda(index, asked):
     make_wheel(index.folder, "tuner", "1", ["torch"])
     make_wheel(index.folder, "tuner", "2", ["torch>=2.13"])
-    result = lock("--with", "tuner").ok().json
-    assert (result["packages"]["tuner"], result["cuda"]) == ("2", "13.2")
+    result = lock("--with", "tuner").ok()
+    assert (result.json["packages"]["tuner"], result.json["cuda"]) == ("2", "13.2")
+    assert result.first["message"].startswith("tuner 2 requires torch>=2.13, so the lock has CUDA")
     assert torches(asked) == ["2.16.0"]
 
 
@@ -118,8 +119,10 @@ def test_the_target_holds_a_package_back_with_a_warning_that_stays(index):
     make_wheel(index.folder, "tuner", "1", ["torch==2.6.0"])
     make_wheel(index.folder, "tuner", "2", ["torch>=2.13"])
     result = lock("--driver", "550", "--with", "tuner").ok()
-    reason = "it requires torch>=2.13, and the lock has 2.6.0"
-    assert result.json["behind"] == {"tuner": {"newest": "2", "reason": reason}}
+    behind = result.json["behind"]["tuner"]
+    assert (result.json["packages"]["tuner"], behind["newest"]) == ("1", "2")
+    assert behind["reason"].startswith("it requires torch>=2.13, and torch 2.1")
+    assert behind["reason"].endswith("needs driver 580, and the target has 550")
     assert told(result)["tuner"]["severity"] == "warning"
     before = LOCK.read_text()
     make_wheel(index.folder, "tuner", "3")
