@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import gc
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from packaging.version import Version
 
 from envsmith.analysis import rule_check as rules
 from envsmith.analysis.binary.link_check import BinaryCheck, Extension
-from envsmith.analysis.binary.torch_process import entry_libraries
-from envsmith.analysis.binary.used_libraries import Selection, is_for_torch, select
+from envsmith.analysis.binary.reader import LibraryReader
+from envsmith.analysis.binary.used_libraries import is_for_torch
 from envsmith.analysis.collisions import find_collisions
 from envsmith.analysis.imports.import_check import ImportCheck, ImportReport
 from envsmith.analysis.package import PackageFiles
@@ -25,7 +23,7 @@ from envsmith.analysis.package_set import Conditions, Site
 from envsmith.analysis.sdists import NEEDS_COMPILING
 from envsmith.analysis.system import System
 from envsmith.analysis.usage import indirect_packages, usage_of
-from envsmith.analysis.wheels import Wheel, locked_package
+from envsmith.analysis.wheels import locked_package
 from envsmith.compat.matrix import Matrix
 from envsmith.errors import BrokenError
 from envsmith.findings import Finding, by_importance
@@ -35,7 +33,6 @@ from envsmith.sources.ranged import Remote
 _PARALLEL_REQUESTS = 8
 # Each holds a library's tables in memory.
 _PARALLEL_LIBRARIES = 3
-_ALWAYS_LOADED = re.compile(r"torch/lib/libtorch_(cpu|python|cuda(_cu|_cpp)?)\.so")
 
 
 @dataclass(frozen=True)
@@ -71,21 +68,28 @@ class Checker:
     remote: Remote
     # A search checks many sets that share most of their packages.
     _packages: dict[Artifact, PackageFiles] = field(default_factory=dict)
+    # And another release of a package shares most of its files.
+    _by_content: dict[tuple[str, ...], Any] = field(default_factory=dict)
 
     def site_of(self, locked: Iterable[LockedPackage], system: System | None = None) -> Site:
         packages = {}
         for package in locked:
             key = package.artifact
-            packages[key] = self._packages.get(key) or locked_package(package, self.remote)
+            packages[key] = self._packages.get(key) or self._open(package)
         self._packages = packages
         return Site({package.name: package for package in packages.values()}, system)
+
+    def _open(self, locked: LockedPackage) -> PackageFiles:
+        package = locked_package(locked, self.remote)
+        package.by_content = self._by_content if locked.artifact.is_wheel else None
+        return package
 
     def indirect(self, locked: Sequence[LockedPackage], conditions: Conditions) -> frozenset[str]:
         """The packages that a job would use only through another. It reads little but metadata."""
         users = set(conditions.requested) - self.matrix.default_stack
         for package in locked:
             if package.name in users and package.artifact not in self._packages:
-                self._packages[package.artifact] = locked_package(package, self.remote)
+                self._packages[package.artifact] = self._open(package)
         site = Site({p.name: self._packages[p.artifact] for p in locked if p.name in users})
         names = (package.name for package in locked)
         try:
@@ -132,30 +136,17 @@ class Checker:
         stack = rules.stack_of(site, conditions, matrix)
         usage = usage_of(site, conditions, matrix)
         conditions = replace(conditions, requested={package.name for package in usage.in_use})
-        selections = {
-            package: select(package, conditions.target.python, stack, matrix)
-            for package in site.packages.values()
-        }
-        imports = ImportReport()
-
-        def to_check() -> dict[PackageFiles, Selection]:
-            reached = {*conditions.requested, *imports.packages, *imports.optional_packages}
-            return {
-                package: selection
-                for package, selection in selections.items()
-                if package.name in reached or is_for_torch(package, matrix)
-            }
-
         # Libraries are fetched and unpacked on other cores while this one follows the imports.
-        reading = [pool.submit(read) for read in _library_reads(site, to_check())]
+        libraries = LibraryReader(site, stack, matrix, pool)
+        for package in site.packages.values():
+            if package in usage.in_use or is_for_torch(package, matrix):
+                libraries.start(package.name)
+        imports = ImportReport()
         if follows_imports:
-            imports = ImportCheck(site, conditions, matrix).run(usage.only_listed)
-        for job in reading:
-            job.result()
-        for job in [pool.submit(read) for read in _library_reads(site, to_check())]:
-            job.result()
+            imports = ImportCheck(site, conditions, matrix, libraries.start).run(usage.only_listed)
+        selections = libraries.finish()
         binaries = BinaryCheck(site, conditions, matrix)
-        for package, selection in to_check().items():
+        for package, selection in selections.items():
             binaries.check_package(package, selection, imports, usage)
         failed = {e.package for e in binaries.extensions if e.verdict == "fails"}
         passed = {e.package for e in binaries.extensions} - failed
@@ -198,24 +189,6 @@ class Checker:
             compiles = sdist.compiles if sdist else NEEDS_COMPILING in package.files
             if compiles:
                 yield f"{package} is not link-checked: the index has only its source"
-
-
-def _library_reads(
-    site: Site, selections: dict[PackageFiles, Selection]
-) -> Iterator[Callable[[], None]]:
-    def read(package: PackageFiles, path: str) -> None:
-        with suppress(BrokenError):  # It is met again, and reported, where the library is needed.
-            package.library(path)
-
-    needed = [(package, path) for package, chosen in selections.items() for path in chosen.paths]
-    if torch := site.packages.get("torch"):
-        paths = filter(_ALWAYS_LOADED.fullmatch, torch.library_paths)
-        needed[:0] = [(torch, path) for path in {*paths, *entry_libraries(torch)}]
-    unread = [(package, path) for package, path in needed if f"library {path}" not in package.memo]
-    for package, path in unread:
-        if isinstance(package.contents, Wheel):
-            package.contents.expect([path])
-    return (partial(read, package, path) for package, path in unread)
 
 
 def _is_repeated(found: Finding, measured: Iterable[Finding]) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from itertools import combinations
 
 from envsmith.analysis.binary.library import is_library_name
+from envsmith.analysis.binary.loader import LibraryFile
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Site
 from envsmith.compat.check_data import BinaryFacts
@@ -21,7 +22,10 @@ STRAY_FOLDERS = frozenset(
 )
 
 
-def find_collisions(site: Site, loaded: Collection[str], facts: BinaryFacts) -> Iterator[Finding]:
+def find_collisions(
+    site: Site, loaded: Collection[LibraryFile], facts: BinaryFacts
+) -> Iterator[Finding]:
+    """`loaded` are the libraries that torch and the extensions load."""
     sharing: dict[tuple[str, str], list[PackageFiles]] = {}
     for package in site.packages.values():
         if not package.is_source:
@@ -39,8 +43,9 @@ def find_collisions(site: Site, loaded: Collection[str], facts: BinaryFacts) -> 
         if not paths:
             continue
         cuda = [path for path in paths if facts.supplier_of(posixpath.basename(path)) == "cuda"]
-        vital = [path for path in paths if path in loaded] or cuda
-        first = (vital or paths)[0]
+        in_use = set(map(site.shown, loaded)).intersection(paths)
+        vital = [path for path in sorted(in_use) if _one_copy_fails(path, one, other, loaded)]
+        first = (vital or cuda or paths)[0]
         more = f" and {len(paths) - 1} more paths" if len(paths) > 1 else ""
         yield finding(
             "cuda-library-conflict" if cuda else "file-collision",
@@ -51,6 +56,18 @@ def find_collisions(site: Site, loaded: Collection[str], facts: BinaryFacts) -> 
             file=first,
             evidence=paths[:20],
         )
+
+
+def _one_copy_fails(
+    path: str, one: PackageFiles, other: PackageFiles, loaded: Collection[LibraryFile]
+) -> bool:
+    """Whether a loaded library needs a symbol that only one of the two copies has."""
+    first, second = one.library(path), other.library(path)
+    if first is None or second is None:
+        return True
+    differing = first.exports ^ second.exports
+    imported = (names for user in loaded for names in user.library.imports.values())
+    return not all(map(differing.isdisjoint, imported))
 
 
 def _is_marker(path: str, *packages: PackageFiles) -> bool:

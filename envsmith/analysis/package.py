@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from email.parser import HeaderParser
 from functools import cache, cached_property
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
@@ -55,6 +55,8 @@ class PackageFiles:
     is_source: bool = False
     # False for one that is known to come from another source than the main index.
     is_main: bool = True
+    # Facts about single files, by their checksums, which it shares with other releases.
+    by_content: dict[tuple[str, ...], Any] | None = None
     _files: Mapping[str, str] | None = None
     _symbol_bytes: int = 0
     _libraries: dict[str, Library | None] = field(default_factory=dict)
@@ -81,10 +83,18 @@ class PackageFiles:
         return self.memo.get("libraries", lambda: sorted(filter(is_library_name, self.files)))
 
     @cached_property
-    def has_path_file(self) -> bool:
-        """Whether it has a .pth file, which can put any of its folders on sys.path."""
-        files = self.files
-        return self.memo.get("pth", lambda: any(p.endswith(".pth") and "/" not in p for p in files))
+    def path_file_words(self) -> set[str]:
+        """The words of its .pth files, which can put any folder on sys.path."""
+
+        def read() -> set[str]:
+            words: set[str] = set()
+            for path in self.files:
+                if path.endswith(".pth") and "/" not in path:
+                    with suppress(BrokenError):  # A model's weights have this suffix too.
+                        words.update(re.findall(r"\w+", self.read(path)[:4096].decode("latin-1")))
+            return words
+
+        return self.memo.get("path file words", read)
 
     @cached_property
     def scripts(self) -> dict[str, str]:
@@ -115,6 +125,20 @@ class PackageFiles:
 
     def read(self, path: str) -> bytes:
         return self._reading(path, lambda: self.contents.read(path))
+
+    def fact_about(self, path: str, what: str, compute: Callable[[], T]) -> T:
+        """Something that depends on this one file alone, computed at most once."""
+
+        def shared() -> T:
+            if self.by_content is None or path not in self.files:
+                return compute()
+            key = (self.name, path, self.files[path], what)
+            if key not in self.by_content:
+                self.by_content[key] = compute()
+            fact: T = self.by_content[key]
+            return fact
+
+        return self.memo.get(f"{path} {what}", shared)
 
     def text(self, path: str) -> str:
         """A small file that is needed on every run."""

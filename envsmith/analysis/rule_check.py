@@ -66,7 +66,7 @@ def rules_about_parts(stack: Stack, usage: Usage, matrix: Matrix) -> Iterator[Fi
     for rule in matrix.conflicts_in(replace(stack, indirect=frozenset())):
         names = sorted(stack.indirect & rule.uses.keys())
         users = (user for name in names for user in usage.users_of(name, rule.uses[name]))
-        if user := next(users, None):
+        if user := next((user for user in users if user.name not in rule.when), None):
             found = rule.describe(stack, _way_out(rule, matrix, "If your job uses that, require"))
             yield replace(
                 found, severity="warning", message=f"{found.message}; {user} may use that"

@@ -169,8 +169,10 @@ def test_two_packages_with_different_files_at_one_path(index, compiler):
     make_wheel(index.folder, "same", "1", files={path: compiler.cudart()})
     make_wheel(index.folder, "other", "1", files={path: other})
     check("torch==2.6.0", "same==1").ok()
-    first = check("torch==2.6.0", "other==1").first
+    first = check("torch==2.6.0", "other==1").ok().first
     assert (first["cause"], first["file"]) == ("cuda-library-conflict", path)
+    make_wheel(index.folder, "other", "2", files={path: compiler.cudart(defines=("cudaFree",))})
+    assert check("torch==2.6.0", "other==2").errors[0]["file"] == path
 
 
 def test_unlisted_packages_are_chosen_so_as_to_pass(index):

@@ -171,3 +171,11 @@ def test_another_format_is_not_called_a_damaged_lock(name, way):
     result = in_process("check", name)
     assert (result.status, "damaged" in result.first["message"]) == (2, False)
     assert way in result.first["fix"]
+
+
+def test_a_path_file_opens_a_folder_of_another_package(index, publish):
+    make_wheel(index.folder, "dsl", "1", ["dsl-core"], {"dsl.pth": "shared/packages"})
+    make_wheel(index.folder, "dsl-core", "1", files={"shared/packages/inner/__init__.py": ""})
+    publish("app", ["dsl"], {"app/__init__.py": "import inner"})
+    publish("app", ["dsl-core"], {"app/__init__.py": "import inner"}, version="2")
+    assert [check(pin).status for pin in ("app==1", "app==2")] == [0, 1]

@@ -60,8 +60,8 @@ class BinaryCheck:
             if not any(set(error.evidence) <= set(other.evidence) for other in alike):
                 self.findings.append(error)
         scope = list(dict.fromkeys(placed for load in loads for placed in load.scope))
-        # The libraries that torch or an extension loads, by their paths from site-packages.
-        self.loaded = set(map(site.shown, scope))
+        # The libraries that torch or an extension loads.
+        self.loaded = set(scope)
         if self._torch:
             own = [p for p in scope if p.owner == "torch" and p.name.startswith("libtorch")]
             self.findings += self._check_kernels(self._torch, own, is_used=True)
@@ -116,7 +116,7 @@ class BinaryCheck:
                     else:
                         unproven.append(path)
                 self.extensions.append(Extension(package.name, path, verdict))
-                self.loaded.update(map(self._site.shown, load.scope))
+                self.loaded.update(load.scope)
         if unproven and not failed:
             self.findings.append(self._unproven(package, unproven[0]))
 

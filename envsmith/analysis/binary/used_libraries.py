@@ -52,10 +52,11 @@ def _variants_for(paths: list[str], pattern: re.Pattern[str], wanted: Sequence[i
     ]
 
 
-def select(package: PackageFiles, python: Release, stack: Stack, matrix: Matrix) -> Selection:
+def select(package: PackageFiles, stack: Stack, matrix: Matrix) -> Selection:
     if package.name == "torch" or package.name.startswith("nvidia-"):
         return Selection([], [])  # These are checked as far as something loads them.
-    every, cuda, paths = package.library_paths, stack.cuda, []
+    python, cuda = stack.target.python, stack.cuda
+    every, paths = package.library_paths, []
     if torch := stack.versions.get("torch"):
         every = _variants_for(every, _TORCH_IN_PATH, (torch.major, torch.minor))
     if cuda:

@@ -78,7 +78,7 @@ class Location:
         return self.matches(rf"(?m){word}{_MUTATION}|^[ \t]*[\w.]+\({word}[,)]")
 
     def _remember(self, what: str, compute: Callable[[], T]) -> T:
-        return self.distribution.memo.get(f"{self.path} {what}", compute)
+        return self.distribution.fact_about(self.path, what, compute)
 
 
 @lru_cache(maxsize=64)

@@ -56,14 +56,24 @@ class _Attempt:
 class ImportCheck:
     """One run of the import check over a set of packages."""
 
-    def __init__(self, site: Site, conditions: Conditions, matrix: Matrix) -> None:
+    def __init__(
+        self,
+        site: Site,
+        conditions: Conditions,
+        matrix: Matrix,
+        on_reach: Callable[[str], None] = lambda name: None,
+    ) -> None:
+        """`on_reach` is told at once of each package that those in use reach."""
+        self._on_reach: Callable[[str], None] | None = on_reach
         self._site, self._conditions, self._matrix = site, conditions, matrix
         target = conditions.target
         self._code = UserCode(conditions.code) if conditions.code else None
         self._script = ""
         self._cut_short: list[str] = []
         self._finder = Finder(list(site.packages.values()), target.python)
-        interpreter = Interpreter(target, matrix.imports, self._may_appear, self._is_beside_script)
+        interpreter = Interpreter(
+            target, matrix.imports, self._may_appear, self._is_beside_script, self._reached
+        )
         self.walker = Walker(
             self._finder, interpreter, self._code.side_effects if self._code else ()
         )
@@ -91,6 +101,7 @@ class ImportCheck:
                 libraries.add(module.location.path)
             if module.owner and module.location and module.location.kind != "namespace":
                 (report.optional_packages if is_optional else report.packages).add(module.owner)
+        self._on_reach = None
         attempts = [
             replace(attempt, doubt=f"but nothing was seen to import {package.name}")
             for package in only_listed
@@ -103,6 +114,10 @@ class ImportCheck:
             if m.location and m.location.kind == "source" and m.outline is None
         ]
         return report
+
+    def _reached(self, package: str) -> None:
+        if self._on_reach:
+            self._on_reach(package)
 
     def _imports_of(self, package: PackageFiles) -> Iterator[_Attempt]:
         for module in self.modules_of(package):
@@ -189,10 +204,13 @@ class ImportCheck:
         is_made_at_startup = module in self._matrix.imports.made_at_startup
         if is_made_at_startup and self._matrix.package_of(module) in packages:
             return True
+        # One package's .pth file may open a folder that others install into.
+        opened = {word for package in packages.values() for word in package.path_file_words}
         return any(
             module in (package.name.replace("-", "_"), *package.text(MODULE_NAMES).split())
             if package.is_source
-            else package.has_path_file and holds_module(package, module)
+            else (package.path_file_words or opened & package.top_level)
+            and holds_module(package, module)
             for package in packages.values()
         )
 

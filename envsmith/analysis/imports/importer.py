@@ -26,6 +26,8 @@ class Interpreter:
     may_appear: Callable[[str], bool]
     # Whether the script that is being run has a module of this name beside it.
     is_beside_script: Callable[[str], bool]
+    # It is told the package of each module that is executed.
+    on_reach: Callable[[str], None]
 
 
 class Importer:
@@ -127,6 +129,8 @@ class Importer:
         self.modules[module.name] = module
         if self._guards:
             self.optional.add(module.name)
+        if module.location and module.location.kind != "namespace":
+            self._interpreter.on_reach(module.location.distribution.name)
         outline = module.outline
         if outline is None or len(self._running) > _DEEPEST_IMPORT:
             return

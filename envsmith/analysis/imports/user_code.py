@@ -75,6 +75,9 @@ class UserCode:
     def read(self, path: str) -> bytes:
         return HostTree().read(str(self._root / path))
 
+    def fact_about(self, path: str, what: str, compute: Callable[[], T]) -> T:
+        return compute()
+
     def shown(self, path: str) -> str:
         """The path as a message shows it."""
         return str(self._root / path)
