@@ -515,6 +515,11 @@ conflicts:
       removed
     source: wheel contents, trl/trainer/sft_trainer.py and transformers/training_args.py
 
+  # --- ms-swift
+  - when: {ms-swift: ">=4,<=4.6.0", torch: ">=2.16"}
+    reason: ms-swift uses torch.jit.script as it starts, which torch 2.16 removed
+    source: wheel contents, zigzag_ring_attn.py; reproduced with `swift sft` of 4.6.0
+
   # --- datasets and torchvision
   - when: {datasets: "<=2.14.5", fsspec: ">=2023.10"}
     reason: >-

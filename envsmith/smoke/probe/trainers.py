@@ -37,7 +37,7 @@ def _arguments(plan: Plan) -> dict[str, Any]:
     return {
         "output_dir": "trained",
         # In fp16 the first steps may be dropped, while the scale of the loss is found.
-        "max_steps": 10 if in_fp16 else 3,
+        "max_steps": 6 if in_fp16 else 3,
         "per_device_train_batch_size": 2,
         "gradient_accumulation_steps": 1,
         "learning_rate": 0.001,

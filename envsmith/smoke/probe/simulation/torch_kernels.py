@@ -39,8 +39,11 @@ def _gradients(attention: Attention, upstream: Any, inputs: Any) -> Any:
     return gradients
 
 
-def _random_state() -> tuple[Any, Any]:
-    return torch.zeros(2, dtype=torch.int64), torch.zeros((), dtype=torch.int64)
+def _random_state(*, is_flash: bool = False) -> tuple[Any, Any]:
+    """A seed and an offset. Since torch 2.7 its flash attention has both in the first."""
+    seed, offset = (torch.zeros((), dtype=torch.int64) for _ in range(2))
+    is_joined = is_flash and torch.__version__ >= "2.7"
+    return torch.stack([seed, offset]) if is_joined else seed, offset
 
 
 @_attention
@@ -48,7 +51,8 @@ def _flash_forward(query: Any, key: Any, value: Any, *rest: Any, **options: Any)
     *starts, _longest_query, _longest_key, _dropout, is_causal, _wants_mask = rest
     out = _settings(query, starts, is_causal, options).forward(query, key, value, None)
     # The log-sum-exp is read only by the backward kernel.
-    return out, torch.zeros(query.shape[:-1]).mT.contiguous(), *_random_state(), torch.empty(0)
+    sums = torch.zeros(query.shape[:-1]).mT.contiguous()
+    return out, sums, *_random_state(is_flash=True), torch.empty(0)
 
 
 @_attention
@@ -73,8 +77,9 @@ def _efficient_forward(*arguments: Any, **options: Any) -> Any:
     attention, rows = _efficient(inputs, bias, starts, mask, options)
     query, key, _ = inputs
     out = attention.forward(*(tensor[rows] for tensor in inputs), None).view_as(query)
-    batch = len(query) if starts[0] is None else len(starts[0]) - 1
-    longest = arguments[6] or query.shape[1], arguments[7] or key.shape[1]
+    batch, longest = len(query), (query.shape[1], key.shape[1])
+    if starts[0] is not None:
+        batch, longest = len(starts[0]) - 1, arguments[6:8]
     sums = torch.zeros(batch, query.shape[2], -(-longest[0] // 32) * 32)
     return out, sums, *_random_state(), *longest
 
