@@ -17,6 +17,7 @@ from envsmith.model.request import Request, name_of, pinned_version, with_versio
 from envsmith.model.target import Target
 from envsmith.resolve.candidates import find_candidates
 from envsmith.resolve.failures import Unsolvable
+from envsmith.resolve.named import Goal, NamedPackages
 from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolver import Resolved, Resolver
 from envsmith.resolve.solver import OnErrors, Policy, Solution, Solver
@@ -57,7 +58,9 @@ class PinSolver:
             resolver = resolver.relaxed(excluded=relaxed.relaxation.excluded)
             if isinstance(result, Resolved):
                 torch = self.solver.stack_of(result, bare).versions.get("torch")
-                best = self._least_broken(requirements, relaxed, torch)
+                named = NamedPackages(Request(required=tuple(requirements)), relaxed)
+                goal = Goal() if "torch" in pinned else named.goal_of(result.packages, self.target)
+                best = self._least_broken(requirements, relaxed, torch, goal)
                 solution = best or self.solver.judge(result, bare, relaxed)
                 return CompletedPins(solution, tuple(complaints), resolver, has_dependencies=True)
             first = first or result
@@ -72,13 +75,17 @@ class PinSolver:
         return CompletedPins(solution, (*complaints, conflict), resolver, has_dependencies=False)
 
     def _least_broken(
-        self, requirements: Sequence[Requirement], resolver: Resolver, newest: Version | None
+        self,
+        requirements: Sequence[Requirement],
+        resolver: Resolver,
+        newest: Version | None,
+        goal: Goal,
     ) -> Solution | None:
         """Return the first set with no error in torch, or else improve the least broken one."""
         quick = Policy(OnErrors.LEAST_BROKEN_OF_THIS_TORCH, names_rules=True)
         best: tuple[Solution, Stack] | None = None
         with suppress(SearchTooLongError):
-            for start in self.starts(requirements, newest, resolver.overlay):
+            for start in self.starts(requirements, newest, resolver.overlay, goal):
                 result = self.solver.solve(requirements, start, resolver, quick)
                 if not isinstance(result, Solution):
                     continue
@@ -94,12 +101,18 @@ class PinSolver:
         return best[0] if best else None
 
     def starts(
-        self, requirements: Sequence[Requirement], newest: Version | None, overlay: Overlay
+        self,
+        requirements: Sequence[Requirement],
+        newest: Version | None,
+        overlay: Overlay,
+        goal: Goal | None = None,
     ) -> Iterator[Stack]:
         """Yield each torch that `lock` would try, unless it is pinned; then a start with none."""
         named = [requirement for requirement in requirements if name_of(requirement) == "torch"]
         if newest and not any(r.url or pinned_version(r) for r in named):
             allowed = [s for s in self.torches(overlay, named) if s.versions["torch"] <= newest]
+            if goal:
+                allowed.sort(key=lambda start: not goal.admits(start.versions["torch"]))
             yield from allowed[:_MOST_TORCHES]
         yield Stack(self.target, None, {}, nvcc=self.solver.checks.conditions.nvcc)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -12,13 +13,13 @@ from packaging.version import Version
 from envsmith.findings import Finding, Severity, finding
 from envsmith.lock.choice import Choice
 from envsmith.lock.existing import ExistingLock
-from envsmith.lock.named import NamedPackages, is_installable
 from envsmith.model.lock import Behind
 from envsmith.model.request import name_of, pinned_version, public
 from envsmith.model.target import Release
 from envsmith.resolve.candidates import Candidate, demands, find_candidates, named_torch, ranked
 from envsmith.resolve.catalog import in_parallel
 from envsmith.resolve.failures import Unsolvable
+from envsmith.resolve.named import NamedPackages, is_installable
 from envsmith.sources.links import Link, usable
 
 CAUSE = "not-the-newest"
@@ -51,56 +52,56 @@ class NewestReleases:
             return dict(old.lock.behind), [note for note in old.lock.notes if note.cause == CAUSE]
         names = [name for name in names if name in versions]
         behind, findings = {}, []
-        for name, answer in zip(names, in_parallel(self._compare, names), strict=True):
-            if answer:
-                newest, reason = answer
-                behind[name] = Behind(newest, reason.text)
-                pin = shlex.quote(f"{name}=={newest}")
-                found = finding(
-                    CAUSE,
-                    f"{name} is locked at {versions[name]}, not at {newest}: {reason.text}",
-                    severity=reason.severity,
-                    fix=reason.fix
-                    or f"--with {pin} locks it, or shows in full what is in the way.",
-                    packages=[name],
-                )
-                findings.append(found)
+        for name, newest in zip(names, in_parallel(self._newest, names), strict=True):
+            if newest is None or public(newest) <= versions[name]:
+                continue
+            reason = self._why(name, newest)
+            behind[name] = Behind(newest, reason.text)
+            pin = shlex.quote(f"{name}=={newest}")
+            found = finding(
+                CAUSE,
+                f"{name} is locked at {versions[name]}, not at {newest}: {reason.text}",
+                severity=reason.severity,
+                fix=reason.fix or f"--with {pin} locks it, or shows what is in the way.",
+                packages=[name],
+            )
+            findings.append(found)
         return behind, findings
 
-    def _compare(self, name: str) -> tuple[Version, Reason] | None:
-        stack = self.choice.solution.stack
+    def _newest(self, name: str) -> Version | None:
         if name == "torch":
-            best = self._newest_torch()
-            if best is None or best.build.version <= stack.versions[name]:
-                return None
-            return best.build.version, next(self._reasons_for_torch(best))
-        files = self.named.newest_files(name, stack.target)
-        if not files or public(files[0].version) <= stack.versions[name]:
-            return None
-        bounds = dict(self._bounds_on(name))
-        excluding = (
-            why for why, bound in bounds.items() if files[0].version not in bound.specifier
-        )
-        if (why := next(excluding, None)) is None:
-            return files[0].version, next(self._reasons(name, files))
-        # uv would not give the newest either, so only what it would give needs explaining.
-        allowed = self.named.newest_files(name, stack.target, *bounds.values())
-        if not allowed or public(allowed[0].version) <= stack.versions[name]:
-            return files[0].version, Reason(why, severity="note")
-        reason = next(self._reasons(name, allowed))
-        text = f"{why}; and as for {allowed[0].version}, {reason.text}"
-        return files[0].version, replace(reason, text=text)
+            return self._newest_torch.build.version if self._newest_torch else None
+        files = self.named.newest_files(name, self.choice.solution.stack.target)
+        return files[0].version if files else None
 
-    def _bounds_on(self, name: str) -> Iterator[tuple[str, Requirement]]:
-        """What the other packages require of it, except those that come with the torch."""
-        solution = self.choice.solution
-        for package in (p for p in solution.packages if p.name not in self.named.follow_torch):
-            for needed in self.named.requirements_of(package, solution.stack.target):
-                if name_of(needed) == name:
-                    yield (
-                        f"{package.name} {package.version} requires {name}{needed.specifier}",
-                        needed,
-                    )
+    def _why(self, name: str, newest: Version) -> Reason:
+        stack = self.choice.solution.stack
+        if name == "torch" and self._newest_torch:
+            return next(self._reasons_for_torch(self._newest_torch))
+        bounds = [(user, bound) for user, bound in self._requirements if name_of(bound) == name]
+        texts = (
+            f"{u} requires {name}{b.specifier}" for u, b in bounds if newest not in b.specifier
+        )
+        held = next(texts, None)
+        # uv would not give more than those bounds allow, so only that needs explaining.
+        allowed = self.named.newest_files(name, stack.target, *(bound for _, bound in bounds))
+        if held is None:
+            return next(self._reasons(name, allowed))
+        if not allowed or public(allowed[0].version) <= stack.versions[name]:
+            return Reason(held, severity="note")
+        reason = next(self._reasons(name, allowed))
+        return replace(reason, text=f"{held}; and as for {allowed[0].version}, {reason.text}")
+
+    @cached_property
+    def _requirements(self) -> list[tuple[str, Requirement]]:
+        """What each locked package requires, except those that come with the torch."""
+        solution, follow_torch = self.choice.solution, self.named.follow_torch
+        return [
+            (f"{package.name} {package.version}", needed)
+            for package in solution.packages
+            if package.name not in follow_torch
+            for needed in self.named.requirements_of(package, solution.stack.target)
+        ]
 
     def _reasons(self, name: str, files: list[Link]) -> Iterator[Reason]:
         """Yield what speaks against the newest release, the most telling first."""
@@ -194,6 +195,7 @@ class NewestReleases:
             if name in rule.when and rule.severity != "note":
                 yield rule.reason
 
+    @cached_property
     def _newest_torch(self) -> Candidate | None:
         request, catalog = self.named.request, self.named.catalog
         own = named_torch(request, self.choice.solution.stack.target)

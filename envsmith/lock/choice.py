@@ -9,10 +9,10 @@ from packaging.version import Version
 
 from envsmith.compat.matrix import TorchBuild
 from envsmith.compat.rules import Conflict
-from envsmith.lock.named import Goal
 from envsmith.model.target import Release
 from envsmith.resolve.candidates import Candidate
 from envsmith.resolve.failures import Failure
+from envsmith.resolve.named import Goal
 from envsmith.resolve.solver import Solution
 
 

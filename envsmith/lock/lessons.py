@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 
 from envsmith.findings import Finding
-from envsmith.lock.named import NamedPackages
 from envsmith.lock.ranking import Ranking
 from envsmith.model.request import name_of, public
 from envsmith.resolve.candidates import Candidate
 from envsmith.resolve.failures import BrokenRule, FailedCheck, Failure, Unsolvable
+from envsmith.resolve.named import NamedPackages
 
 _ERRORS_OF_A_RELEASE = ("package-api-mismatch", "package-damaged", "undefined-symbol")
 _CUDA_RUNTIME = re.compile(r"libcudart\.so\.(\d+)")

@@ -18,12 +18,12 @@ from envsmith.lock import refusals
 from envsmith.lock.choice import Choice
 from envsmith.lock.existing import ExistingLock
 from envsmith.lock.lessons import Lessons
-from envsmith.lock.named import Goal, NamedPackages
 from envsmith.lock.ranking import PrebuiltFinder, Ranking
 from envsmith.lock.source_builds import ToolkitChooser
 from envsmith.model.request import Request, name_of, public
 from envsmith.resolve.candidates import Candidate
 from envsmith.resolve.failures import BrokenRule, FailedCheck, Failure, Unsolvable
+from envsmith.resolve.named import Goal, NamedPackages
 from envsmith.resolve.overlay import Overlay
 from envsmith.resolve.resolver import Resolver
 from envsmith.resolve.solver import Policy, Solution, Solver

@@ -17,13 +17,13 @@ from envsmith.errors import BrokenError, InterruptedSearch
 from envsmith.lock import refusals
 from envsmith.lock.choice import Choice, OtherPython, PassedOver
 from envsmith.lock.existing import ExistingLock
-from envsmith.lock.named import Goal
 from envsmith.lock.one_torch import OneTorch
 from envsmith.lock.ranking import Ranking
 from envsmith.model.request import name_of, public
 from envsmith.model.target import Release, Target
 from envsmith.resolve.candidates import Candidate, cuda_rank
 from envsmith.resolve.failures import Failure, Unsolvable
+from envsmith.resolve.named import Goal
 from envsmith.resolve.resolver import Resolved
 from envsmith.resolve.state import SearchTooLongError
 
@@ -93,7 +93,7 @@ class TorchChooser:
                 group = [_on_python(candidate, target.python) for candidate in group]
             if choice := self._newest_that_works(goal, group, target):
                 return choice
-            tried += sorted(group, key=lambda candidate: not goal.admits(candidate.build))
+            tried += sorted(group, key=lambda candidate: not goal.admits(candidate.build.version))
         if other := self._if_no_torch_helps(candidates):
             return other
         raise BrokenError(self._one.why_none_works(tried))
@@ -102,7 +102,7 @@ class TorchChooser:
         self, goal: Goal, candidates: list[Candidate], target: Target
     ) -> Choice | None:
         """Try the builds that the goal allows, then the others with the goal that they allow."""
-        allowed = [c for c in candidates if goal.admits(c.build)] or candidates
+        allowed = [c for c in candidates if goal.admits(c.build.version)] or candidates
         others = [candidate for candidate in candidates if candidate not in allowed]
         _log.debug("aiming at %s", ", ".join(map(str, goal.requirements)) or "any releases")
         result = _first_that_works(self._attempts(allowed), goal)

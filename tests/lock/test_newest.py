@@ -241,3 +241,13 @@ def test_a_torch_with_no_kernels_for_the_gpu_can_be_overruled(index):
     flags = ("--with", "torch==2.0.1", "--ignore", "gpu-arch-unsupported:torch")
     first = lock(*flags).ok().first
     assert (first["cause"], first["severity"]) == ("gpu-arch-unsupported", "warning")
+
+
+def test_check_judges_the_releases_that_lock_would_take(index):
+    make_wheel(index.folder, "lib", "1")
+    make_wheel(index.folder, "tuner", "1", ["torch", "lib"], {"tuner/__init__.py": BROKEN})
+    make_wheel(index.folder, "tuner", "2", ["torch>=2.13"])
+    Path("requirements.txt").write_text("tuner")
+    result = in_process("check", "--gpu", "h100", "-r", "requirements.txt", "--verbose").ok()
+    assert "beside torch 2.16.0" in result.stderr
+    assert "beside torch 2.10.0" not in result.stderr

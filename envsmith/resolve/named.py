@@ -10,7 +10,7 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envsmith.compat.matrix import TorchBuild
+from envsmith.errors import BrokenError
 from envsmith.model.lock import LockedPackage
 from envsmith.model.request import Request, name_of, pinned_version, public
 from envsmith.model.target import Release, Target
@@ -46,11 +46,11 @@ class Goal:
         floors |= {name: lowest[name] for name in blamed if name in lowest}
         return replace(self, floors=floors) if movable else None
 
-    def admits(self, build: TorchBuild) -> bool:
+    def admits(self, torch: Version) -> bool:
+        """A pin on a build from the PyTorch index counts as one on its release."""
         bounds = (bound for some in self.torch_bounds.values() for bound in some)
-        return all(
-            build.full_version in b.specifier or build.version in b.specifier for b in bounds
-        )
+        pins = ((bound, pinned_version(bound)) for bound in bounds)
+        return all(public(pin) == torch if pin else torch in b.specifier for b, pin in pins)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class NamedPackages:
         if not required or (has_one_torch and all(r.url or pinned_version(r) for r in required)):
             return Goal()
         result = self._resolve_beside(candidates, target)
-        return result if isinstance(result, Unsolvable) else self._goal(result.packages, target)
+        return result if isinstance(result, Unsolvable) else self.goal_of(result.packages, target)
 
     def _resolve_beside(
         self, candidates: Sequence[Candidate], target: Target
@@ -96,7 +96,7 @@ class NamedPackages:
         among_them = replace(self, resolver=replace(self.resolver, listing=limited))
         return among_them.resolve(target, *self.request.required_on(target))
 
-    def _goal(self, packages: Sequence[LockedPackage], target: Target) -> Goal:
+    def goal_of(self, packages: Sequence[LockedPackage], target: Target) -> Goal:
         required = self.request.required_on(target)
         fixed = {name_of(r) for r in required if r.url or pinned_version(r)}
         from_extras = self.from_extras(packages, target)
@@ -131,10 +131,12 @@ class NamedPackages:
         """What a release requires on the target, with the extras that the user named."""
         if isinstance(release, LockedPackage):
             release = Link.of_artifact(release.name, release.version, release.artifact)
+        lines: Sequence[str] = ()
         if (sdist := self.catalog.matrix.sdists.get(release.name)) and not release.is_wheel:
             lines = sdist.requirements_of(release.version)
         else:
-            lines = list(self.catalog.describe(release).requires or ())
+            with suppress(BrokenError):  # The checks report a file that cannot be read.
+                lines = self.catalog.describe(release).requires or ()
         own = (r for r in self.request.required_on(target) if name_of(r) == release.name)
         extras = {"", *(extra for requirement in own for extra in requirement.extras)}
         return [r for r in map(Requirement, lines) if any(_holds(r, target, e) for e in extras)]
