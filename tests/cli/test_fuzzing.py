@@ -9,13 +9,17 @@ import random
 import re
 import shlex
 import traceback
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from envsmith.analysis.binary.fingerprints import Fingerprints
 from envsmith.ci.matrix_file import read_matrix_file
 from envsmith.compat.load import matrix_with
 from envsmith.errors import EnvsmithError
+from envsmith.job.files import jobs_in
+from envsmith.job.needs import needs_of
 from envsmith.model.lockfile import read_lock
 from envsmith.model.settings import read_settings
 from envsmith.publish.reports import failures, read_run
@@ -146,6 +150,12 @@ SAMPLES = {
         f"env CUDA_VISIBLE_DEVICES=0,1 torchrun --nnodes=1:2 --nproc_per_node 2 {TRAIN} --bf16 "
         "--fsdp 'full_shard offload' --lora_r 8 --gradient_accumulation_steps 4",
     ),
+    "job.sh": (
+        lambda path: list(map(needs_of, jobs_in(path))),
+        'M=${M:-model}\nA=(\n  --model "$M" # a\n  --deepspeed zero2\n)\n'
+        "read -r B <<EOF\n--bits 4\nEOF\n"
+        'if [ -n "$M" ]; then X=1 swift sft "${A[@]}" $B +a.b=c; fi\nbash job.sh\n',
+    ),
     "train.log": (
         lambda path: command("explain", path),
         "[rank1]: Traceback (most recent call last):\n"
@@ -172,6 +182,13 @@ def mutated(text, chance):
 def test_a_mutated_file_is_read_or_refused(name, index, monkeypatch):
     # The hub's client reads its variables once, so setting one would depend on the tests' order.
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    # Looking a symbol up in every torch takes seconds, and most mutations leave it as it is.
+    look_up = cache(Fingerprints.torch_releases_exporting)
+    monkeypatch.setattr(
+        Fingerprints,
+        "torch_releases_exporting",
+        lambda self, symbols, machine: look_up(self, tuple(symbols), machine),
+    )
     model(), jsonl([[1, 2, 3]])
     for other in ("other.txt", "train.py", "y-1.0-py3-none-any.whl"):
         Path(other).touch()

@@ -38,6 +38,17 @@ LINES = {
 }
 
 
+# Each of these repeats another form's part of the URL: the login, the query and the path.
+SECOND_FORMS = ("user", "links", "server")
+
+
+def every_place(*, quick):
+    """Each form is in one of two slow tests at the gate, and in both in the long tier."""
+    return [
+        pytest.param(place, marks=() if place in quick else pytest.mark.long) for place in LINES
+    ]
+
+
 @pytest.fixture
 def private(tmp_path, monkeypatch):
     (tmp_path / "private").mkdir()
@@ -90,7 +101,7 @@ def everything_in(registry, name):
 
 
 @pytest.mark.usefixtures("no_engine")
-@pytest.mark.parametrize("place", LINES)
+@pytest.mark.parametrize("place", every_place(quick=LINES.keys() - SECOND_FORMS))
 def test_a_variable_is_used_and_is_nowhere_to_be_found(place, private, registry, tmp_path):
     require(LINES[place], private)
     printed, name = [], secrets.token_hex(4)
@@ -119,7 +130,7 @@ def test_a_variable_is_used_and_is_nowhere_to_be_found(place, private, registry,
     assert not files_with(SECRET, ".", os.environ["ENVSMITH_CACHE"])
 
 
-@pytest.mark.parametrize("place", LINES)
+@pytest.mark.parametrize("place", every_place(quick=SECOND_FORMS))
 def test_another_token_changes_nothing_and_a_wrong_one_is_not_shown(place, private):
     require(LINES[place], private)
     envsmith("lock", *FLAGS).ok()

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from envsmith.util.cache.sections import Section
 from tests.build.test_compiling import ANSWER, build, lock, publish, shared_cache, tiny  # noqa: F401
 from tests.lock.test_from_requirements import repository  # noqa: F401
@@ -40,7 +42,13 @@ def replace_by_a_folder(path):
     (path / "inner").mkdir(parents=True)
 
 
-DAMAGES = (truncate, empty, flip_a_byte, replace_by_a_folder)
+def with_damages(*, quick, long):
+    cases = [pytest.param(quick, id="quick"), pytest.param(long, id="rest", marks=pytest.mark.long)]
+    return pytest.mark.parametrize("damages", cases)
+
+
+# The checksum that finds a flipped byte also finds a file that is cut short.
+every_damage = with_damages(quick=(flip_a_byte, replace_by_a_folder), long=(truncate, empty))
 
 
 def root():
@@ -51,7 +59,7 @@ def files_of(section):
     return [path for path in root().glob(f"{section}*/**/*") if path.is_file()]
 
 
-def assert_heals(work, sections, damages=DAMAGES):
+def assert_heals(work, sections, damages):
     """Each section is damaged by itself, since damage to one may hide that to another."""
     expected = work()
     assert set(sections) <= in_process("cache", "show").json["sections"].keys()
@@ -72,7 +80,8 @@ def assert_all_is_pruned():
     assert [path for section in Section for path in files_of(section)] == []
 
 
-def test_locking_and_checking(world):  # noqa: F811
+@every_damage
+def test_locking_and_checking(damages, world):  # noqa: F811
     wheel = world.flash_attn("2.7.3", "cu11torch2.6cxx11abiFALSE")
     world.github.unhashed.add(wheel.name)
 
@@ -81,10 +90,11 @@ def test_locking_and_checking(world):  # noqa: F811
         findings = in_process("lock", *TARGET).ok().json["findings"]
         return findings, Path("pylock.toml").read_text(), in_process("check").ok().verdicts
 
-    assert_heals(work, ["hashes", "releases", "verdicts", "facts", "files", "uv"])
+    assert_heals(work, ["hashes", "releases", "verdicts", "facts", "files", "uv"], damages)
 
 
-def test_building_a_virtual_environment(index, repository):  # noqa: F811
+@every_damage
+def test_building_a_virtual_environment(damages, index, repository):  # noqa: F811
     make_wheel(index.folder, "tool", "1.0")
     Path("requirements.txt").write_text(f"git+{repository.as_uri()}@main")
     in_process("lock", *TARGET, "--python", PYTHON, "-r", "requirements.txt").ok()
@@ -93,7 +103,7 @@ def test_building_a_virtual_environment(index, repository):  # noqa: F811
         in_process("build", "--into", "venv").ok()
         return {path: path.read_bytes() for path in Path(".envsmith/venv/lib").rglob("*.py")}
 
-    assert_heals(work, ["built", "files"])
+    assert_heals(work, ["built", "files"], damages)
     expected = work()
     for entry in [*root().glob("files/*"), *root().glob("built/*")]:
         shutil.rmtree(entry)
@@ -103,7 +113,8 @@ def test_building_a_virtual_environment(index, repository):  # noqa: F811
     assert work() == expected
 
 
-def test_pulling_a_base_and_pushing(index, registry, skopeo, no_engine, tmp_path):
+@every_damage
+def test_pulling_a_base_and_pushing(damages, index, registry, skopeo, no_engine, tmp_path):
     home = f"{registry}/{secrets.token_hex(4)}"
     copy = ("copy", "--all", "--dest-tls-verify=false", make_base(tmp_path / "base"))
     skopeo(*copy, f"docker://{home}/base")
@@ -113,10 +124,12 @@ def test_pulling_a_base_and_pushing(index, registry, skopeo, no_engine, tmp_path
         fresh = f"{home}/{secrets.token_hex(4)}"
         return in_process("build", "--no-bytecode", "--push", fresh).ok().json["digest"]
 
-    assert_heals(work, ["blobs", "layers"])
+    assert_heals(work, ["blobs", "layers"], damages)
 
 
-def test_building_and_checking_an_image(index, base, engine):
+# Each damage has the base read again, which is slow.
+@with_damages(quick=(flip_a_byte,), long=(replace_by_a_folder,))
+def test_building_and_checking_an_image(damages, index, base, engine):
     tag = f"envsmith-test:{secrets.token_hex(4)}"
     in_process("lock", *TARGET, "--base", base).ok()
 
@@ -126,8 +139,7 @@ def test_building_and_checking_an_image(index, base, engine):
         return built["digest"], in_process("check", "--image", tag).json["findings"]
 
     try:
-        # Reading the base is slow, and one checksum finds all damage to content.
-        assert_heals(work, ["bytecode", "bases", "images"], (flip_a_byte, replace_by_a_folder))
+        assert_heals(work, ["bytecode", "bases", "images"], damages)
     finally:
         engine.discard(tag)
 
