@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +22,8 @@ def jobs_in(path: Path) -> list[GatheredJob]:
         return [gather(Launch(), None, [path])]
     if suffix == ".py":
         if (script := read_script(path, Path())) is None:
-            raise UsageError.because("bad-input", f"{path} cannot be read as Python", _FIX)
+            message = f"{path} cannot be read as Python{_syntax_error_in(path)}"
+            raise UsageError.because("bad-input", message, "Correct it, or name another file.")
         return [gather(Launch(path.name, script=path), script, ())]
     try:
         launches, _ = parse_launches([text], inherits=False)
@@ -30,6 +32,16 @@ def jobs_in(path: Path) -> list[GatheredJob]:
     if not launches:
         raise UsageError.because("bad-input", f"{path} starts no Python or trainer", _FIX)
     return [_launched(launch, path) for launch in launches]
+
+
+def _syntax_error_in(path: Path) -> str:
+    try:
+        ast.parse(path.read_bytes())
+    except SyntaxError as error:
+        return f": line {error.lineno}: {error.msg}"
+    except (ValueError, RecursionError, MemoryError):
+        pass
+    return ""
 
 
 def _launched(launch: Launch, path: Path) -> GatheredJob:

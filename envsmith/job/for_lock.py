@@ -103,7 +103,7 @@ class _Reader:
         models: list[_NamedModel] = []
         for job in jobs:
             self.needs += needs_of(job)
-            self.has_trainer |= bool(job.trainer.name or job.script)
+            self.has_trainer |= bool(job.trainer.name or (job.script and job.script.imports))
             for what in _unread(job):
                 self.say(f"{path} may need more: envsmith did not read {what}")
             models += _models_of(job)

@@ -16,7 +16,8 @@ from envsmith.model.job_files import ModelFacts
 from envsmith.util.yaml_convert import convert
 from envsmith.util.yaml_nodes import read_yaml
 
-_OFF = ("", "0", "auto", "false", "no", "none", "null", "off", "~")
+_EMPTY = ("", "none", "null", "~")
+_OFF = (*_EMPTY, "0", "auto", "false", "no", "off")
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Rule:
             return None
         if self.value is None:  # The value may be a token, so it is not repeated.
             return str(item) if is_on(item) else None
-        matches = (re.search(self.value, text, re.IGNORECASE) for text in item.values)
+        given = (text for text in item.values if text.lower() not in _EMPTY)
+        matches = (re.search(self.value, text, re.IGNORECASE) for text in given)
         return next((f"{item} ({match[0]})" for match in matches if match), None)
 
 

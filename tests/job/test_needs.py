@@ -30,6 +30,7 @@ def needs(name, text):
         (AXOLOTL + "attn_implementation: kernels-community/flash-attn2", "axolotl kernels"),
         (FACTORY + "quantization_bit: 4\nflash_attn: auto", "llamafactory bitsandbytes"),
         (FACTORY + "quantization_bit: 4\nquantization_method: hqq", "llamafactory hqq"),
+        (FACTORY + "quantization_bit: 8\nquantization_method:", "llamafactory bitsandbytes"),
         (FACTORY + "flash_attn: fa2\ndeepspeed: ds.json", "llamafactory flash-attn deepspeed"),
         ("use_peft: true\nuse_vllm: true\nreport_to: [wandb]", "trl peft vllm wandb"),
         ("tuner_type: full\nattn_impl: flash_attention_3", "ms-swift flash-attn-3"),
