@@ -47,8 +47,6 @@ def _stock(tmp_path_factory):
 def index(_stock, tmp_path, monkeypatch):
     with Index(shutil.copytree(_stock, tmp_path / "index")) as server:
         monkeypatch.setenv("ENVSMITH_SOURCES", f"pypi={server.url}")
-        # uv would wait for seconds before asking again for a file that a test has spoilt.
-        monkeypatch.setenv("UV_HTTP_RETRIES", "0")
         yield server
 
 

@@ -59,7 +59,8 @@ def test_a_matrix_with_no_cells_is_refused():
     assert envsmith("matrix", "plan", "--json").causes == ["bad-input"]
 
 
-def test_what_the_index_lacks_or_spoils_is_no_incompatibility(index):
+def test_what_the_index_lacks_or_spoils_is_no_incompatibility(index, monkeypatch):
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")  # uv would wait, and ask again for the damaged file.
     make_wheel(index.folder, "picky", "1.0", ["numpy<2"])
     make_wheel(index.folder, "dated", "1.0", ["torch==2.0.1"])
     make_wheel(index.folder, "needy", "1.0", ["private-package"])
