@@ -115,7 +115,8 @@ class NewestReleases:
         if (sdist := catalog.matrix.sdists.get(name)) and newest not in sdist.described:
             yield Reason("the compatibility matrix does not list it yet")
         failure = self.choice.held_back.get(name)
-        if failure and not isinstance(failure, Unsolvable):
+        failure = None if isinstance(failure, Unsolvable) else failure
+        if failure and failure.mentions(name):
             yield Reason(failure.reason)
         yield from (Reason(d.avoids.reason) for d in solution.detours if name_of(d.bound) == name)
         is_prebuilt = name in catalog.matrix.prebuilt and name not in solution.stack.from_source
@@ -127,7 +128,7 @@ class NewestReleases:
         yield from map(Reason, self._bounds_of_rules(name, newest))
         if name in self.named.follow_torch:
             yield Reason(f"it is not made for torch {solution.stack.versions['torch']}")
-        yield self._conflict(name, newest)
+        yield Reason(failure.reason) if failure else self._conflict(name, newest)
 
     def _conflict(self, name: str, newest: Version) -> Reason:
         """Ask the resolver, since the cause lies deeper than the release's own requirements."""
@@ -173,7 +174,10 @@ class NewestReleases:
             elif name == "torch" and not is_met and (why := self._no_such_torch(needed)):
                 yield Reason(f"it requires torch{needed.specifier}, and {why}", _FOR_ANOTHER_TARGET)
             elif locked and not is_met and name in {"torch", *self.named.request.required_names}:
-                yield Reason(f"it requires {name}{needed.specifier}, and the lock has {locked}")
+                own = (r for r in self.named.request.requirements if name_of(r) == name)
+                is_asked_for = any((r.specifier & needed.specifier).is_unsatisfiable() for r in own)
+                text = f"it requires {name}{needed.specifier}, and the lock has {locked}"
+                yield Reason(text, severity="note" if is_asked_for else "warning")
 
     def _no_such_torch(self, bound: Requirement) -> str | None:
         """Say why the target has no build of torch within a bound, if it has none."""

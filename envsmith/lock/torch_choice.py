@@ -110,8 +110,9 @@ class TorchChooser:
             return result
         found = self._named.goal(others, target) if others else None
         next_goal = found if isinstance(found, Goal) else None
-        # No package goes further back beside these builds than it would beside the others.
-        lowest = next_goal.floors if next_goal else {}
+        # A package whose older releases are for the other builds goes no further back than those.
+        older = next_goal.floors.items() if next_goal else ()
+        lowest = {name: floor for name, floor in older if floor < goal.floors.get(name, floor)}
         while lowered := goal.lowered(lowest, result):
             if result:
                 moved = (n for n, floor in goal.floors.items() if lowered.floors.get(n) != floor)

@@ -155,6 +155,20 @@ def test_a_broken_release_gives_way_to_the_one_before_and_not_to_an_ancient_one(
     assert "lib.gone" in result["behind"]["tuner"]["reason"]
 
 
+def test_one_package_that_must_go_back_takes_no_other_with_it(index):
+    make_wheel(index.folder, "tuner", "1", ["torch"])
+    make_wheel(index.folder, "tuner", "2", ["torch>=2.6"])
+    make_wheel(index.folder, "pyarrow", "25")
+    make_wheel(index.folder, "pyarrow", "27")
+    result = lock("--with", "tuner", "--with", "pyarrow", "--with", "numpy<2").ok().json
+    assert [result["packages"][name] for name in ("tuner", "pyarrow", "torch")] == [
+        "2",
+        "25",
+        "2.10.0",
+    ]
+    assert list(result["behind"]) == ["pyarrow"]
+
+
 def test_a_warning_moves_no_named_package(index):
     make_wheel(index.folder, "tuner", "0.1")
     make_wheel(index.folder, "tuner", "2", ["scipy", "tqdm"])
