@@ -394,6 +394,9 @@ unlocked-download:
     LOCAL_KERNELS=REPO=FOLDER, or allow downloads with USE_HUB_KERNELS=YES.
   leads-to: [unknown]
   patterns: ['the Hub kernel \S+ is not in the lock']
+slow-path:
+  kind: environment
+  fix: Lock a release that suits this torch and transformers. Until then the models that need it train slowly, and cannot pack sequences.
 package-damaged:
   kind: environment
   fix: Run `envsmith build` to install the locked files again.

@@ -142,6 +142,40 @@ packages:
             - {torch: [2.12], cuda: [126, 130, 132], python: [3.10, 3.14], machine: *both}
         - {releases: [2.8.3.post1], for: {torch: [2.13], cuda: [130], python: [3.12]}}
 
+  flash-attn-3:
+    modules: [flash_attn_interface]
+    follows-torch: true
+    oldest-gpu:
+      - capability: 8.0
+        reason: flash-attn 3 runs only on sm_80 or newer
+        source: Dao-AILab/flash-attention, hopper/flash_api.cpp
+    smoke:
+      flash-attn-3: {run: "attention:check_flash_attn_3", needs-gpu: true, may-skip: true, since: 3}
+
+  flash-attn-4:
+    modules: [flash_attn]
+    smoke:
+      flash-attn-4: {run: "attention:check_flash_attn_4", only-with: cute/interface.py, needs-gpu: true, may-skip: true, since: 3}
+
+  liger-kernel:
+    smoke:
+      liger-kernel: {run: "fused_layers:check_liger", needs-gpu: true, may-skip: true, since: 3}
+
+  flash-linear-attention:
+    modules: [fla]
+    smoke:
+      flash-linear-attention: {run: "fused_layers:check_linear_attention", needs-gpu: true, may-skip: true, since: 3}
+
+  causal-conv1d:
+    modules: [causal_conv1d, causal_conv1d_cuda]
+    smoke:
+      causal-conv1d: {run: "fused_layers:check_causal_conv1d", needs-gpu: true, may-skip: true, since: 3}
+
+  mamba-ssm:
+    modules: [mamba_ssm, selective_scan_cuda]
+    smoke:
+      mamba-ssm: {run: "fused_layers:check_mamba", needs-gpu: true, may-skip: true, since: 3}
+
   xformers:
     lazy-modules: [xformers.ops]
     follows-torch: true
@@ -222,7 +256,12 @@ packages:
   vllm:
     lazy-modules: [vllm.entrypoints.llm, vllm.platforms.cuda]
 
-  torchao: {follows-torch: true, optional-kernels: true}
+  torchao:
+    follows-torch: true
+    optional-kernels: true
+    smoke:
+      torchao: {run: "fused_layers:check_torchao", needs-gpu: true, may-skip: true, since: 3}
+
   torchaudio: {follows-torch: true}
   torchcodec: {follows-torch: true}
   fbgemm-gpu: {follows-torch: true}

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any, Callable
 
 import torch
 
 from .compare import require_close
+from .fused_layers import outcome_of
 from .installed import installed_packages, with_extras
 from .outcome import Outcome, Problem, failed, passed, skipped
 from .plan import Plan
@@ -46,6 +48,37 @@ def check_flash_attn(plan: Plan) -> Outcome:
     batched = partial(interface.flash_attn_func, causal=True)
     _compare_on_gpu(batched, _plain_attention, "flash-attn", plan)
     return passed(f"{result}, on a batch and on sequences of uneven length")
+
+
+def check_flash_attn_3(plan: Plan) -> Outcome:
+    return _check_newer("flash-attn-3", "flash_attn_interface", plan)
+
+
+def check_flash_attn_4(plan: Plan) -> Outcome:
+    if plan.gpu_capabilities[0] < 90:
+        return skipped("flash-attn 4 has no backward pass below sm_90")
+    return _check_newer("flash-attn-4", "flash_attn.cute", plan)
+
+
+def _check_newer(package: str, module: str, plan: Plan) -> Outcome:
+    def attend(function: str, *tensors: Any, **options: Any) -> Any:
+        out = getattr(import_module(module), function)(*tensors, causal=True, **options)
+        return out[0] if isinstance(out, tuple) else out
+
+    def packed(*tensors: Any) -> Any:
+        starts = torch.tensor(_STARTS, dtype=torch.int32, device="cuda")
+        lengths = dict.fromkeys(("max_seqlen_q", "max_seqlen_k"), int(starts.diff().max()))
+        flat = [tensor.flatten(0, 1) for tensor in tensors]
+        options = {"cu_seqlens_q": starts, "cu_seqlens_k": starts, **lengths}
+        return attend("flash_attn_varlen_func", *flat, **options).view(_SHAPE)
+
+    def compare() -> str:
+        # In one dtype, since version 4 compiles for each.
+        _compare(partial(attend, "flash_attn_func"), _plain_attention, package, torch.bfloat16)
+        _compare(packed, _plain_packed_attention, package, torch.bfloat16)
+        return "forward and backward match plain attention in bf16, batched and packed"
+
+    return outcome_of(package, compare, plan)
 
 
 def check_xformers(plan: Plan) -> Outcome:

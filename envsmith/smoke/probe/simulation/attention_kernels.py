@@ -98,7 +98,7 @@ def _by_head(heads: int, *tensors: Any) -> list[Any]:
     return [t.float().transpose(0, 1).repeat_interleave(heads // t.shape[1], 0) for t in tensors]
 
 
-def _refuse_as_the_kernel_does(query: Any, key: Any, value: Any, oldest: tuple[int, int]) -> None:
+def refuse_as_the_kernel_does(query: Any, key: Any, value: Any, oldest: tuple[int, int]) -> None:
     if torch.cuda.get_device_capability() < oldest:
         raise KernelError("FlashAttention only supports Ampere GPUs or newer")
     if query.dtype not in (torch.float16, torch.bfloat16):
@@ -116,7 +116,7 @@ def _extra_outputs(query: Any) -> tuple[Any, Any, Any]:
 
 
 def _forward(query: Any, key: Any, value: Any, out: Any, *rest: Any, is_packed: bool) -> Any:
-    _refuse_as_the_kernel_does(query, key, value, (8, 0))
+    refuse_as_the_kernel_does(query, key, value, (8, 0))
     out = Attention.parse(rest, is_packed=is_packed).forward(query, key, value, out)
     release = tuple(map(int, sys.modules["flash_attn"].__version__.split(".")[:2]))
     padded = [query, key, value, out] if release < (2, 7) else []
@@ -151,7 +151,7 @@ def varlen_bwd(*arguments: Any) -> Any:
 
 @_flash
 def first_version_fwd(query: Any, key: Any, value: Any, out: Any, *rest: Any) -> Any:
-    _refuse_as_the_kernel_does(query, key, value, (7, 5))
+    refuse_as_the_kernel_does(query, key, value, (7, 5))
     Attention.parse(rest, is_packed=True).forward(query, key, value, out)
     sums, _, random_state = _extra_outputs(query)
     return [sums, random_state]

@@ -9,13 +9,22 @@ from importlib.machinery import ExtensionFileLoader, SourceFileLoader
 from types import ModuleType
 from typing import Any, Callable
 
-from . import adam_kernels, attention_kernels, quantization_kernels, triton_kernels
+from . import (
+    adam_kernels,
+    attention_kernels,
+    mamba_kernels,
+    newer_attention_kernels,
+    quantization_kernels,
+    triton_kernels,
+)
 from .gaps import not_simulated, pass_on
 
 # By the last part of a compiled module's name.
 _KERNELS: dict[str, dict[str, Callable[..., Any]]] = {
     "flash_attn_2_cuda": attention_kernels.FLASH_ATTN_2,
     "flash_attn_cuda": attention_kernels.FLASH_ATTN_1,
+    "causal_conv1d_cuda": mamba_kernels.CAUSAL_CONV1D,
+    "selective_scan_cuda": mamba_kernels.SELECTIVE_SCAN,
     "fused_adam": adam_kernels.FUSED_ADAM,
     "fused_adam_op": adam_kernels.FUSED_ADAM,
 }
@@ -79,5 +88,7 @@ def install() -> None:
     _after_loading(SourceFileLoader, triton_kernels.adapt)
     for name in [name for name in sys.modules if name.startswith("triton.")]:
         triton_kernels.adapt(sys.modules[name])
+    _after_loading(SourceFileLoader, newer_attention_kernels.adapt)
+    newer_attention_kernels.install()
     _replace_c_functions()
     _watch_for_the_driver()

@@ -46,7 +46,7 @@ _python_kernels: dict[str, Callable[..., Any]] = {}
 
 
 @contextlib.contextmanager
-def _seeing_cpu(sees_cpu: bool = True) -> Iterator[None]:
+def seeing_cpu(sees_cpu: bool = True) -> Iterator[None]:
     before, _thread.sees_cpu = _thread.sees_cpu, sees_cpu
     try:
         yield
@@ -63,7 +63,7 @@ def kernel(sentence: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
             note_replacement(sentence)
             inputs = memory.addresses([*arguments, *options.values()])
             try:
-                with _seeing_cpu(), torch.no_grad():
+                with seeing_cpu(), torch.no_grad():
                     return memory.place_new(function(*arguments, **options), inputs)
             except (KernelError, NotSimulatedError):
                 raise
@@ -82,7 +82,7 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         if _thread.sees_cpu:
             return pass_on(function, *args, **(kwargs or {}))
         try:
-            with _seeing_cpu():
+            with seeing_cpu():
                 return _call(function, args, dict(kwargs or {}))
         except Exception as error:
             remember_gap_behind(error)
@@ -197,7 +197,7 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         options = kwargs or {}
-        with _seeing_cpu():
+        with seeing_cpu():
             inputs = memory.addresses([*args, *options.values()])
             if not memory.any_on_gpu(inputs):
                 return pass_on(operator, *args, **options)
@@ -230,7 +230,7 @@ def _collect_python_kernels() -> None:
 @contextlib.contextmanager
 def _seeing_gpu() -> Iterator[None]:
     """Use this for a package's Python that torch calls back, inside an intercepted call."""
-    with _seeing_cpu(False), _Calls():
+    with seeing_cpu(False), _Calls():
         yield
 
 

@@ -54,7 +54,7 @@ def adapt(module: ModuleType) -> None:
     elif defines("CompiledKernel"):
         _launch_with_itself(names["CompiledKernel"])
     elif defines("Autotuner"):
-        _tune_by_fit(names["Autotuner"])
+        tune_by_fit(names["Autotuner"])
 
 
 def _launch_with_triton_2(*_: Any, **__: Any) -> None:
@@ -88,7 +88,7 @@ def _launch_with_itself(compiled_kernel: Any) -> None:
     compiled_kernel._init_handles = load_and_keep
 
 
-def _tune_by_fit(autotuner: Any) -> None:
+def tune_by_fit(autotuner: Any) -> None:
     """Timings would mean nothing, so take the first configuration that the GPU can load."""
     prune = autotuner.prune_configs
 
