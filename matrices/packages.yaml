@@ -32,7 +32,8 @@
 source: >-
   The wheels' contents. For `prebuilt`: the publishing workflow at each tag of
   Dao-AILab/flash-attention, and public reports of the assets that were added later; plan-matrix.py in
-  astral-sh-build/build-flash-attention. For `follows-torch`: manage_v2.py in pytorch/test-infra.
+  astral-sh-build/build-flash-attention; likewise the workflows of causal-conv1d and mamba, and the
+  tables in Astral's repositories for them. For `follows-torch`: manage_v2.py in pytorch/test-infra.
 
 packages:
   flash-attn:
@@ -129,7 +130,7 @@ packages:
             - {torch: [2.10], cuda: [13], python: [3.12], machine: *both}
       astral:
         - releases: [2.8.3, 2.8.3.post1]
-          for:
+          for: &astrals-usual
             - {torch: [2.4, 2.5], cuda: [121, 124], python: [3.9, 3.12]}
             - {torch: [2.6], cuda: [124, 126], python: [3.9, 3.12]}
             - {torch: [2.7], cuda: [126, 128], python: [3.9, 3.13]}
@@ -153,26 +154,80 @@ packages:
       flash-attn-3: {run: "attention:check_flash_attn_3", needs-gpu: true, may-skip: true, since: 3}
 
   flash-attn-4:
-    modules: [flash_attn]
+    modules: [flash_attn.cute]
+    oldest-gpu:
+      - capability: 8.0
+        reason: flash-attn 4 runs only on sm_80 or newer
+        source: wheel contents, flash_attn/cute/interface.py
     smoke:
-      flash-attn-4: {run: "attention:check_flash_attn_4", only-with: cute/interface.py, needs-gpu: true, may-skip: true, since: 3}
+      flash-attn-4: {run: "attention:check_flash_attn_4", needs-gpu: true, may-skip: true, since: 3}
 
   liger-kernel:
+    oldest-gpu:
+      - {capability: 7.0, reason: liger-kernel's Triton kernels need sm_70, source: triton-lang/triton}
     smoke:
       liger-kernel: {run: "fused_layers:check_liger", needs-gpu: true, may-skip: true, since: 3}
 
   flash-linear-attention:
     modules: [fla]
+    oldest-gpu:
+      - {capability: 7.0, reason: fla's Triton kernels need sm_70, source: triton-lang/triton}
     smoke:
       flash-linear-attention: {run: "fused_layers:check_linear_attention", needs-gpu: true, may-skip: true, since: 3}
 
   causal-conv1d:
     modules: [causal_conv1d, causal_conv1d_cuda]
+    oldest-gpu:
+      - since: 1.6.2
+        capability: 7.5
+        reason: causal-conv1d from 1.6.2 has no kernels below sm_75
+        source: setup.py in its sdist
+    prebuilt:
+      repository: Dao-AILab/causal-conv1d
+      github:
+        - releases: [1.5.0.post8]
+          for: &late-2024
+            - {torch: [2.1], cuda: [11, 12], python: [3.9, 3.11]}
+            - {torch: [2.2, 2.3, 2.4], cuda: [11, 12], python: [3.9, 3.12]}
+            - {torch: [2.5, 2.6], cuda: [11, 12], python: [3.9, 3.13]}
+        - releases: [1.5.1, 1.5.2, 1.5.3.post1]
+          for: &mid-2025
+            - {torch: [2.4], cuda: [11, 12], python: [3.9, 3.12]}
+            - {torch: [2.5, 2.6, 2.7], cuda: [11, 12], python: [3.9, 3.13]}
+        - releases: [1.6.0]
+          for:
+            - {torch: [2.5, 2.6, 2.7], cuda: [11, 12], python: [3.10, 3.13]}
+            - {torch: [2.8, 2.9], cuda: [12], python: [3.10, 3.13]}
+      astral:
+        - {releases: [1.6.2.post1], for: *astrals-usual}
     smoke:
       causal-conv1d: {run: "fused_layers:check_causal_conv1d", needs-gpu: true, may-skip: true, since: 3}
 
   mamba-ssm:
     modules: [mamba_ssm, selective_scan_cuda]
+    oldest-gpu:
+      - since: 2.3.2
+        capability: 7.5
+        reason: mamba-ssm from 2.3.2 has no kernels below sm_75
+        source: setup.py in its sdist
+    prebuilt:
+      repository: state-spaces/mamba
+      github:
+        - {releases: [2.2.3.post2, 2.2.4], for: *late-2024}
+        - {releases: [2.2.5, 2.2.6.post3, 2.3.0], for: *mid-2025}
+        - releases: [2.3.1, 2.3.2.post1]
+          for:
+            - {torch: [2.6, 2.7], cuda: [11, 12], python: [3.10, 3.13]}
+            - {torch: [2.8], cuda: [12], python: [3.10, 3.13], machine: *both}
+            - {torch: [2.9, 2.10], cuda: [12, 13], python: [3.10, 3.13], machine: *both}
+      astral:
+        - releases: [2.3.2.post1]
+          for:
+            - {torch: [2.4, 2.5], cuda: [121, 124], python: [3.9, 3.12]}
+            - {torch: [2.6], cuda: [124, 126], python: [3.9, 3.12]}
+            - {torch: [2.7], cuda: [126, 128], python: [3.9, 3.13]}
+            - {torch: [2.8], cuda: [126, 128, 129], python: [3.9, 3.13]}
+            - {torch: [2.9, 2.10, 2.11], cuda: [126, 128, 129, 130], python: [3.10, 3.14], machine: *both}
     smoke:
       mamba-ssm: {run: "fused_layers:check_mamba", needs-gpu: true, may-skip: true, since: 3}
 

@@ -59,6 +59,8 @@ def _missing_module(check: Check) -> str | None:
     if check.runs_a_trainer and check.package not in installed_packages():
         return check.package  # OpenStack has a module named swift too.
     for module in check.required_modules:
+        if "." in module:  # flash-attn 2 has a copy of version 4's flash_attn.cute.
+            return None if check.package in installed_packages() else module
         spec = importlib.util.find_spec(module)
         if spec is None:
             return module
