@@ -546,6 +546,24 @@ conflicts:
       a negative hue shift, as in ColorJitter, overflows in torchvision before 0.19 under numpy 2
     source: pytorch/vision#8536; ultralytics/ultralytics#25037
 
+  # --- Kernels for layers
+  - when: {triton: ">=3.9", fla-core: ">=0.4.2,<0.6"}
+    reason: >-
+      fla before 0.6 cannot be imported with Triton 3.9, which checks an autotuner's keys;
+      transformers then takes a slow path
+    source: reproduced with each release from 0.4.2 to 0.6.2
+  - when: {torch: ">=2.14", mamba-ssm: "<=2.3.2.post1"}
+    on: {from-source: [mamba-ssm]}
+    cause: host-compiler-unsupported
+    reason: mamba-ssm compiles as C++17, and torch's headers need C++20 from 2.14
+    source: setup.py in its sdist; the patch in astral-sh-build/build-mamba
+  - when: {flash-attn-4: ""}
+    on: {capability: "<9.0"}
+    severity: note  # Inference engines depend on it, and need only its forward pass.
+    cause: gpu-arch-unsupported
+    reason: flash-attn 4 has no backward pass below sm_90, so it cannot train on this GPU
+    source: wheel contents, flash_attn/cute/interface.py
+
 undeclared:
   - when: {torch: ""}
     needs: setuptools

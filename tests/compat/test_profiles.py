@@ -85,12 +85,12 @@ def test_the_smoke_test_imports_its_compiled_module(tmp_path, module, status):
 def test_a_shipped_profile_starts_a_release_of_the_checks(tmp_path, monkeypatch):
     folder = shutil.copytree(bundled("matrices"), tmp_path / "matrices")
     with (folder / "packages.yaml").open("a") as file:
-        file.write(MAMBA)
+        file.write(MAMBA.replace("mamba", "cobra").replace("selective", "another"))
     monkeypatch.setattr(planning, "load_matrix", lambda: load_matrix(folder))
     plan = Plan.from_json(planning.plan_for(None, load_matrix(folder), 60).to_json())
-    assert (plan.checks_release, plan.oldest_gpu("mamba-ssm", [2, 2])) == (99, 70)
+    assert (plan.checks_release, plan.oldest_gpu("cobra-ssm", [2, 2])) == (99, 70)
     assert [plan.oldest_gpu("flash-attn", version) for version in ([1, 0, 9], [2])] == [75, 80]
-    assert [check.name for check in plan.checks[-3:]] == ["mamba-ssm", "nccl", "finetune"]
+    assert [check.name for check in plan.checks[-3:]] == ["cobra-ssm", "nccl", "finetune"]
 
 
 def test_every_shipped_check_names_a_function_of_the_probe():

@@ -28,7 +28,8 @@ RELEASES = {
     1: "packages driver torch numpy extensions cublas triton-compile triton-launcher triton-run "
     "flash-attn xformers torchvision bitsandbytes deepspeed deepspeed-ops nccl finetune",
     2: "imports bitsandbytes-int8 bitsandbytes-adam deepspeed-adamw deepspeed-offload",
-    3: "trl-sft trl-dpo trl-grpo unsloth axolotl llamafactory ms-swift",
+    3: "trl-sft trl-dpo trl-grpo unsloth axolotl llamafactory ms-swift flash-attn-3 "
+    "flash-attn-4 liger-kernel flash-linear-attention causal-conv1d mamba-ssm torchao",
 }
 CHECKS_RELEASE = max(RELEASES)
 

@@ -548,3 +548,23 @@ def test_pip_tools_takes_wheels_from_the_other_sources_too(world):
     result = lock(*OLD, "-r", "in.txt", "--resolver", "pip-tools", "--python", PYTHON).ok().json
     assert (result["packages"]["torch"], "einops" in result["packages"]) == ("2.6.0+cu118", True)
     assert artifact("flash-attn").filename == wheel.name
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "source", "shelf", "label"),
+    [
+        ("mamba-ssm", "2.3.1", "github", "v2.3.1", "+cu11torch2.6cxx11abiFALSE"),
+        ("causal-conv1d", "1.6.2.post1", "astral", "cu118", "+cu.11.8.torch.2.6"),
+        ("flash-attn-3", "3.0.0", "pytorch", "cu118", ""),
+    ],
+)
+def test_kernel_packages_come_from_the_source_that_has_them(
+    world, compiler, name, version, source, shelf, label
+):
+    world.github.has_api = False
+    folder, tag = getattr(world, source).shelf(shelf), "cp311-cp311-linux_x86_64"
+    files = {"kernels_cuda.abi3.so": compiler.extension(KEPT)}
+    wheel = make_wheel(folder, name, version, ["torch"], files, tag)
+    wheel = wheel.rename(folder / wheel.name.replace(version, version + label))
+    lock(*OLD, "--python", "3.11", "--with", name, "--without", "flash-attn").ok()
+    assert (artifact(name).filename, artifact(name).source) == (wheel.name, source)

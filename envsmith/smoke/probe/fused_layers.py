@@ -11,7 +11,7 @@ from torch.nn import functional
 from .compare import require_close
 from .failures import gap_or_problem
 from .installed import with_extras
-from .outcome import Outcome, outcome_for, passed
+from .outcome import Outcome, outcome_for, passed, skipped
 from .plan import Plan
 from .slow_paths import slow_paths
 
@@ -30,6 +30,8 @@ def outcome_of(package: str, compare: Callable[[], str], plan: Plan, module: str
     # Trainers depend on these, and use them only for some models or settings.
     if problem.severity == "error" and package not in {*plan.stack, *with_extras(plan.named)}:
         problem = replace(problem, severity="warning")
+        if any(warning.message.endswith(problem.message) for warning in warnings):
+            return skipped(problem.message, *warnings)
     outcome = outcome_for(problem)
     return replace(outcome, problems=[*outcome.problems, *warnings])
 
