@@ -164,14 +164,18 @@ packages:
 
   liger-kernel:
     oldest-gpu:
-      - {capability: 7.0, reason: liger-kernel's Triton kernels need sm_70, source: triton-lang/triton}
+      - capability: 7.0
+        reason: liger-kernel's Triton kernels need sm_70
+        source: triton-lang/triton
     smoke:
       liger-kernel: {run: "fused_layers:check_liger", needs-gpu: true, may-skip: true, since: 3}
 
   flash-linear-attention:
     modules: [fla]
     oldest-gpu:
-      - {capability: 7.0, reason: fla's Triton kernels need sm_70, source: triton-lang/triton}
+      - capability: 7.0
+        reason: fla's Triton kernels need sm_70
+        source: triton-lang/triton
     smoke:
       flash-linear-attention: {run: "fused_layers:check_linear_attention", needs-gpu: true, may-skip: true, since: 3}
 

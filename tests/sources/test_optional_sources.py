@@ -562,6 +562,8 @@ def test_kernel_packages_come_from_the_source_that_has_them(
     world, compiler, name, version, source, shelf, label
 ):
     world.github.has_api = False
+    if source != "pytorch":
+        make_sdist(world.index.folder, name, version, {"a.egg-info/requires.txt": "torch"})
     folder, tag = getattr(world, source).shelf(shelf), "cp311-cp311-linux_x86_64"
     files = {"kernels_cuda.abi3.so": compiler.extension(KEPT)}
     wheel = make_wheel(folder, name, version, ["torch"], files, tag)
