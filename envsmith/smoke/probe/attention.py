@@ -10,8 +10,8 @@ from typing import Any, Callable
 import torch
 
 from .compare import require_close
-from .fused_layers import outcome_of
 from .installed import installed_packages, with_extras
+from .optional_kernels import outcome_of
 from .outcome import Outcome, Problem, failed, passed, skipped
 from .plan import Plan
 

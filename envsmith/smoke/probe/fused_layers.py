@@ -2,38 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, Callable, Sequence
 
 import torch
 from torch.nn import functional
 
 from .compare import require_close
-from .failures import gap_or_problem
-from .installed import with_extras
-from .outcome import Outcome, outcome_for, passed, skipped
+from .optional_kernels import outcome_of
+from .outcome import Outcome
 from .plan import Plan
-from .slow_paths import slow_paths
 
 _TOLERANCE = 4e-2
 # Longer than a chunk of 64 and no multiple of it, so the carried state and the masks matter.
 _LENGTH = 80
-
-
-def outcome_of(package: str, compare: Callable[[], str], plan: Plan, module: str = "") -> Outcome:
-    """`module` is given if transformers uses the package unasked, and hides its failures."""
-    warnings = slow_paths(package, module, plan) if module else []
-    try:
-        return passed(compare(), *warnings)
-    except Exception as error:
-        problem = gap_or_problem(error, plan)
-    # Trainers depend on these, and use them only for some models or settings.
-    if problem.severity == "error" and package not in {*plan.stack, *with_extras(plan.named)}:
-        problem = replace(problem, severity="warning")
-        if any(warning.message.endswith(problem.message) for warning in warnings):
-            return skipped(problem.message, *warnings)
-    outcome = outcome_for(problem)
-    return replace(outcome, problems=[*outcome.problems, *warnings])
 
 
 def _compare(
