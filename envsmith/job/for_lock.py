@@ -45,9 +45,9 @@ def read_job_files(request: Request, known: JobFiles | None, context: Context) -
 
     needs = distinct(reader.needs)
     wanted = {need.package for need in needs}
-    # An extra would bring a package back, or bound it, against the user's word.
+    # An extra or a bound must not go against the user's word.
     free = wanted - {*request.without, *map(name_of, request.required)}
-    requirements = [_with_extras(name, free) for name in sorted(wanted - {"transformers"})]
+    requirements = [_requirement(name, free) for name in sorted(wanted - {"transformers"})]
     reasons = {need.package: need.reason for need in needs}
     if reader.model_reasons:
         reasons["transformers"] = ", and ".join(dict.fromkeys(reader.model_reasons))
@@ -67,10 +67,11 @@ def read_job_files(request: Request, known: JobFiles | None, context: Context) -
     return JobRequirements(jobs, reasons, tuple(dict.fromkeys(reader.findings)))
 
 
-def _with_extras(name: str, others: set[str]) -> Requirement:
-    requirement = Requirement(name)
+def _requirement(name: str, free: set[str]) -> Requirement:
+    bound = need_facts().lower_bounds.get(name, "") if name in free else ""
+    requirement = Requirement(name + bound)
     extras = need_facts().extras.get(name, {})
-    requirement.extras = {extra for package, extra in extras.items() if package in others}
+    requirement.extras = {extra for package, extra in extras.items() if package in free}
     return requirement
 
 

@@ -70,6 +70,7 @@ class NeedFacts:
 
     packages: Mapping[str, tuple[Rule, ...]]
     extras: Mapping[str, Mapping[str, str]]
+    lower_bounds: Mapping[str, str]
     substitutes: Mapping[str, str]
     other_models: tuple[str, ...]
     modules: frozenset[str]

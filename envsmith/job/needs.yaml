@@ -106,6 +106,9 @@ extras:
   openrlhf: {vllm: vllm}
   verl: {vllm: vllm, sglang: sglang, megatron-core: mcore}
 
+# Older releases do not bound transformers, so a resolver would take one for a model that no release can train.
+lower-bounds: {llamafactory: '>=0.9', ms-swift: '>=3'}
+
 # transformers downloads a build with the second package if the first is absent.
 substitutes: {flash-attn: kernels, flash-attn-3: kernels, flash-attn-4: kernels}
 

@@ -67,6 +67,15 @@ def test_the_users_own_flags_win_and_a_bound_that_leaves_room_is_combined():
     assert lock("--with", "transformers<4.52").ok().json["packages"]["transformers"] == "4.51.3"
 
 
+def test_an_ancient_trainer_is_no_way_round_its_bound_on_transformers(index):
+    make_wheel(index.folder, "llamafactory", "1.0", ["transformers<5"])
+    make_wheel(index.folder, "llamafactory", "0.8.3")
+    model(model_type="qwen3_5")
+    result = lock()
+    assert (result.status, result.first["cause"]) == (1, "requirement-conflict")
+    assert "transformers is for model (qwen3_5), known to >=5.2.0" in result.first["evidence"]
+
+
 def test_a_type_that_is_newer_than_the_table_is_looked_for_in_newer_wheels(index):
     path = "transformers/models/auto/auto_mappings.py"
     for version, name in (("90.0", "old"), ("91.0", "ours")):

@@ -56,6 +56,14 @@ def tags(repository):
     return session.get(f"http://{host}/v2/{name}/tags/list").json().get("tags") or []
 
 
+def test_verify_shows_what_the_lock_ignores(repository):
+    in_process("lock", "--ignore", "undefined-symbol:tqdm").ok()
+    proved(repository)
+    verified = in_process("verify", f"{repository}:v1").ok()
+    assert verified.json["ignored"] == ["undefined-symbol:tqdm"]
+    assert "errors-ignored" in verified.causes
+
+
 def test_a_proved_image_is_tagged_and_other_tools_read_its_evidence(repository, skopeo):
     published = proved(repository)
     assert (published["level"], published["tags"]) == ("gpu", [f"{repository}:v1"])
