@@ -2,10 +2,12 @@ import json
 import os
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from envsmith.analysis.binary.fingerprints import Fingerprints
 from envsmith.oci.engine import Engine
 from envsmith.smoke.probe.hardware import signs_of_a_gpu
 from tests.support.commands import envsmith, unavailable
@@ -23,6 +25,19 @@ def _no_outside_sources():
         patch.setenv("ENVSMITH_SOURCES", "pypi")
         patch.delenv("ENVSMITH_BASE", raising=False)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_symbol_is_looked_up_once():
+    """Finding which torches export a symbol takes seconds, and dozens of tests ask for the same."""
+    look_up = cache(Fingerprints.torch_releases_exporting)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            Fingerprints,
+            "torch_releases_exporting",
+            lambda self, symbols, machine: list(look_up(self, frozenset(symbols), machine)),
+        )
         yield
 
 

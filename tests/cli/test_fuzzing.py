@@ -9,12 +9,10 @@ import random
 import re
 import shlex
 import traceback
-from functools import cache
 from pathlib import Path
 
 import pytest
 
-from envsmith.analysis.binary.fingerprints import Fingerprints
 from envsmith.ci.matrix_file import read_matrix_file
 from envsmith.compat.load import matrix_with
 from envsmith.errors import EnvsmithError
@@ -182,13 +180,6 @@ def mutated(text, chance):
 def test_a_mutated_file_is_read_or_refused(name, index, monkeypatch):
     # The hub's client reads its variables once, so setting one would depend on the tests' order.
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    # Looking a symbol up in every torch takes seconds, and most mutations leave it as it is.
-    look_up = cache(Fingerprints.torch_releases_exporting)
-    monkeypatch.setattr(
-        Fingerprints,
-        "torch_releases_exporting",
-        lambda self, symbols, machine: look_up(self, tuple(symbols), machine),
-    )
     model(), jsonl([[1, 2, 3]])
     for other in ("other.txt", "train.py", "y-1.0-py3-none-any.whl"):
         Path(other).touch()
