@@ -155,6 +155,8 @@ def test_a_build_that_leaves_cuda_out_fails(publish):
     lock("--build-env", "TINY=no-cuda").ok()
     assert build().causes == ["cuda-part-skipped"]
     assert not Path(".envsmith/venv").exists()
+    in_process("lock", "--ignore", "cuda-part-skipped:tiny").ok()
+    assert "cuda-part-skipped" in build().ok().causes
 
 
 def test_a_wheel_that_would_not_load_is_not_installed(publish):

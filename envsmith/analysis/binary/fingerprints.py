@@ -12,8 +12,10 @@ import json
 import lzma
 import posixpath
 import threading
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,7 @@ class Fingerprints:
         document = json.loads(data[:end])
         self.rows: list[dict[str, Any]] = document["libraries"]
         self._system: str = document["system"]
+        self._data, self._start = data, end + 1
         self._names = memoryview(data)[end + 1 :]
         self._by_checksum = {
             (posixpath.basename(row["path"]), checksum): row
@@ -53,13 +56,20 @@ class Fingerprints:
         return frozenset(self._symbols(self._system))
 
     def torch_releases_exporting(self, symbols: Iterable[str], machine: str) -> list[str]:
-        wanted = set(symbols)
-        missing: dict[str, set[str]] = {}
+        wanted = {self._offset_of(symbol) for symbol in symbols}
+        missing: dict[str, set[int]] = {}
         for row in self.rows:
             if row["package"] == "torch" and row["machine"] == machine:
                 left = missing.setdefault(row["version"], set(wanted))
-                left.difference_update(self._symbols(row["exports"]) if left else ())
+                # Gaps and runs alternate, so an offset is in a run after an odd number of ends.
+                ends = list(accumulate(map(int, row["exports"].split()))) if left else []
+                left -= {offset for offset in left if bisect_right(ends, offset) % 2}
         return [version for version, left in missing.items() if not left]
+
+    def _offset_of(self, symbol: str) -> int:
+        """Where its name starts in the list, or -1."""
+        found = self._data.find(f"\n{symbol}\n".encode(), self._start - 1)
+        return -1 if found < 0 else found + 1 - self._start
 
     def _lines(self, runs: str) -> str:
         """`runs` alternates the number of bytes to skip and the number to take."""

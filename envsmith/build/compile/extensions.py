@@ -13,7 +13,7 @@ from envsmith.build.compile.builders import Builder
 from envsmith.build.compile.compiler import Compiled, compile_package
 from envsmith.context import Context
 from envsmith.errors import BrokenError, UnfinishedError, UsageError
-from envsmith.findings import Finding
+from envsmith.findings import Finding, Ignored, finding
 from envsmith.lock.wheelhouse import share
 from envsmith.model.lock import Artifact, Lock, LockedPackage
 from envsmith.model.wheel_identity import shared_wheel
@@ -75,23 +75,25 @@ def _link_checked(
     ]
     checker = Checker(context.matrix_if_found, context.remote)
     site = checker.site_of(installed, system)
+    ignored = Ignored(lock.request.ignore)
     conditions = Conditions(
-        lock.target, set(wheels), lock.request.driver, toolkit=lock.kept_toolkit
+        lock.target, set(wheels), lock.request.driver, toolkit=lock.kept_toolkit, ignored=ignored
     )
     report = checker.check(site, conditions, follows_imports=False)
     findings = [found for found in report.measured if wheels.keys() & set(found.packages)]
-    if errors := [found for found in findings if found.severity == "error"]:
-        raise BrokenError(*errors)
     logs = {result.name: result.log for result in compiled}
     for package in lock.packages:
         work = package.compilation
         if work and work.needs_kernels and not _has_kernels(site, package.name):
-            raise BrokenError.because(
+            skipped = finding(
                 "cuda-part-skipped",
                 f"{package.name} has CUDA source, but its build left all GPU code out",
                 packages=[package.name],
                 evidence=[f"the log is {log}"] if (log := logs[package.name]) else (),
             )
+            findings.append(ignored.applied_to(skipped))
+    if errors := [found for found in findings if found.severity == "error"]:
+        raise BrokenError(*errors)
     return findings
 
 
