@@ -57,7 +57,10 @@ class Lessons:
         elif changeable.isdisjoint(failure.error.packages):
             lesson = _always if failure.error.cause in _ERRORS_OF_A_RELEASE else None
         if lesson:
-            self._learnt.append((frozenset(requirements), lesson))
+            # Only a conflict of bounds can be the doing of packages that it does not name.
+            unrelated = () if isinstance(failure, Unsolvable) else optional
+            related = frozenset(r for r in requirements if name_of(r) not in unrelated)
+            self._learnt.append((related, lesson))
 
     def _from_conflict(
         self, requirements: Sequence[Requirement], failed: Candidate

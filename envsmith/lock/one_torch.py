@@ -107,7 +107,10 @@ class OneTorch:
                 required, *self._beside(candidate), Policy(names_rules=True)
             )
             if isinstance(result, FailedCheck):
-                return refusals.for_error(result.error)
+                names = sorted(self._request.required_names.intersection(result.error.packages))
+                explain = self.named.conflicts_of_the_newest
+                conflicts = [line for name in names for line in explain(name, candidate.target)]
+                return refusals.for_error(result.error, conflicts)
             if isinstance(result, BrokenRule):
                 return refusals.for_rule(result, self._request)
             if isinstance(result, Unsolvable) and first is None:

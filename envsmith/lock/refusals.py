@@ -30,8 +30,10 @@ def for_rule(broken: BrokenRule, request: Request) -> Finding:
     return broken.rule.describe(broken.stack, fix)
 
 
-def for_error(error: Finding) -> Finding:
-    """Word an error that no release of its packages avoids."""
+def for_error(error: Finding, conflicts: Sequence[str] = ()) -> Finding:
+    """Word an error that no release avoids. `conflicts` say what rules out the newest ones."""
+    if conflicts:
+        return replace(error, fix=f"Loosen your requirements: {'; '.join(conflicts)}.")
     fix = (
         "No other release that fits avoids this. Leave the package out, or, if your job never "
         f"reaches that code, pass {_ignoring([error])}."

@@ -13,6 +13,7 @@ from envsmith.resolve.catalog import Catalog
 _IMPORT_ERROR = "package-api-mismatch"
 # Only a few releases in a row link against any one torch, so none may be stepped over.
 _MOST_STEPS_DOWN = 8
+_RELEASES_UNTIL_OUTDATED = 3
 _NUMPY_1 = Requirement("numpy<2")
 # Whether the error is still there under a bound. None if nothing resolves under it.
 Persists = Callable[[Requirement], bool | None]
@@ -43,7 +44,7 @@ class BoundFinder:
             if "numpy" in names and persists(_NUMPY_1) is False:
                 yield _NUMPY_1
             return
-        for name in names:
+        for name in (name for name in names if not self._is_outdated(name, error, stack)):
             older = (v for v in reversed(self._releases(name)) if v < stack.versions[name])
             bounds = [Requirement(f"{name}<={version}") for version in older]
             if error.cause != _IMPORT_ERROR:
@@ -52,6 +53,14 @@ class BoundFinder:
                 self._found_before.setdefault(key, bound)
             if bound:
                 yield bound
+
+    def _is_outdated(self, name: str, error: Finding, stack: Stack) -> bool:
+        """Old code that needs what the newest provider has dropped gains nothing by being older."""
+        provider = error.link.provider if error.link and error.cause == _IMPORT_ERROR else None
+        if provider is None or provider == name or provider not in stack.versions:
+            return False
+        behind = sum(release > stack.versions[name] for release in self._releases(name))
+        return behind >= _RELEASES_UNTIL_OUTDATED and not self._has_newer(provider, stack)
 
     def _has_newer(self, name: str, stack: Stack) -> bool:
         return any(release > stack.versions[name] for release in self._releases(name))

@@ -156,6 +156,16 @@ class NamedPackages:
         newest = max((file.version for file in files), default=None)
         return [file for file in files if file.version == newest]
 
+    def conflicts_of_the_newest(self, name: str, target: Target) -> Iterator[str]:
+        """Say which of the user's other requirements keep a package from its newest release."""
+        newest = next(usable(self.newest_files(name, target), target), None)
+        for needed in self.requirements_of(newest, target) if newest else ():
+            for own in self.request.required_on(target):
+                is_excluded = (own.specifier & needed.specifier).is_unsatisfiable()
+                if newest and name_of(own) == name_of(needed) and is_excluded:
+                    bound = f"{needed.name}{needed.specifier}"
+                    yield f"the newest {name}, {newest.version}, requires {bound}, and not {own}"
+
     def python_for_the_newest(self, candidates: Sequence[Candidate]) -> Release | None:
         """Another Python, if the newest release of a --with package has no file for this one."""
         target, kept = candidates[0].target, self.resolver.preferred

@@ -169,6 +169,18 @@ def test_one_package_that_must_go_back_takes_no_other_with_it(index):
     assert list(result["behind"]) == ["pyarrow"]
 
 
+def test_a_package_that_a_bound_has_pushed_back_goes_no_further(index):
+    make_wheel(index.folder, "lib", "1", files={"lib/__init__.py": "gone = 1"})
+    make_wheel(index.folder, "lib", "2")
+    make_wheel(index.folder, "tuner", "0.1")
+    make_wheel(index.folder, "tuner", "1", ["lib"], {"tuner/__init__.py": BROKEN})
+    for version in "234":
+        make_wheel(index.folder, "tuner", version, ["lib<2"])
+    refused = lock("--with", "tuner", "--with", "lib>=2")
+    assert (refused.status, refused.stderr.count("Rejected")) == (1, 2)
+    assert refused.first["fix"].endswith("the newest tuner, 4, requires lib<2, and not lib>=2.")
+
+
 def test_a_warning_moves_no_named_package(index):
     make_wheel(index.folder, "tuner", "0.1")
     make_wheel(index.folder, "tuner", "2", ["scipy", "tqdm"])
