@@ -23,7 +23,9 @@ from envsmith.compat.load import load_matrix
 from envsmith.compat.tested_stacks import TestedStack
 from envsmith.model.lock import Lock
 from envsmith.model.lockfile import read_lock
+from envsmith.model.request import name_of
 from envsmith.oci.engine import Engine
+from envsmith.smoke.planning import shipped_checks
 
 SHOWN = ("torch", "triton", "deepspeed", "bitsandbytes", "transformers")
 
@@ -40,7 +42,10 @@ def envsmith(folder: str, *arguments: str) -> tuple[dict[str, Any], float]:
 
 def record(path: Path, lock: Lock, smoke: dict[str, Any]) -> None:
     pins = " ".join(f"{name}=={version}" for name, version in lock.versions.items())
+    trainers = {check.package for check in shipped_checks() if check.runs_a_trainer}
+    named = sorted(trainers & {*map(name_of, lock.request.required)})
     facts = {
+        **({"trainer": named[0]} if named else {}),
         "python": lock.target.python,
         "machine": lock.target.machine,
         "cuda": lock.cuda,
@@ -55,7 +60,8 @@ def record(path: Path, lock: Lock, smoke: dict[str, Any]) -> None:
 
 def target_of(stack: TestedStack) -> str:
     gpus = " ".join(f"--gpu {shlex.quote(name)}" for name in stack.simulated or ["A100"])
-    return f"{gpus} --cuda {stack.cuda} --python {stack.python} -r pins.txt"
+    trainer = f" --with {stack.trainer}=={stack.versions[stack.trainer]}" if stack.trainer else ""
+    return f"{gpus} --cuda {stack.cuda} --python {stack.python} -r pins.txt{trainer}"
 
 
 def measure(target: str, pins: str, into: str, proved: Path | None) -> list[str]:
@@ -69,7 +75,13 @@ def measure(target: str, pins: str, into: str, proved: Path | None) -> list[str]
             if into == "image":
                 Engine.connect().api.remove_image(built["image"])
         locked = read_lock(Path(folder, "pylock.toml"))
-    trainings = [check for check in smoke["checks"] if check["name"].startswith("finetune")]
+    named = {*map(name_of, locked.request.required)}
+    own = [
+        check.name for check in shipped_checks() if check.runs_a_trainer and check.package in named
+    ]
+    trainings = [
+        check for check in smoke["checks"] if check["name"].split()[0] in ("finetune", *own)
+    ]
     if any(check["status"] != "passed" for check in trainings):
         raise RuntimeError(f"it did not train: {json.dumps(smoke['findings'], indent=2)}")
     for found in smoke["findings"]:

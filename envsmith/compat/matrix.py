@@ -152,8 +152,9 @@ class Matrix:
         return build.cuda if build else None
 
     def tested_on(self, build: TorchBuild, target: Target) -> list[TestedStack]:
+        """A trainer's own stack says nothing of the torch that other requests should get."""
         where = (build.full_version, target.machine)
-        return [tested for tested in self.tested if (tested.torch, tested.machine) == where]
+        return [t for t in self.tested if (t.torch, t.machine) == where and not t.trainer]
 
     def nearest_tested(
         self, build: TorchBuild, target: Target, names: Set[str]
@@ -163,9 +164,11 @@ class Matrix:
         def likeness(tested: TestedStack) -> tuple[object, ...]:
             is_same = (tested.torch == build.full_version, tested.python == target.python)
             packages = tested.versions.keys()
-            return len(names & packages), is_same, tested.rank, -len(packages), tested.date
+            shared = bool(tested.trainer), len(names & packages)
+            return shared, is_same, tested.rank, -len(packages), tested.date
 
-        stacks = [tested for tested in self.tested if public(tested.torch) == build.version]
+        usable = (tested for tested in self.tested if tested.trainer in {None, *names})
+        stacks = [tested for tested in usable if public(tested.torch) == build.version]
         return max(stacks, key=likeness, default=None)
 
     @cached_property

@@ -24,6 +24,8 @@ class TestedStack:
     pins: str
     # The GPUs that its smoke test simulated.
     simulated: tuple[str, ...] = ()
+    # The trainer that it was locked for. Only a request that names it starts from these pins.
+    trainer: str | None = None
 
     @property
     def rank(self) -> int:

@@ -95,7 +95,22 @@ def test_every_proved_stack_obeys_the_rules_and_is_a_build_in_the_matrix():
         assert matrix.build_of(proof.torch).cuda == proof.cuda
         target = Target((), proof.python, matrix.defaults.glibc, proof.machine)
         broken = matrix.conflicts_in(Stack(target, proof.cuda, proof.versions))
-        assert [rule.reason for rule in broken if rule.severity != "note"] == [], proof.torch
+        # A trainer's bounds may leave no way round a warning about a class that it does not use.
+        kept = [r for r in broken if r.severity != "note" and not (proof.trainer and r.uses)]
+        assert [rule.reason for rule in kept] == [], proof.torch
+
+
+def test_a_trainers_proved_stack_serves_only_requests_that_name_it():
+    matrix = load_matrix()
+    stacks = [proof for proof in matrix.tested if proof.trainer]
+    assert stacks
+    for proof in stacks:
+        build = matrix.build_of(proof.torch)
+        target = Target((), proof.python, matrix.defaults.glibc, proof.machine)
+        assert matrix.nearest_tested(build, target, {proof.trainer}) is proof
+        others = matrix.nearest_tested(build, target, proof.versions.keys() - {proof.trainer})
+        assert others is not proof
+        assert proof not in matrix.tested_on(build, target)
 
 
 def test_a_users_matrix_adds_rules_and_gpus_and_overrides_a_rule(index):

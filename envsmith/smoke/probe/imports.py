@@ -86,7 +86,10 @@ def _try_others(packages: list[Package], listed: set[str], plan: Plan) -> list[P
         signal.alarm(1 + int(min(seconds, deadline - time.monotonic())))
         problems = []
         for package in group:
-            found = _import(package, plan)
+            found = [
+                replace(problem, message=f"importing {package.name}: {problem.message}")
+                for problem in _import(package, plan)
+            ]
             if package.name in listed and not found:
                 found = _load_scripts(package, plan)
             problems += found

@@ -10,7 +10,7 @@ from .image import image_here
 from .installed import installed_packages
 from .outcome import Outcome
 from .plan import Plan
-from .summary import name_on, passed_on_cpu, why_gpu_is_untested
+from .summary import name_on, passed_on_cpu, why_gpu_is_untested, why_nothing_was_trained
 
 LOG_FORMAT = 1
 _EVIDENCE_LINES = 8
@@ -39,8 +39,8 @@ def print_results(plan: Plan, events: Iterable[dict[str, Any]], lock: dict[str, 
     if absent:
         _say(f"error: locked but not installed: {', '.join(absent)}")
         failures.insert(0, "packages")
-    if outcomes["finetune"].status == "skipped":
-        _say(f"Nothing was trained: {outcomes['finetune'].reason}.")
+    if why := why_nothing_was_trained(outcomes):
+        _say(f"Nothing was trained: {why}.")
     _say("For causes, fixes and a report, give this output to `envsmith smoke --from-log FILE`.")
     _say(f"FAILED ({', '.join(failures)})." if failures else _passed(finished, outcomes))
     return 1 if failures else 0

@@ -26,6 +26,14 @@ def why_gpu_is_untested(outcomes: Mapping[str, Outcome]) -> str | None:
     return None
 
 
+def why_nothing_was_trained(outcomes: Mapping[str, Outcome]) -> str | None:
+    """A trainer can take its steps without the peft that the `finetune` check needs."""
+    finetune = outcomes.get("finetune")
+    if finetune is None or any("steps" in outcome.facts for outcome in outcomes.values()):
+        return None
+    return finetune.reason if finetune.status == "skipped" else None
+
+
 def passed_on_cpu(gap: str, simulated: Iterable[str], not_simulated: Iterable[str]) -> str:
     gpus, missed = " and ".join(simulated), ", ".join(dict.fromkeys(not_simulated))
     if not gpus:

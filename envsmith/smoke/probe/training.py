@@ -33,13 +33,12 @@ def train(package: str, entry_point: str, start: Callable[[], object], plan: Pla
         message = f"{entry_point} trained on the CPU, not on the {plan.place}"
         problem = Problem(message, "gpu-not-visible", [package])
         return outcome_for(not_simulated(message, problem) if plan.simulated else problem)
+    detours = (Problem(f"{package} did without one part: {gap}") for gap in job.gaps)
     return passed(
         f"{entry_point} took {len(job.steps)} steps on the {plan.place}, "
         "with a finite loss, and the weights changed",
-        *(
-            not_simulated(f"{package} did without one part: {gap}", Problem(gap))
-            for gap in job.gaps
-        ),
+        *(not_simulated(detour.message, detour) for detour in detours),
+        steps=len(job.steps),
     )
 
 
