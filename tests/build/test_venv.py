@@ -243,8 +243,8 @@ def test_a_lock_with_kernels_cannot_download_them_but_models_still_come(index):
     hub = (
         "class constants: HF_HUB_OFFLINE = False\n"
         "def snapshot_download(repo_id): print('fetched', repo_id)\n"
-        "hf_hub_download = snapshot_download\n"
-        "class HfApi: snapshot_download = hf_hub_download = snapshot_download\n"
+        "list_repo_refs = hf_hub_download = snapshot_download\n"
+        "class HfApi: list_repo_refs = snapshot_download = hf_hub_download = snapshot_download\n"
     )
     files = {
         "huggingface_hub/__init__.py": hub,

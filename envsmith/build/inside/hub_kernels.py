@@ -14,6 +14,8 @@ import sys
 from typing import Any, Callable
 
 _SWITCH = "USE_HUB_KERNELS"
+# The first is asked before any download, so a network error does not hide the refusal.
+_GUARDED = ("list_repo_refs", "snapshot_download", "hf_hub_download")
 
 
 def _guarded(download: Callable[..., Any], hub: Any) -> Callable[..., Any]:
@@ -45,7 +47,7 @@ class _Watcher:
         self.has_seen_it = True
         hub: Any = importlib.import_module("huggingface_hub")
         for owner in (hub, hub.HfApi):
-            for function in ("snapshot_download", "hf_hub_download"):
+            for function in _GUARDED:
                 setattr(owner, function, _guarded(getattr(owner, function), hub))
 
 
