@@ -99,7 +99,7 @@ def _build(lock: Lock, options: BuildOptions, context: Context) -> BuildResult:
             raise
         why = error.findings[0]
         message = f"built a virtual environment, not an image: {why.message}"
-        fix = why.fix if engine else "Nothing; for an image, start Docker or set DOCKER_HOST."
+        fix = why.fix if engine else "For an image, start Docker or set DOCKER_HOST."
         note = finding(why.cause, message, severity="warning" if engine else "note", fix=fix)
         return _into_venv(lock, options, context, note)
     if lock.kept_toolkit and not lock.kept_toolkit.files and not base.facts.has_nvcc:

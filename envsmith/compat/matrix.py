@@ -108,8 +108,8 @@ class Matrix:
         return self.profiles.get(name) or PackageProfile(name)
 
     def package_of(self, module: str) -> str | None:
-        """Return the package whose profile lists this module."""
-        return next((p.name for p in self.profiles.values() if module in p.modules), None)
+        """Return the package that has a profile, and this module."""
+        return next((p.name for p in self.profiles.values() if module in p.import_names), None)
 
     @cached_property
     def sdists(self) -> Mapping[str, Sdist]:

@@ -114,11 +114,11 @@ class NewestReleases:
             yield Reason(f"it has no wheel, and its source {source.obstacle.value}")
         if (sdist := catalog.matrix.sdists.get(name)) and newest not in sdist.described:
             yield Reason("the compatibility matrix does not list it yet")
+        yield from (Reason(d.avoids.reason) for d in solution.detours if name_of(d.bound) == name)
         failure = self.choice.held_back.get(name)
         failure = None if isinstance(failure, Unsolvable) else failure
         if failure and failure.mentions(name):
             yield Reason(failure.reason)
-        yield from (Reason(d.avoids.reason) for d in solution.detours if name_of(d.bound) == name)
         is_prebuilt = name in catalog.matrix.prebuilt and name not in solution.stack.from_source
         if is_prebuilt:
             torch = solution.stack.versions["torch"]

@@ -53,7 +53,7 @@ def _about_toolkit(toolkit: Toolkit, lock: Lock) -> Iterator[Finding]:
         yield finding("toolkit-needed", message, severity="warning", fix=way_to_a_toolkit(lock))
     if toolkit.release != lock.cuda:
         message = f"nvcc {toolkit.release} compiles for a torch of CUDA {lock.cuda}"
-        fix = "Nothing; the link check shows whether the result fits."
+        fix = "If the link check of `envsmith build` rejects the result, lock for that CUDA."
         yield finding("cuda-substituted", message, severity="note", fix=fix)
 
 

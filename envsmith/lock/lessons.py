@@ -54,7 +54,7 @@ class Lessons:
             self._confirm_rules(failure, candidate)
             if changeable.isdisjoint(failure.error.packages[:1]):
                 lesson = _from_missing_runtime(failure.error)
-        elif changeable.isdisjoint(failure.error.packages):
+        elif changeable.isdisjoint({*failure.error.packages, *failure.in_the_way}):
             lesson = _always if failure.error.cause in _ERRORS_OF_A_RELEASE else None
         if lesson:
             # Only a conflict of bounds can be the doing of packages that it does not name.

@@ -165,7 +165,7 @@ class Locker:
         remarks = [
             *(notes.untested("torch", build.full_version) for build in measured),
             *passed_over,
-            *notes.notes_on(choice, request, catalog),
+            *notes.notes_on(choice, request, catalog, behind),
         ]
         failed = catalog.state.failed_sources
         return Lock(

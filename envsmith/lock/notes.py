@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -58,7 +58,7 @@ def _around_failed_checks(solution: Solution) -> list[tuple[Requirement, Finding
     ]
 
 
-def _about_checks(choice: Choice) -> Iterator[Finding]:
+def _about_checks(choice: Choice, explained: Collection[str]) -> Iterator[Finding]:
     solution, versions = choice.solution, choice.solution.stack.versions
     yield from (found for found in solution.report.measured if found.severity == "warning")
     torch = next(package.version for package in solution.packages if package.name == "torch")
@@ -73,7 +73,7 @@ def _about_checks(choice: Choice) -> Iterator[Finding]:
         )
         yield _rejected(message, [*rejected.values()][-1])
     for bound, error in _around_failed_checks(solution):
-        if (name := name_of(bound)) in versions:
+        if (name := name_of(bound)) in versions and name not in explained:
             yield _rejected(
                 f"{name} {versions[name]} is locked, after a set failed the checks", error
             )
@@ -88,7 +88,10 @@ def _rejected(message: str, error: Finding) -> Finding:
     )
 
 
-def notes_on(choice: Choice, request: Request, catalog: Catalog) -> Iterator[Finding]:
+def notes_on(
+    choice: Choice, request: Request, catalog: Catalog, behind: Collection[str]
+) -> Iterator[Finding]:
+    """`behind` names the packages whose older release has been explained already."""
     stack, matrix = choice.solution.stack, catalog.matrix
     for source, failure in sorted(catalog.state.failed_sources.items()):
         message = f"the lock was made while {source} failed; each later `envsmith lock` tries again"
@@ -128,7 +131,7 @@ def notes_on(choice: Choice, request: Request, catalog: Catalog) -> Iterator[Fin
         yield _warning(
             "bad-input", message, "Check the name, or add its packages with --with.", name
         )
-    yield from _about_checks(choice)
+    yield from _about_checks(choice, behind)
 
 
 def _about_a_newer_cuda(choice: Choice, request: Request, matrix: Matrix) -> Iterator[Finding]:

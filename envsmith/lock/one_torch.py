@@ -125,7 +125,10 @@ class OneTorch:
         if self._lessons.rules_out(requirements, candidate):
             _log.debug("passing over %s, which would fail like an earlier one", candidate.build)
             return None
-        if not self._is_on_a_source(candidate):
+        # The rest of the budget is kept for older releases of the named packages.
+        if (goal.floors and self._solver.state.is_half_spent) or not self._is_on_a_source(
+            candidate
+        ):
             return None
         # A newer release is not worth a torch beside which a rule expects it to fail.
         if lost := [r for n, r in self._ranking.losses(candidate).items() if n in goal.floors]:

@@ -86,6 +86,8 @@ class FailedCheck:
     """The requirements resolve, but into a set whose files show this error."""
 
     error: Finding
+    # The packages of every error that the search met on its ways round this one.
+    in_the_way: frozenset[str] = frozenset()
 
     @property
     def reason(self) -> str:

@@ -145,6 +145,7 @@ class _Search:
         self._keeps_errors = policy.on_errors != OnErrors.FAIL
         self._is_for_pip = solver.checks.conditions.is_installed_by_pip
         self._ignored = solver.checks.conditions.ignored
+        self._in_the_way: set[str] = set()
         self._resolutions_left = _MOST_RESOLUTIONS
 
     def run(self, requirements: Sequence[Requirement]) -> Solution | Failure:
@@ -256,13 +257,20 @@ class _Search:
         solution, errors = replace(solution, report=report), report.errors
         if not errors:
             return solution
+        self._in_the_way.update(errors[0].packages)
         self._solver.state.keep_if_closest(solution.stack.versions, errors)
         first = FailedCheck(errors[0])
         if self._reject_prebuilt_wheel(first.error, solution):
             result = self._descend(self._detour(node, Requirement(first.error.packages[0]), first))
             return result if isinstance(result, Solution) else first
         if not self._keeps_errors:
-            return self._avoid(first.error, node, solution) or first
+            if needed := self._undeclared_in(first.error, solution):
+                more = replace(node, requirements=(*node.requirements, needed))
+                result = self._descend(self._detour(more, needed, first))
+                if not isinstance(result, Unsolvable):
+                    return result
+            better = self._avoid(first.error, node, solution)
+            return better or replace(first, in_the_way=frozenset(self._in_the_way))
         has_other_torches = self._policy.on_errors == OnErrors.LEAST_BROKEN_OF_THIS_TORCH
         for error in sorted(errors, key=lambda error: "torch" not in error.packages):
             if better := self._avoid(error, node, solution):
@@ -278,6 +286,15 @@ class _Search:
             return False
         self._solver.state.rejected_wheels.append(error)
         return True
+
+    def _undeclared_in(self, error: Finding, solution: Solution) -> Requirement | None:
+        """The package that another imports and does not declare, if the matrix knows which."""
+        module = error.link.absent_module if error.link else None
+        name = self._matrix.package_of(module) if module else None
+        sdist = self._matrix.sdists.get(name or "")
+        if name is None or name in solution.stack.versions or (sdist and sdist.compiles):
+            return None
+        return Requirement(name)
 
     def _avoid(self, error: Finding, node: _Node, solution: Solution) -> Solution | None:
         """Find a set without this error, by a bound on one of the packages that it names."""

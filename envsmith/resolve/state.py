@@ -63,6 +63,10 @@ class SearchState:
     def allow(self, checks: int, seconds: float) -> None:
         self.checks_left, self.deadline = checks, time.monotonic() + seconds
 
+    @property
+    def is_half_spent(self) -> bool:
+        return self.checks_left < _MOST_CHECKS / 2
+
     def require_budget(self) -> None:
         if self.checks_left <= 0 or (self.deadline and time.monotonic() > self.deadline):
             _log.debug("giving up, with %d checks left", self.checks_left)

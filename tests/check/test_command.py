@@ -216,7 +216,7 @@ def test_faults_are_mended_once_however_many_torches_are_tried(index, compiler):
     result = check("app==1")
     assert result.causes == ["torch-abi-mismatch", "package-held-back"]
     # Halving anew beside each torch would take five times as many.
-    assert len(set(result.stderr.splitlines())) < 20
+    assert result.stderr.count("Checking the files") < 30
 
 
 @pytest.mark.parametrize("hashes", [["sha256"], ["md5"], []])

@@ -181,6 +181,19 @@ def test_a_package_that_a_bound_has_pushed_back_goes_no_further(index):
     assert refused.first["fix"].endswith("the newest tuner, 4, requires lib<2, and not lib>=2.")
 
 
+def test_a_known_package_that_is_imported_and_not_declared_is_added(index):
+    make_wheel(index.folder, "pillow", "1", files={"PIL/__init__.py": "old = 1"})
+    make_wheel(index.folder, "pillow", "2", files={"PIL/__init__.py": "new = 1"})
+    make_wheel(index.folder, "tuner", "1")
+    make_wheel(index.folder, "tuner", "2", files={"tuner/__init__.py": "from PIL import old"})
+    # It edits sys.path, which does not make its own PIL.py a top-level module.
+    files = {"a/__init__.py": "import sys\nsys.path.append(__path__[0] + '/v')", "a/PIL.py": ""}
+    make_wheel(index.folder, "a", "1", files=files)
+    packages = lock("--with", "tuner", "--with", "a").ok().json["packages"]
+    assert (packages["tuner"], packages["pillow"]) == ("2", "1")
+    assert in_process("lock", "--locked").ok().json["changes"] == {}
+
+
 def test_a_warning_moves_no_named_package(index):
     make_wheel(index.folder, "tuner", "0.1")
     make_wheel(index.folder, "tuner", "2", ["scipy", "tqdm"])

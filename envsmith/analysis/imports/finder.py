@@ -112,6 +112,21 @@ def holds_module(distribution: Distribution, name: str) -> bool:
     return name in distribution.memo.get("module names", survey)
 
 
+def bundles_module(distribution: Distribution, name: str) -> bool:
+    """Whether it has a module of this name in a folder that is no package, as bundled code is."""
+
+    def survey() -> set[str]:
+        paths = (path.split("/") for path in distribution.files if path.endswith((".py", ".so")))
+        return {
+            parts[depth].partition(".")[0]
+            for parts in paths
+            for depth in range(1, len(parts))
+            if "/".join([*parts[:depth], "__init__.py"]) not in distribution.files
+        }
+
+    return name in distribution.memo.get("bundled modules", survey)
+
+
 def exporters(distribution: Distribution, folder: str) -> dict[str, str]:
     """For each name in an `__all__` below the folder, the first module that lists it."""
 

@@ -6,7 +6,13 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from envsmith.analysis.imports.finder import Distribution, Finder, Location, holds_module
+from envsmith.analysis.imports.finder import (
+    Distribution,
+    Finder,
+    Location,
+    bundles_module,
+    holds_module,
+)
 from envsmith.analysis.imports.missing_names import MissingNames
 from envsmith.analysis.imports.outline import Step
 from envsmith.analysis.imports.values import Module, SimulatedError, StdlibName
@@ -123,7 +129,12 @@ class Importer:
     def _may_appear(self, name: str) -> bool:
         if self._interpreter.may_appear(name) or name in self.side_effects:
             return True
-        return any(holds_module(editor, name) for editor in self._path_editors)
+        # Other packages see only what it bundles, and not each of its files of that name.
+        running = {module.location.distribution for module in self._running if module.location}
+        return any(
+            (holds_module if editor in running else bundles_module)(editor, name)
+            for editor in self._path_editors
+        )
 
     def _execute(self, module: Module) -> None:
         self.modules[module.name] = module
