@@ -188,6 +188,20 @@ def test_a_library_may_need_another_of_its_package(smoke, gcc, tmp_path, source)
     assert "system-library-missing" not in result.causes
 
 
+@pytest.mark.parametrize(("broken", "status"), [("torch24", "passed"), ("torch20", "failed")])
+def test_of_a_library_for_each_torch_only_the_running_ones_counts(
+    smoke, compiler, tmp_path, broken, status
+):
+    links = 'const char *links = "libc10.so";'
+    trap = "__attribute__((constructor)) void start(void) { __builtin_trap(); }"
+    files = {
+        f"ext/{name}.so": compiler.library(f"{name}.so", [], text=links + trap * (name == broken))
+        for name in ("torch20", "torch24")
+    }
+    result = smoke(torch=_IMPORTABLE_TORCH, wheels=[make_wheel(tmp_path, "ext", "1", files=files)])
+    assert result.checks["extensions"]["status"] == status
+
+
 def test_a_sound_extension_is_loaded_and_a_deleted_one_is_missed(smoke, extension):
     result = smoke(torch=_IMPORTABLE_TORCH, wheels=[extension("")])
     assert result.checks["extensions"]["status"] == "passed"

@@ -75,6 +75,13 @@ def test_a_listed_package_that_crashes_hides_no_other():
     assert (status, sorted(problems)) == ("passed", [("warning", ["a"]), ("warning", ["c"])])
 
 
+def test_a_part_that_imports_only_after_its_owner_is_sound():
+    owner = package("tool", "import os; os.environ['TOOL'] = '1'; import part", ["part"])
+    part = package("part", "import os; os.environ['TOOL']", ["torch"])
+    assert imports(owner, part, named=["tool"]) == ("passed", [])
+    assert imports(owner, part) == ("passed", [("warning", ["part"])])
+
+
 def test_a_trainer_that_is_there_for_another_only_warns():
     packages = package("trl", "raise ValueError"), package("llamafactory", requires=["trl"])
     listed = {"stack": ["trl", "llamafactory"], "listed": ["trl", "llamafactory"]}

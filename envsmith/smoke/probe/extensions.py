@@ -27,7 +27,10 @@ _HAVE_THEIR_OWN_CHECKS = ("torch", "triton", "pytorch-triton")
 _TORCH_LIBRARIES = (b"libc10.so\0", b"libtorch.so\0", b"libtorch_cpu.so\0")
 _DRIVER_MISSING = re.compile(r"lib(cuda|nvidia-ml)\.so[.\d]*: cannot open")
 # torchaudio and torchcodec ship one library per FFmpeg or SoX, and use whichever the host has.
-_CODEC_MISSING = re.compile(r"lib(av\w+|sw\w+|sox)\.so[.\d]*: cannot open")
+# The driver's video libraries are optional too.
+_CODEC_MISSING = re.compile(r"lib(av\w+|sw\w+|sox|nvidia-encode|nvcuvid)\.so[.\d]*: cannot open")
+# Of files such as addon_torch28-cuda.so, a package loads the one named for the running torch.
+_FOR_ONE_TORCH = re.compile(r"torch_?(\d)[._]?(\d{1,2})(?!\d)")
 
 
 def check(plan: Plan) -> Outcome:
@@ -37,7 +40,7 @@ def check(plan: Plan) -> Outcome:
     for package in installed_packages().values():
         if package.name in _HAVE_THEIR_OWN_CHECKS or package.is_cuda_library:
             continue
-        libraries = [file for file in package.libraries if _is_usable_here(file)]
+        libraries = _for_this_torch([file for file in package.libraries if _is_usable_here(file)])
         if package.name == "bitsandbytes":
             extensions, found = _bitsandbytes_libraries(package, plan)
         else:
@@ -69,6 +72,16 @@ def _is_usable_here(file: RecordedFile) -> bool:
     if ".libs/" in file.name or not os.path.isfile(file.path) or not os.path.getsize(file.path):
         return False
     return ".cpython-" not in file.name or file.name.endswith(EXTENSION_SUFFIXES[0])
+
+
+def _for_this_torch(files: list[RecordedFile]) -> list[RecordedFile]:
+    """Where a package has a library for each of several torches, leave out those of the others."""
+    matches = {file.name: _FOR_ONE_TORCH.search(file.name) for file in files}
+    named = {name: match.groups() for name, match in matches.items() if match}
+    if len(set(named.values())) < 2:
+        return files
+    running = tuple(torch.__version__.split(".")[:2])
+    return [file for file in files if named.get(file.name, running) == running]
 
 
 def _is_module(file: RecordedFile) -> bool:
@@ -154,6 +167,16 @@ def _load_extension(package: Package, file: RecordedFile) -> list[Problem]:
     return []
 
 
+def _loads_with_torchs_symbols(file: RecordedFile) -> bool:
+    """A module that does not link torch can have its stable C functions made global first."""
+    try:
+        ctypes.CDLL(torch._C.__file__, ctypes.RTLD_GLOBAL)
+        ctypes.CDLL(file.path)
+    except OSError:
+        return False
+    return True
+
+
 def _load_modules(package: Package, files: list[RecordedFile]) -> list[Problem]:
     problems = []
     for file in files:
@@ -161,6 +184,8 @@ def _load_modules(package: Package, files: list[RecordedFile]) -> list[Problem]:
         try:
             _load_with_siblings(package, file)
         except OSError as error:
+            if "symbol: aoti_torch_" in str(error) and _loads_with_torchs_symbols(file):
+                continue
             # The package imported, so this is one of its optional parts.
             problems.append(Problem(str(error), file=file.name, severity="warning"))
     return problems

@@ -21,6 +21,8 @@ from .trainers import trainer_built_on
 _FRAMEWORKS = {"torch", "triton", "transformers"}
 # Of the time limit. Packages that only warn must not make the check run out of time.
 _SHARE_FOR_OTHERS = 0.25
+# Where forks write the packages that they have imported, so that a crash loses none of them.
+_SOUND = Path("imported")
 
 
 def check(plan: Plan) -> Outcome:
@@ -66,12 +68,26 @@ def _as_warning(problem: Problem) -> Problem:
 
 def _import_alone(package: Package, plan: Plan) -> list[Problem]:
     """Import as a job would, with nothing that another package has loaded or patched."""
-    return in_fork(
-        lambda: _import(package, plan) or _load_scripts(package, plan),
-        package,
-        None,
-        is_simulated=bool(plan.simulated),
-    )
+
+    def load() -> list[Problem]:
+        problems = _import(package, plan) or _load_scripts(package, plan)
+        if not problems:  # Some of these, such as unsloth-zoo, refuse to be imported alone.
+            for other in installed_packages().values():
+                if other.main_modules and all(map(sys.modules.get, other.main_modules)):
+                    _note_sound(other)
+        return problems
+
+    return in_fork(load, package, None, is_simulated=bool(plan.simulated))
+
+
+def _note_sound(package: Package) -> None:
+    with _SOUND.open("a") as file:
+        file.write(f"{package.name}\n")
+
+
+def _not_yet_sound(packages: list[Package]) -> list[Package]:
+    sound = _SOUND.read_text().split() if _SOUND.exists() else []
+    return [package for package in packages if package.name not in sound]
 
 
 def _try_others(packages: list[Package], listed: set[str], plan: Plan) -> list[Problem]:
@@ -80,7 +96,7 @@ def _try_others(packages: list[Package], listed: set[str], plan: Plan) -> list[P
     They share one process, and with it the time to load torch. One that fails is tried alone.
     """
     seconds = plan.time_limit * _SHARE_FOR_OTHERS
-    deadline, sound = time.monotonic() + 2 * seconds, Path("imported")
+    deadline = time.monotonic() + 2 * seconds
 
     def load(group: list[Package]) -> list[Problem]:
         signal.alarm(1 + int(min(seconds, deadline - time.monotonic())))
@@ -93,16 +109,16 @@ def _try_others(packages: list[Package], listed: set[str], plan: Plan) -> list[P
             if package.name in listed and not found:
                 found = _load_scripts(package, plan)
             problems += found
-            with sound.open("a") as file:
-                file.write("" if found else f"{package.name}\n")
+            if not found:
+                _note_sound(package)
         return problems
 
-    sound.write_text("")
+    packages = _not_yet_sound(packages)
     if len(packages) > 1:
         in_fork(partial(load, packages), packages[0], None)
     problems: list[Problem] = []
     untried = []
-    for package in [p for p in packages if p.name not in sound.read_text().split()]:
+    for package in _not_yet_sound(packages):
         if time.monotonic() < deadline:
             problems += map(_as_warning, in_fork(partial(load, [package]), package, None))
         else:

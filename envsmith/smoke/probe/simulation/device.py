@@ -113,6 +113,7 @@ def install(name: str, capability: int) -> None:
         "getMemoryInfo": (_MEMORY, _MEMORY),
         "isCurrentStreamCapturing": False,
         "hasPrimaryContext": True,
+        "isInBadFork": False,
     }
     for function, value in answers.items():
         for prefix in ("_cuda_", "_accelerator_"):
@@ -124,6 +125,8 @@ def install(name: str, capability: int) -> None:
         _exchange_device=answer(0),
         _maybe_exchange_device=answer(0),
         _device_count_nvml=answer(1),
+        # Setting up the simulation starts CUDA, and checks fork after that.
+        _is_in_bad_fork=answer(False),
         _get_device_properties=answer(properties),
         _cudart=FakeObject(cudaMemGetInfo=answer((_MEMORY, _MEMORY))),
         default_generators=(torch.Generator(),),
