@@ -90,8 +90,9 @@ def really_import(folder: Path, python: str, errors: list[dict]) -> None:
     *_, complaint, status = run(folder, uv, "pip", "sync", "-p", venv, "uv.txt", **UV_VARIABLES)
     for error in errors:
         print(f"  check: [{error['cause']}] {error['message']}")
-        statement = re.search(r"`(import [\w.]+)`", error["message"])
-        code = statement[1] if statement else f"import {error['packages'][0].replace('-', '_')}"
+        path = error["file"] if (error["file"] or "").endswith(".py") else error["packages"][0]
+        module = re.sub(r"(/__init__)?\.py$", "", path).replace("/", ".").replace("-", "_")
+        code = f"import {module}"
         if status == 0:
             *_, complaint, failed = run(folder, venv / "bin/python", "-I", "-c", code)
             print(f"    {code}: {complaint.splitlines()[-1] if failed else 'WORKS'}")

@@ -341,6 +341,7 @@ conflicts:
     reason: >-
       on a GPU, transformers fetches kernels from the Hub, and fails offline, unless
       USE_HUB_KERNELS=NO; what envsmith builds sets that, and refuses such downloads
+    fix: If you install the lock with pip or uv, set USE_HUB_KERNELS=NO yourself.
     source: wheel contents, transformers/modeling_utils.py; reproduced with a mocked GPU
   - &switched-off
     when: {torch: "<2.2", transformers: ">=5.0"}

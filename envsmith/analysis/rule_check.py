@@ -43,7 +43,7 @@ def broken_rules(
 ) -> Iterator[Finding]:
     """`passed` names the packages whose libraries were read and have no error."""
     for name in sorted(stack.from_source & matrix.prebuilt.keys()):
-        message = f"{site.packages[name]} has to be compiled with nvcc, which takes hours"
+        message = f"{site.packages[name]} has to be compiled with nvcc, which can take hours"
         fix = (
             f"Use a torch, Python and release of {name} that have a wheel: `envsmith matrix show`."
         )

@@ -149,6 +149,8 @@ class Conflict(Rule):
 
     cause: CauseId = "package-api-mismatch"
     severity: Severity = "error"
+    # The next step, where that is not another release.
+    fix: str = ""
 
     def escapes(self) -> Iterator[Requirement]:
         """Yield each bound that would fix the conflict: last package first, upgrades first."""
@@ -168,7 +170,7 @@ class Conflict(Rule):
             self.cause,
             f"{subject}: {self.reason}",
             severity=self.severity,
-            fix=fix,
+            fix=self.fix or fix,
             packages=names,
             evidence=[f"source: {self.source}"],
         )

@@ -112,9 +112,11 @@ class OneTorch:
                 conflicts = [line for name in names for line in explain(name, candidate.target)]
                 return refusals.for_error(result.error, conflicts)
             if isinstance(result, BrokenRule):
-                return refusals.for_rule(result, self._request)
+                refusal = refusals.for_rule(result, self._request)
+                return refusals.with_other_source(refusal, self._catalog)
             if isinstance(result, Unsolvable) and first is None:
                 first = refusals.for_unsolvable(result, self._request, f"beside {candidate.build}")
+        first = first and refusals.with_other_source(first, self._catalog)
         return first or finding("requirement-conflict", "no set obeys the matrix's rules")
 
     def _solve(

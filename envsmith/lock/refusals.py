@@ -13,6 +13,7 @@ from envsmith.compat.matrix import Matrix
 from envsmith.findings import Finding, catalogue, finding
 from envsmith.model.request import Request, driver_text, name_of
 from envsmith.resolve.candidates import Candidate, find_candidates
+from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.failures import BrokenRule, Obstacle, Unsolvable
 from envsmith.resolve.state import SearchState
 from envsmith.sources.selection import Sources
@@ -94,6 +95,18 @@ def for_unsolvable(result: Unsolvable, request: Request, where: str) -> Finding:
         packages=dict.fromkeys(map(name_of, blamed)),
         evidence=result.evidence,
     )
+
+
+def with_other_source(refusal: Finding, catalog: Catalog) -> Finding:
+    """Name the PyTorch index, if it is not allowed and has builds of a package in the refusal."""
+    names = [name for name in refusal.packages if name in catalog.matrix.follow_torch]
+    if not names or "pytorch" in catalog.remote.sources:
+        return refusal
+    way = "add pytorch to --source or ENVSMITH_SOURCES"
+    if absent := [name for name in names if not catalog.on_index(name)]:
+        return replace(refusal, fix=f"Only the PyTorch index has {' and '.join(absent)}: {way}.")
+    hint = f"The PyTorch index has other builds of {' and '.join(names)}; to try them, {way}."
+    return replace(refusal, fix=f"{refusal.fix} {hint}")
 
 
 def with_nearest_targets(

@@ -290,3 +290,8 @@ def test_check_judges_the_releases_that_lock_would_take(index):
     result = in_process("check", "--gpu", "h100", "-r", "requirements.txt", "--verbose").ok()
     assert "beside torch 2.16.0" in result.stderr
     assert "beside torch 2.10.0" not in result.stderr
+
+
+def test_a_refusal_names_the_source_that_has_the_package(index):
+    refused = lock("--with", "flash-attn-3")
+    assert refused.first["fix"].startswith("Only the PyTorch index has flash-attn-3: add pytorch")
