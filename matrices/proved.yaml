@@ -529,3 +529,112 @@ stacks:
       uvicorn==0.58.0 uvloop==0.24.0 wandb==0.32.0 watchfiles==1.3.0 websockets==17.4
       werkzeug==3.1.9 word2number==1.1 wrapt==1.17.3 xformers==0.0.36 xxhash==4.1.0 yarl==1.25.1
       zstandard==0.22.0
+  - trainer: unsloth
+    python: 3.11
+    machine: x86_64
+    cuda: 13.0
+    level: cpu
+    simulated: [H100]
+    date: 2026-12-30
+    pins: >-
+      accelerate==1.16.0 aiohappyeyeballs==2.7.1 aiohttp==3.14.5 aiosignal==1.4.0
+      annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0 attrs==26.1.0 bitsandbytes==0.50.2
+      certifi==2026.10.19.post1 charset-normalizer==3.5.3 click==8.5.1 cuda-bindings==13.5.1
+      cuda-pathfinder==1.10.2 cuda-toolkit==13.0.3.0 cut-cross-entropy==25.1.1 datasets==4.8.5
+      deepspeed==0.20.3 diffusers==0.43.0 dill==0.4.1 docstring-parser==0.18.0 einops==0.8.2
+      filelock==4.7.0 frozenlist==1.8.0 fsspec==2026.2.0 h11==0.16.0 hf-transfer==0.1.9
+      hf-xet==1.8.2 hjson==3.1.0 httpcore==1.0.9 httpx==0.29.0 huggingface-hub==1.33.0 idna==3.22
+      importlib-metadata==10.2.0 jinja2==3.1.6 json5==0.17.3 lazy-importer==0.1.0
+      markdown-it-py==4.4.0 markupsafe==3.0.4 mdurl==0.1.2 mpmath==1.3.0 msgpack==1.2.4
+      msgspec==0.23.0 mslk==0.0.0 multidict==7.3.0 multiprocess==0.70.19 nest-asyncio==1.6.0
+      networkx==3.6.1 ninja==1.13.2 numpy==2.4.6 nvidia-cublas==13.1.1.3 nvidia-cuda-cupti==13.0.85
+      nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cudnn-cu13==9.24.0.43
+      nvidia-cufft==12.0.0.61 nvidia-cufile==1.15.1.6 nvidia-curand==10.4.0.35
+      nvidia-cusolver==12.0.4.66 nvidia-cusparse==12.6.3.3 nvidia-cusparselt-cu13==0.8.1
+      nvidia-nccl-cu13==2.30.7 nvidia-nvjitlink==13.5.79 nvidia-nvshmem-cu13==3.4.5
+      nvidia-nvtx==13.0.85 packaging==26.4 pandas==3.1.2 peft==0.22.0 pillow==13.0.0 pip==26.3.1
+      propcache==0.5.4 protobuf==7.37.1 psutil==7.2.2 py-cpuinfo==9.0.0 pyarrow==27.0.0
+      pydantic==2.14.4 pydantic-core==2.50.5 pygments==2.21.1 python-dateutil==4.0.0 pyyaml==6.0.5
+      regex==2026.12.23 requests==2.34.2 rich==15.0.0 safetensors==0.8.0 sentencepiece==0.2.3
+      setuptools==84.2.1 shellingham==1.5.4 structlog==26.1.0 sympy==1.14.0 tokenizers==0.23.3
+      torch==2.14.1 torchao==0.18.0 torchvision==0.29.2 tqdm==4.70.2 transformers==5.17.0
+      triton==3.8.0 trl==1.15.0 typeguard==4.7.0 typer==0.29.5 typing-extensions==4.16.0
+      typing-inspection==0.4.5 tyro==1.0.17 tzdata==2026.6 unsloth==2026.10.9
+      unsloth-zoo==2026.12.13 urllib3==2.8.1 wheel==0.48.0 xformers==0.0.36 xxhash==4.1.0
+      yarl==1.25.1 zipp==4.1.2
+  - trainer: ms-swift
+    python: 3.11
+    machine: x86_64
+    cuda: 13.0
+    level: cpu
+    simulated: [H100]
+    date: 2026-12-30
+    pins: >-
+      absl-py==2.5.1 accelerate==1.16.0 addict==2.4.0 aiohappyeyeballs==2.7.1 aiohttp==3.14.5
+      aiosignal==1.4.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0 attrdict==2.0.1
+      attrs==26.1.0 binpacking==2.0.1 bitsandbytes==0.50.2 certifi==2026.10.19.post1 cffi==2.1.1
+      charset-normalizer==3.5.3 click==8.5.1 cloudpickle==3.1.3 contourpy==1.3.3 cpm-kernels==1.0.11
+      cryptography==51.0.1 cuda-bindings==13.5.1 cuda-pathfinder==1.10.2 cuda-toolkit==13.0.3.0
+      cycler==0.12.1 dacite==1.9.3 datasets==4.8.4 deepspeed==0.20.3 defusedxml==0.7.1 dill==0.4.1
+      einops==0.8.2 fastapi==0.169.1 filelock==4.7.0 fonttools==4.69.1 frozenlist==1.8.0
+      fsspec==2026.2.0 grpcio==1.86.1 h11==0.16.0 hf-xet==1.8.2 hjson==3.1.0 httpcore==1.0.9
+      httpcore2==2.18.2 httpx==0.29.0 httpx2==2.18.2 huggingface-hub==1.33.0 idna==3.22
+      importlib-metadata==10.2.0 jinja2==3.1.6 jiter==0.21.0 joblib==1.6.0 json-repair==0.64.11
+      kiwisolver==1.5.1 lazy-importer==0.1.0 markdown==3.11.5 markdown-it-py==4.4.0
+      markupsafe==3.0.4 matplotlib==3.11.2 mdurl==0.1.2 modelscope==1.40.2 modelscope-hub==0.5.1
+      mpmath==1.3.0 ms-swift==4.6.0 msgpack==1.2.4 multidict==7.3.0 multiprocess==0.70.19
+      networkx==3.6.1 ninja==1.13.2 nltk==3.10.4 numpy==2.4.6 nvidia-cublas==13.1.1.3
+      nvidia-cuda-cupti==13.0.85 nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96
+      nvidia-cudnn-cu13==9.24.0.43 nvidia-cufft==12.0.0.61 nvidia-cufile==1.15.1.6
+      nvidia-curand==10.4.0.35 nvidia-cusolver==12.0.4.66 nvidia-cusparse==12.6.3.3
+      nvidia-cusparselt-cu13==0.8.1 nvidia-nccl-cu13==2.30.7 nvidia-nvjitlink==13.5.79
+      nvidia-nvshmem-cu13==3.4.5 nvidia-nvtx==13.0.85 openai==3.76.1 opentelemetry-api==1.46.2
+      oss2==2.1.1 packaging==26.4 pandas==3.1.2 peft==0.20.0 pillow==13.0.0 pip==26.3.1
+      propcache==0.5.4 protobuf==7.37.1 psutil==7.2.2 py-cpuinfo==9.0.0 pyarrow==27.0.0
+      pycparser==3.12 pydantic==2.14.4 pydantic-core==2.50.5 pygments==2.21.1 pyparsing==3.3.4
+      python-dateutil==4.0.0 pyyaml==6.0.5 regex==2026.12.23 requests==2.34.2 rich==15.0.0
+      rouge==1.0.1 safetensors==0.8.0 scipy==1.17.1 sentencepiece==0.2.3 setuptools==84.2.1
+      shellingham==1.5.4 simplejson==4.3.0 six==1.17.0 sniffio==1.3.1 sortedcontainers==2.4.0
+      starlette==1.11.2 sympy==1.14.0 tensorboard==2.22.0 tensorboard-data-server==0.7.2
+      tiktoken==0.14.0 tokenizers==0.23.3 torch==2.14.1 tqdm==4.70.2 transformers==5.19.0
+      transformers-stream-generator==0.0.5 triton==3.8.0 trl==0.29.1 truststore==0.10.5
+      typer==0.29.5 typing-extensions==4.16.0 typing-inspection==0.4.5 tzdata==2026.6 urllib3==2.8.1
+      uvicorn==0.58.0 werkzeug==3.1.9 xxhash==4.1.0 yarl==1.25.1 zipp==4.1.2 zstandard==0.26.0
+  - trainer: llamafactory
+    python: 3.11
+    machine: x86_64
+    cuda: 13.2
+    level: cpu
+    simulated: [H100]
+    date: 2026-12-30
+    pins: >-
+      accelerate==1.11.0 aiofiles==24.1.0 aiohappyeyeballs==2.7.1 aiohttp==3.14.5 aiosignal==1.4.0
+      annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0 attrs==26.1.0 av==16.0.0
+      bitsandbytes==0.50.2 brotli==1.2.1 certifi==2026.10.19.post1 cffi==2.1.1
+      charset-normalizer==3.5.3 click==8.5.1 contourpy==1.3.3 cryptography==51.0.1
+      cuda-bindings==13.5.1 cuda-pathfinder==1.10.2 cuda-toolkit==13.2.2 cycler==0.12.1
+      datasets==4.0.0 deepspeed==0.20.3 dill==0.3.8 docstring-parser==0.18.0 einops==0.8.2
+      fastapi==0.163.2 ffmpy==1.0.0 filelock==4.7.0 fire==0.7.1 fonttools==4.69.1 frozenlist==1.8.0
+      fsspec==2025.3.0 gradio==5.50.0 gradio-client==1.14.0 groovy==0.1.2 h11==0.16.0
+      hf-transfer==0.1.9 hf-xet==1.8.2 hjson==3.1.0 httpcore==1.0.9 httpx==0.29.0
+      huggingface-hub==1.33.0 idna==3.22 jinja2==3.1.6 kiwisolver==1.5.1 llamafactory==0.9.5
+      markdown-it-py==4.4.0 markupsafe==3.0.4 matplotlib==3.11.2 mdurl==0.1.2 modelscope==1.40.2
+      modelscope-hub==0.5.1 mpmath==1.3.0 msgpack==1.2.4 multidict==7.3.0 multiprocess==0.70.16
+      networkx==3.6.1 ninja==1.13.2 numpy==2.4.6 nvidia-cublas==13.4.3.11
+      nvidia-cuda-cccl==13.3.5.0.6 nvidia-cuda-cupti==13.2.86 nvidia-cuda-nvrtc==13.2.86
+      nvidia-cuda-runtime==13.2.86 nvidia-cudnn-cu13==9.28.1.4 nvidia-cufft==12.2.0.57
+      nvidia-cufile==1.17.1.22 nvidia-cusolver==12.2.0.11 nvidia-cusparse==12.7.10.12
+      nvidia-cusparselt-cu13==0.8.1.post1 nvidia-nccl-cu13==2.32.3 nvidia-nvjitlink==13.5.79
+      nvidia-nvshmem-cu13==3.8.0 nvidia-nvtx==13.2.86 omegaconf==2.4.0 opentelemetry-api==1.46.2
+      orjson==3.13.0 packaging==26.4 pandas==2.3.3 peft==0.18.1 pillow==11.3.0 pip==26.3.1
+      propcache==0.5.4 protobuf==7.37.1 psutil==7.2.2 py-cpuinfo==9.0.0 pyarrow==27.0.0
+      pycparser==3.12 pydantic==2.12.3 pydantic-core==2.41.4 pydub==0.25.1 pygments==2.21.1
+      pyparsing==3.3.4 python-dateutil==4.0.0 python-multipart==0.0.37 pytz==2026.6 pyyaml==6.0.5
+      regex==2026.12.23 requests==2.34.2 rich==15.0.0 ruff==0.17.8 safehttpx==0.1.9
+      safetensors==0.8.0 scipy==1.17.1 semantic-version==2.10.0 sentencepiece==0.2.3
+      setuptools==84.2.1 shellingham==1.5.4 shtab==1.14.2 sse-starlette==5.0.0 starlette==0.52.1
+      sympy==1.14.0 termcolor==3.4.0 tiktoken==0.14.0 tokenizers==0.22.2 tomlkit==0.13.3
+      torch==2.16.0 torchaudio==2.11.1 torchdata==0.11.0 torchvision==0.29.2 tqdm==4.70.2
+      transformers==5.6.0 triton==3.9.0 trl==0.24.0 typer==0.29.5 typing-extensions==4.16.0
+      typing-inspection==0.4.5 tyro==0.8.14 tzdata==2026.6 urllib3==2.8.1 uvicorn==0.58.0
+      websockets==15.0.1 xxhash==4.1.0 yarl==1.25.1
