@@ -638,3 +638,29 @@ stacks:
       transformers==5.6.0 triton==3.9.0 trl==0.24.0 typer==0.29.5 typing-extensions==4.16.0
       typing-inspection==0.4.5 tyro==0.8.14 tzdata==2026.6 urllib3==2.8.1 uvicorn==0.58.0
       websockets==15.0.1 xxhash==4.1.0 yarl==1.25.1
+  - trainer: trl
+    python: 3.11
+    machine: x86_64
+    cuda: 13.2
+    level: cpu
+    simulated: [H100]
+    date: 2026-12-30
+    pins: >-
+      accelerate==1.16.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0
+      bitsandbytes==0.50.2 click==8.5.1 cuda-bindings==13.5.1 cuda-pathfinder==1.10.2
+      cuda-toolkit==13.2.2 datasets==5.2.0 deepspeed==0.20.3 dill==0.4.1 einops==0.8.2
+      filelock==4.7.0 fsspec==2026.9.0 h11==0.16.0 hf-xet==1.8.2 hjson==3.1.0 httpcore2==2.18.2
+      httpx2==2.18.2 huggingface-hub==2.8.0 idna==3.22 jinja2==3.1.6 kernels==0.19.3
+      markdown-it-py==4.4.0 markupsafe==3.0.4 mdurl==0.1.2 mpmath==1.3.0 msgpack==1.2.4
+      multiprocess==0.70.19 networkx==3.6.1 ninja==1.13.2 numpy==2.4.6 nvidia-cublas==13.4.3.11
+      nvidia-cuda-cccl==13.3.5.0.6 nvidia-cuda-cupti==13.2.86 nvidia-cuda-nvrtc==13.2.86
+      nvidia-cuda-runtime==13.2.86 nvidia-cudnn-cu13==9.28.1.4 nvidia-cufft==12.2.0.57
+      nvidia-cufile==1.17.1.22 nvidia-cusolver==12.2.0.11 nvidia-cusparse==12.7.10.12
+      nvidia-cusparselt-cu13==0.8.1.post1 nvidia-nccl-cu13==2.32.3 nvidia-nvjitlink==13.5.79
+      nvidia-nvshmem-cu13==3.8.0 nvidia-nvtx==13.2.86 packaging==26.4 pandas==3.1.2 peft==0.22.0
+      pip==26.3.1 psutil==7.2.2 py-cpuinfo==9.0.0 pyarrow==27.0.0 pydantic==2.14.4
+      pydantic-core==2.50.5 pygments==2.21.1 python-dateutil==4.0.0 pyyaml==6.0.5 regex==2026.12.23
+      rich==15.0.0 safetensors==0.8.0 setuptools==84.2.1 shellingham==1.5.4 sympy==1.14.0
+      tokenizers==0.23.3 tomlkit==0.15.3 torch==2.16.0 tqdm==4.70.2 transformers==5.27.1
+      triton==3.9.0 trl==1.20.0 truststore==0.10.5 typer==0.29.5 typing-extensions==4.16.0
+      typing-inspection==0.4.5 tzdata==2026.6 xxhash==4.1.0
