@@ -521,6 +521,11 @@ conflicts:
     reason: ms-swift uses torch.jit.script as it starts, which torch 2.16 removed
     source: wheel contents, zigzag_ring_attn.py; reproduced with `swift sft` of 4.6.0
 
+  # --- torchao
+  - when: {torch: "<2.10", torchao: ">=0.18"}
+    reason: torchao from 0.18 imports ScalingType, which came with torch 2.10
+    source: wheel contents, torchao/quantization/quantize_/workflows/float8/float8_tensor.py
+
   # --- datasets and torchvision
   - when: {datasets: "<=2.14.5", fsspec: ">=2023.10"}
     reason: >-

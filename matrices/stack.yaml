@@ -15,8 +15,8 @@ optional-packages:
   - peft>=0.4
   - accelerate>=0.21
 
-# Older releases do not pin their torch, so a resolver would take one beside any torch at all.
-lower-bounds: [torchvision>=0.14, torchaudio>=0.13, xformers>=0.0.16]
+# Older releases declare so little that a resolver would take one beside anything at all.
+lower-bounds: [torchvision>=0.14, torchaudio>=0.13, xformers>=0.0.16, transformers>=4]
 
 # So that `pip` inside the environment means the environment's own.
 tools: [pip]

@@ -13,6 +13,7 @@ from packaging.version import Version
 from envsmith.findings import Finding, Severity, finding
 from envsmith.lock.choice import Choice
 from envsmith.lock.existing import ExistingLock
+from envsmith.lock.notes import wheel_fix
 from envsmith.model.lock import Behind
 from envsmith.model.request import name_of, pinned_version, public
 from envsmith.model.target import Release
@@ -23,7 +24,7 @@ from envsmith.resolve.named import NamedPackages, is_installable
 from envsmith.sources.links import Link, usable
 
 CAUSE = "not-the-newest"
-_FOR_ANOTHER_TARGET = "To have it, lock for a target that can run that torch."
+_FOR_ANOTHER_TARGET = "To have it, lock with --upgrade for a target that can run that torch."
 
 
 @dataclass(frozen=True)
@@ -107,50 +108,57 @@ class NewestReleases:
         """Yield what speaks against the newest release, the most telling first."""
         solution, catalog = self.choice.solution, self.named.catalog
         newest, target = files[0].version, solution.stack.target
-        yield from self._kept(name)
         if not is_installable(files, target):
             yield self._not_for_the_target(files)
         if (source := catalog.state.unbuildable.get(name)) and source.version == newest:
-            yield Reason(f"it has no wheel, and its source {source.obstacle.value}")
+            yield Reason(
+                f"it has no wheel, and its source {source.obstacle.value}", wheel_fix(name)
+            )
         if (sdist := catalog.matrix.sdists.get(name)) and newest not in sdist.described:
             yield Reason("the compatibility matrix does not list it yet")
-        yield from (Reason(d.avoids.reason) for d in solution.detours if name_of(d.bound) == name)
-        failure = self.choice.held_back.get(name)
+        # The search's failures are about the release that it started from.
+        was_tried = self.choice.first_aim.get(name, newest) >= public(newest)
+        failure = self.choice.held_back.get(name) if was_tried else None
         failure = None if isinstance(failure, Unsolvable) else failure
+        detours = (d for d in solution.detours if was_tried and name_of(d.bound) == name)
+        yield from (Reason(detour.avoids.reason) for detour in detours)
         if failure and failure.mentions(name):
             yield Reason(failure.reason)
-        is_prebuilt = name in catalog.matrix.prebuilt and name not in solution.stack.from_source
-        if is_prebuilt:
-            torch = solution.stack.versions["torch"]
+        torch = solution.stack.versions["torch"]
+        if name in catalog.matrix.prebuilt and name not in solution.stack.from_source:
+            yield from self._kept(name)
             fix = f"--with {name}=={newest} may have to compile it, which can take hours."
             yield Reason(f"no wheel of it that works was found for torch {torch}", fix)
         yield from self._unmet_needs(next(usable(files, target)))
         yield from map(Reason, self._bounds_of_rules(name, newest))
+        yield from self._kept(name)
         if name in self.named.follow_torch:
-            yield Reason(f"it is not made for torch {solution.stack.versions['torch']}")
+            yield Reason(f"it is not made for torch {torch}")
         yield Reason(failure.reason) if failure else self._conflict(name, newest)
 
     def _conflict(self, name: str, newest: Version) -> Reason:
         """Ask the resolver, since the cause lies deeper than the release's own requirements."""
-        stack = self.choice.solution.stack
-        pins = map(Requirement, (f"{name}=={newest}", f"torch=={stack.versions['torch']}"))
-        result = self.named.resolve(
-            stack.target, *pins, *self.named.request.required_on(stack.target)
-        )
-        if not isinstance(result, Unsolvable):
-            return Reason("it would move other named packages, or break a rule with them")
-        if result.unbuildable:
-            return Reason(f"it needs a package that has no wheel: {result.unbuildable[0]}")
-        return Reason(
-            f"it does not resolve beside torch {stack.versions['torch']} ({result.reason})"
-        )
+        stack, request = self.choice.solution.stack, self.named.request
+        torch = stack.versions["torch"]
+        pins = map(Requirement, (f"{name}=={newest}", f"torch=={torch}"))
+        result = self.named.resolve(stack.target, *pins, *request.required_on(stack.target))
+        if isinstance(result, Unsolvable):
+            return Reason(f"it does not resolve beside torch {torch}: {result.reason}")
+        named = {*request.required_names, *self.choice.goal.from_extras}
+        older = [
+            f"{package.name} to {package.version}"
+            for package in result.packages
+            if package.name in named and package.version < stack.versions.get(package.name, newest)
+        ]
+        if older:
+            return Reason(f"it would take back {' and '.join(older)}", severity="note")
+        return Reason("a rule or a check forbids the set that it resolves to")
 
     def _kept(self, name: str) -> Iterator[Reason]:
         old = self.existing.versions.get(name) if self.existing else None
-        if self.existing and old and public(old) == self.choice.solution.stack.versions[name]:
-            known = self.existing.lock.behind.get(name)
+        if old and public(old) == self.choice.solution.stack.versions[name]:
             fix = f"--upgrade-package {name} tries the newest."
-            yield Reason(known.reason if known else "the existing lock has it", fix, "note")
+            yield Reason("the existing lock has it", fix, "note")
 
     def _not_for_the_target(self, files: list[Link]) -> Reason:
         target = self.choice.solution.stack.target
@@ -170,7 +178,7 @@ class NewestReleases:
             locked = stack.versions.get(name)
             is_met = locked is not None and needed.specifier.contains(locked, prereleases=True)
             if name in unbuildable and not is_met:
-                yield Reason(f"it requires {name}, and {unbuildable[name]}")
+                yield Reason(f"it requires {name}, and {unbuildable[name]}", wheel_fix(name))
             elif name == "torch" and not is_met and (why := self._no_such_torch(needed)):
                 yield Reason(f"it requires torch{needed.specifier}, and {why}", _FOR_ANOTHER_TARGET)
             elif locked and not is_met and name in {"torch", *self.named.request.required_names}:
@@ -190,7 +198,9 @@ class NewestReleases:
         found = find_candidates(
             request, replace(catalog.matrix, builds=tuple(builds)), catalog.remote.sources
         )
-        return found.message if isinstance(found, Finding) else None
+        if not isinstance(found, Finding):
+            return None
+        return found.message.replace("no torch build", "no such build")
 
     def _bounds_of_rules(self, name: str, newest: Version) -> Iterator[str]:
         stack = self.choice.solution.stack
@@ -214,7 +224,6 @@ class NewestReleases:
     def _reasons_for_torch(self, newest: Candidate) -> Iterator[Reason]:
         request, matrix = self.named.request, self.named.catalog.matrix
         stack, build = self.choice.solution.stack, newest.build
-        yield from self._kept("torch")
         for demand in demands(request, matrix, [newest]):
             if objection := demand.objection(newest):
                 is_cuda = demand.what.startswith("CUDA")
@@ -224,6 +233,7 @@ class NewestReleases:
             for bound in (b for b in bounds if build.version not in b.specifier):
                 text = f"{name} {stack.versions[name]} requires torch{bound.specifier}"
                 yield Reason(text, severity="note")
+        yield from self._kept("torch")
         if failure := self.choice.failures.get(build.full_version):
             yield Reason(failure.reason)
         if stack.cuda and build.cuda.major != stack.cuda.major and not request.driver:

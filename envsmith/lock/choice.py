@@ -46,5 +46,7 @@ class Choice:
     limiting_driver: Version | None = None
     # Why each torch that was tried did not take the whole stack.
     failures: Mapping[Version, Failure] = field(default_factory=dict)
+    # The releases that uv would give, which `goal` may have given up.
+    first_aim: Mapping[str, Version] = field(default_factory=dict)
     # What made each named package give up the release that uv would give.
     held_back: Mapping[str, Failure] = field(default_factory=dict)

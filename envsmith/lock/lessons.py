@@ -48,7 +48,8 @@ class Lessons:
         if isinstance(failure, Unsolvable):
             lesson = self._from_conflict(requirements, candidate)
         elif isinstance(failure, BrokenRule):
-            if changeable.isdisjoint(failure.rule.when.keys() - {"torch", "triton"}):
+            others = failure.rule.when.keys() - {"torch", "triton"}
+            if changeable.isdisjoint(others | failure.in_the_way):
                 lesson = _from_rule(failure, candidate)
         elif failure.error.cause == "cuda-library-missing":
             self._confirm_rules(failure, candidate)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -20,6 +20,7 @@ from envsmith.resolve.candidates import demands
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.failures import FailedCheck, Failure, Unsolvable
 from envsmith.resolve.solver import Solution
+from envsmith.resolve.state import SearchState
 
 
 def upper_bounds(solution: Solution, matrix: Matrix, request: Request) -> dict[str, str]:
@@ -124,6 +125,7 @@ def notes_on(
         fix = f"If that matters, lock with --with '{escape}'." if escape else "Do without it."
         yield ignored.applied_to(conflict.describe(stack, fix))
     yield from _about_guesses(choice.solution, catalog)
+    yield from _about_dependencies(stack.versions, catalog.state, behind)
     yield from _about_omissions(choice, request, matrix)
     typed = {(name_of(r), canonicalize_name(e)) for r in request.requirements for e in r.extras}
     for name, extra in sorted(typed.intersection(choice.solution.unknown_extras)):
@@ -175,6 +177,25 @@ def _reason(why: Conflict | Failure) -> str:
 
 def _warning(cause: str, message: str, fix: str | None, package: str) -> Finding:
     return finding(cause, message, severity="warning", fix=fix, packages=[package])
+
+
+def _about_dependencies(
+    versions: Mapping[str, Version], state: SearchState, explained: Collection[str]
+) -> Iterator[Finding]:
+    """Warn of each dependency that went back to do without source code that cannot be built."""
+    for needed, (name, newer) in sorted(state.needed_by.items()):
+        if needed in versions or name in explained or name not in versions:
+            continue
+        if versions[name] < Version(newer):
+            message = (
+                f"{name} is locked at {versions[name]}, not at {newer}: "
+                f"it requires {needed}, and {state.unbuildable[needed]}"
+            )
+            yield _warning("not-the-newest", message, wheel_fix(needed), name)
+
+
+def wheel_fix(name: str) -> str:
+    return f"Build a wheel of {name} for the target, and pass --with '{name} @ file:///PATH'."
 
 
 def _about_omissions(choice: Choice, request: Request, matrix: Matrix) -> Iterator[Finding]:

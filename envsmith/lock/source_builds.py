@@ -146,7 +146,8 @@ class BuildPinner:
             recipe = self._compiled(package, self._from_source(found), stack, old)
         else:
             tools = self._tools_of(package.name, found.build_requires, stack.target, {})
-            recipe = SourceBuild(tools, {})
+            # With no compiler it builds its pure Python form, which is the same on every machine.
+            recipe = SourceBuild(tools, {"CC": "false"} if found.has_optional_parts else {})
         if package.artifact.source == "url":  # Its archive has no history to take a version from.
             version = {"SETUPTOOLS_SCM_PRETEND_VERSION": str(package.version)}
             recipe = replace(recipe, environment={**recipe.environment, **version})

@@ -7,7 +7,7 @@ and go back only as far as they must.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 
@@ -41,6 +41,7 @@ class TorchChooser:
         # The existing lock's torch, and whether a source that it lacked now answers.
         self._kept: Candidate | None = None
         self._has_a_source_back = False
+        self._first_aim: Mapping[str, Version] = {}
         self._held_back: dict[str, Failure] = {}
 
     def choose(self, candidates: list[Candidate]) -> Choice | OtherPython:
@@ -64,6 +65,7 @@ class TorchChooser:
             nearer_cuda=self._nearer_cuda(choice.candidate, candidates),
             limiting_driver=self._limiting_driver(choice.candidate, candidates[0]),
             failures=self._one.failures,
+            first_aim=self._first_aim,
             held_back=self._held_back,
         )
 
@@ -104,6 +106,7 @@ class TorchChooser:
         """Try the builds that the goal allows, then the others with the goal that they allow."""
         allowed = [c for c in candidates if goal.admits(c.build.version)] or candidates
         others = [candidate for candidate in candidates if candidate not in allowed]
+        self._first_aim = self._first_aim or goal.floors
         _log.debug("aiming at %s", ", ".join(map(str, goal.requirements)) or "any releases")
         result = _first_that_works(self._attempts(allowed), goal)
         if isinstance(result, Choice):

@@ -72,6 +72,8 @@ class Picked:
     unknown_extras: tuple[tuple[str, str], ...]
     # The ranges whose newest release it could not take, perhaps for lack of a wheel.
     skipped: tuple[Requirement, ...] = ()
+    # For each dependency, the first release that was seen to need it.
+    needed_by: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
 
 ResolverBackend = Callable[[ResolverInput, Catalog], Picked | Unsolvable]

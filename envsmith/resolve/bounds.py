@@ -55,12 +55,15 @@ class BoundFinder:
                 yield bound
 
     def _is_outdated(self, name: str, error: Finding, stack: Stack) -> bool:
-        """Old code that needs what the newest provider has dropped gains nothing by being older."""
-        provider = error.link.provider if error.link and error.cause == _IMPORT_ERROR else None
-        if provider is None or provider == name or provider not in stack.versions:
+        """Old code that needs what no current package has gains nothing by being older."""
+        link = error.link if error.cause == _IMPORT_ERROR else None
+        if link is None or link.provider == name:
+            return False
+        provider = link.provider if link.provider in stack.versions else None
+        if provider and self._has_newer(provider, stack):
             return False
         behind = sum(release > stack.versions[name] for release in self._releases(name))
-        return behind >= _RELEASES_UNTIL_OUTDATED and not self._has_newer(provider, stack)
+        return behind >= _RELEASES_UNTIL_OUTDATED
 
     def _has_newer(self, name: str, stack: Stack) -> bool:
         return any(release > stack.versions[name] for release in self._releases(name))

@@ -54,7 +54,9 @@ class Unsolvable:
 
     @property
     def reason(self) -> str:
-        return shorten(" ".join(self.evidence), 200, placeholder=" ...")
+        text = " ".join(self.explanation.partition("hint:")[0].split()).removeprefix("cause: ")
+        facts = re.sub(r"(?:And b|B)ecause |,? we can conclude that .*?(?=\.( |$))", "", text)
+        return "; ".join([shorten(facts, 240, placeholder=" ..."), *map(str, self.unbuildable)])
 
     def mentions(self, name: str) -> bool:
         """uv and pip name the packages in conflict only in prose. uv's hints name others."""
@@ -68,6 +70,8 @@ class BrokenRule:
 
     rule: Conflict
     stack: Stack
+    # The packages that blocked the search's ways round it.
+    in_the_way: frozenset[str] = frozenset()
 
     @property
     def error(self) -> Finding:
@@ -86,7 +90,7 @@ class FailedCheck:
     """The requirements resolve, but into a set whose files show this error."""
 
     error: Finding
-    # The packages of every error that the search met on its ways round this one.
+    # The packages that blocked the search's ways round it.
     in_the_way: frozenset[str] = frozenset()
 
     @property

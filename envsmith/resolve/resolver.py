@@ -72,6 +72,9 @@ class Resolver:
                 if not overlay.add_sdists(answer.without_wheels, target):
                     return replace(answer, unbuildable=overlay.unbuildable(answer.without_wheels))
                 continue
+            state = overlay.catalog.state
+            for name in answer.needed_by.keys() & state.unbuildable.keys():
+                state.needed_by.setdefault(name, answer.needed_by[name])
             packages = overlay.confirm(answer.links, question)
             if packages is not None:
                 by_name = sorted(packages, key=lambda package: package.name)

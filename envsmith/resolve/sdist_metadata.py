@@ -100,6 +100,8 @@ class Description:
     is_assumed: bool = False
     # If what it compiles is a torch extension.
     extension: ExtensionSource | None = None
+    # Whether it has compiled parts, and does without them where the compiler fails.
+    has_optional_parts: bool = False
 
 
 def describe_source(archive: Path) -> Description:
@@ -132,14 +134,16 @@ def describe_source(archive: Path) -> Description:
         or ("backend-path" in system and names_torch(build_requires))
     )
     extension = extension_in(paths, files, build_requires, needs or ())
+    is_optional = compiles and extension is None and script.survives_the_compiler
     return Description(
         needs,
         name and canonicalize_name(name),
         next(versions_in([*stated("version"), *_versions_in_code(files, name or "")]), None),
         build_requires,
-        compiles,
+        compiles and not is_optional,
         valid_requirements(text for text in script.strings if re.search(r"[<>=]", text)),
         extension=extension if compiles else None,
+        has_optional_parts=is_optional,
     )
 
 
@@ -252,6 +256,12 @@ class _SetupScript:
             if isinstance(target, ast.Name)
             if isinstance(node.value, ast.Constant) or names.count(target.id) == 2
         }
+        handlers = (node for node in nodes if isinstance(node, ast.ExceptHandler))
+        tries_again = any(node in calls for handler in handlers for node in ast.walk(handler))
+        is_marked = any(
+            isinstance(n, ast.keyword) and ast.unparse(n) == "optional=True" for n in nodes
+        )
+        self.survives_the_compiler = tries_again or is_marked
 
         called = (ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call))
         given = (self._node(name) for name in _COMPILED_PARTS if name in self._arguments)

@@ -158,7 +158,10 @@ class _Search:
                 if name_of(bound) in map(name_of, requirements) and node.excludes(bound):
                     return BrokenRule(rule, self._start)
                 node = node.with_bound(bound)
-        return self._descend(node)
+        result = self._descend(node)
+        if isinstance(result, BrokenRule | FailedCheck):
+            return replace(result, in_the_way=frozenset(self._in_the_way))
+        return result
 
     def _bounds_known_beforehand(
         self, requirements: Sequence[Requirement]
@@ -201,6 +204,7 @@ class _Search:
         self._resolutions_left -= 1
         resolved = self._resolver.resolve(self._start.target, node.requirements, node.bounds)
         if isinstance(resolved, Unsolvable):
+            self._in_the_way.update(filter(resolved.mentions, ["torch"]))
             return resolved
         stack = self._solver.stack_of(resolved, self._start)
         if self._is_for_pip:
@@ -228,7 +232,7 @@ class _Search:
             if node.excludes(bound):
                 continue
             result = self._resolve(self._detour(node, bound, broken))
-            if isinstance(result, tuple):
+            if isinstance(result, tuple) and not self._costs_too_much(rule, solution, *result):
                 return result
             if isinstance(result, BrokenRule):
                 deeper = deeper or result
@@ -236,6 +240,13 @@ class _Search:
             _log.debug("accepting this, which no bound avoids: %s", rule.reason)
             return self._obey_rules(replace(node, accepted=(*node.accepted, rule)), solution)
         return deeper or broken
+
+    def _costs_too_much(self, rule: Conflict, old: Solution, node: _Node, new: Solution) -> bool:
+        """A warning is no reason to take back a line of the user's file that it is not about."""
+        others = set(map(name_of, node.requirements)) - rule.when.keys()
+        before, after = old.stack.versions, new.stack.versions
+        is_lower = (after[name] < before[name] for name in others & before.keys() & after.keys())
+        return self._is_for_pip and rule.severity == "warning" and any(is_lower)
 
     def _may_accept(self, rule: Conflict, node: _Node) -> bool:
         about = rule.when.keys() - {"torch"}
@@ -269,8 +280,7 @@ class _Search:
                 result = self._descend(self._detour(more, needed, first))
                 if not isinstance(result, Unsolvable):
                     return result
-            better = self._avoid(first.error, node, solution)
-            return better or replace(first, in_the_way=frozenset(self._in_the_way))
+            return self._avoid(first.error, node, solution) or first
         has_other_torches = self._policy.on_errors == OnErrors.LEAST_BROKEN_OF_THIS_TORCH
         for error in sorted(errors, key=lambda error: "torch" not in error.packages):
             if better := self._avoid(error, node, solution):

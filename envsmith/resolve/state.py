@@ -43,6 +43,8 @@ class SearchState:
     source_only: list[Requirement] = field(default_factory=list)
     # Source code that a resolution would have taken, if it could be built.
     unbuildable: dict[str, Unbuildable] = field(default_factory=dict)
+    # For each of those, the release that needed it.
+    needed_by: dict[str, tuple[str, str]] = field(default_factory=dict)
     # The first of the sets with the fewest errors.
     closest: FailedSet | None = None
     checks_left: int = _MOST_CHECKS

@@ -45,6 +45,7 @@ _DAMAGED = re.compile(
 # uv says that it went back for lack of a wheel only in its log, as a search that selects nothing.
 _LOG_OF_THE_SEARCH = {"RUST_LOG": "uv_resolver=debug"}
 _SEARCH = re.compile(r"Searching for a compatible version of ([\w.-]+).* \((.*)\)")
+_DEPENDENCY = re.compile(r"Adding transitive dependency for ([\w.-]+)\S*==(\S+): ([\w.-]+)")
 _NOT_THE_ERROR = ("warning:", "DEBUG ", "INFO ", "WARN ")
 # The glibc minors for which uv has a --python-platform.
 _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
@@ -89,7 +90,10 @@ def resolve_with_uv(question: ResolverInput, catalog: Catalog) -> Picked | Unsol
         if result.returncode == 0:
             packages = tomllib.loads(output.read_text(encoding="utf-8")).get("packages", ())
             links = tuple(_link(package, question, folder) for package in packages)
-            return Picked(links, tuple(sorted(_UNKNOWN_EXTRA.findall(result.stderr))), skipped)
+            extras = tuple(sorted(_UNKNOWN_EXTRA.findall(result.stderr)))
+            needs = reversed(_DEPENDENCY.findall(result.stderr))
+            needed_by = {needed: (name, version) for name, version, needed in needs}
+            return Picked(links, extras, skipped, needed_by)
     return replace(_failure(_tidy(result.stderr), sources.index_url, question), skipped=skipped)
 
 

@@ -295,3 +295,51 @@ def test_check_judges_the_releases_that_lock_would_take(index):
 def test_a_refusal_names_the_source_that_has_the_package(index):
     refused = lock("--with", "flash-attn-3")
     assert refused.first["fix"].startswith("Only the PyTorch index has flash-attn-3: add pytorch")
+
+
+def test_an_error_that_an_older_torch_would_mend_rules_out_no_torch(index):
+    make_wheel(index.folder, "tuner", "1", ["lib"], {"tuner/__init__.py": BROKEN})
+    make_wheel(index.folder, "lib", "1", ["torch==2.6.0"], {"lib/__init__.py": "gone = 1"})
+    make_wheel(index.folder, "lib", "2", ["torch>=2.9"])
+    packages = lock("--with", "tuner").ok().json["packages"]
+    assert (packages["lib"], packages["torch"]) == ("1", "2.6.0")
+
+
+def test_a_reason_does_not_outlive_its_cause(index):
+    make_wheel(index.folder, "tuner", "1")
+    make_wheel(index.folder, "tuner", "2")
+    make_wheel(index.folder, "other", "1", ["tuner<2"])
+    lock("--with", "tuner", "--with", "other").ok()
+    behind = lock("--with", "tuner").ok().json["behind"]
+    assert behind == {"tuner": {"newest": "2", "reason": "the existing lock has it"}}
+
+
+def test_a_dependency_that_goes_back_for_native_source_draws_a_warning(index):
+    make_wheel(index.folder, "tuner", "1", ["store"])
+    make_wheel(index.folder, "store", "1")
+    make_wheel(index.folder, "store", "2", ["native"])
+    source(index.folder, "native", "1", **{"setup.py": "setup(ext_modules=[Extension('x')])"})
+    message = told(lock("--with", "tuner").ok())["store"]["message"]
+    assert message.startswith("store is locked at 1, not at 2: it requires native")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "setup(ext_modules=[Extension('x', optional=True)])",
+        "try:\n    setup(ext_modules=[Extension('x')])\nexcept Exception:\n    setup()",
+    ],
+)
+def test_source_that_can_do_without_its_compiled_part_is_built_without(index, script):
+    make_wheel(index.folder, "tuner", "1", ["native"])
+    source(index.folder, "native", "1", **{"setup.py": script})
+    lock("--with", "tuner").ok()
+    assert 'CC = "false"' in LOCK.read_text()
+
+
+def test_check_takes_no_line_back_for_a_warning_about_other_packages(index):
+    make_wheel(index.folder, "tuner", "1", ["transformers"])
+    make_wheel(index.folder, "tuner", "2", ["transformers>=4.57"])
+    Path("requirements.txt").write_text("torch==2.5.1\ntuner")
+    result = in_process("check", "--gpu", "a10g", "-r", "requirements.txt").ok()
+    assert any("4.57.3: transformers from 4.52" in f["message"] for f in result.json["findings"])
