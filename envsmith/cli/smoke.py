@@ -80,6 +80,7 @@ def smoke_options(flags: dict[str, Any]) -> SmokeOptions:
 
 
 def show_smoke(output: Output, result: SmokeResult) -> None:
+    from envsmith.smoke.probe.summary import name_on, why_nothing_was_trained
     from envsmith.smoke.verdict import passed_line
 
     report = result.report
@@ -91,9 +92,9 @@ def show_smoke(output: Output, result: SmokeResult) -> None:
     if report.replaced:
         output.say(f"In the simulation, {'; '.join(report.replaced)}.")
     output.show(found for found in report.findings if found.cause != "gpu-unverified")
-    for check in result.checks:
-        if check.name == "finetune" and check.outcome.status == "skipped" and not check.simulated:
-            output.say(f"Nothing was trained: {check.outcome.reason}.")
+    outcomes = {name_on(c.name, c.simulated and c.simulated.name): c.outcome for c in result.checks}
+    if why := why_nothing_was_trained(outcomes):
+        output.say(f"Nothing was trained: {why}.")
     if failure := failure_line(report.findings):
         output.say(f"{failure} The GPU is unverified.")
     elif any(found.is_overruled for found in report.findings):
