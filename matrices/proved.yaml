@@ -472,7 +472,7 @@ stacks:
     pins: >-
       absl-py==2.5.1 accelerate==1.15.0 addict==2.4.0 adlfs==2026.2.0 aiobotocore==2.26.0
       aiohappyeyeballs==2.7.1 aiohttp==3.14.5 aioitertools==0.13.0 aiosignal==1.4.0
-      annotated-doc==0.0.7 annotated-types==0.8.0 antlr4-python3-runtime==4.13.2 anyio==4.14.2
+      annotated-doc==0.0.7 annotated-types==0.9.0 antlr4-python3-runtime==4.13.2 anyio==4.14.2
       art==6.5 asn1crypto==1.5.1 attrs==26.1.0 axolotl==0.21.0 axolotl-contribs-lgpl==0.0.7
       axolotl-contribs-mit==0.0.6 azure-core==1.41.0 azure-datalake-store==0.0.53
       azure-identity==1.27.1 azure-storage-blob==12.31.1 backoff==2.2.1 bitsandbytes==0.50.2
@@ -482,14 +482,14 @@ stacks:
       cuda-pathfinder==1.10.2 cuda-toolkit==13.0.3.0 cwevals==0.0.1b3 dataproperty==1.1.1
       datasets==5.0.1 decorator==5.3.2 deepspeed==0.20.3 defusedxml==0.7.1 dill==0.4.1 distro==1.9.0
       dnspython==2.9.2 dotenv==0.9.9 einops==0.8.2 email-validator==2.4.0 evaluate==0.4.1
-      exceptiongroup==1.3.2 fastapi==0.169.1 fastcore==2.3.45 fastmcp==2.2.0 filelock==4.7.0
+      exceptiongroup==1.3.2 fastapi==0.170.1 fastcore==2.3.46 fastmcp==2.2.0 filelock==4.7.0
       fire==0.7.1 fla-core==0.5.2 flash-linear-attention==0.5.2 frozenlist==1.8.0 fsspec==2025.10.0
       gcsfs==2025.10.0 google-api-core==2.46.2 google-auth==2.63.7 google-auth-oauthlib==1.6.0
       google-cloud-core==2.9.2 google-cloud-storage==3.18.2 google-crc32c==1.9.1
       google-resumable-media==2.11.1 googleapis-common-protos==1.76.0 gradio==6.29.1
       gradio-client==2.7.2 groovy==0.1.2 grpcio==1.86.1 h11==0.16.0 hf-gradio==0.4.1
-      hf-transfer==0.1.9 hf-xet==1.8.2 hjson==3.1.0 httpcore==1.0.9 httpcore2==2.18.2
-      httptools==0.9.0 httpx==0.29.0 httpx-sse==0.4.3 httpx2==2.18.2 huggingface-hub==1.33.0
+      hf-transfer==0.1.9 hf-xet==1.8.2 hjson==3.1.0 httpcore==1.0.9 httpcore2==2.18.4
+      httptools==0.9.0 httpx==0.29.0 httpx-sse==0.4.3 httpx2==2.18.4 huggingface-hub==1.33.0
       humanfriendly==10.1 id==1.6.1 idna==3.22 immutabledict==4.2.0 isodate==0.7.2 jinja2==3.1.6
       jiter==0.21.0 jmespath==1.1.0 joblib==1.6.0 jsonlines==4.0.0 jsonschema==4.26.0
       jsonschema-specifications==2025.9.1 kernels==0.17.3 langdetect==1.0.9 liger-kernel==0.8.4
@@ -514,7 +514,7 @@ stacks:
       pydantic-extra-types==2.11.1 pydantic-settings==2.15.0 pydub==0.25.1 pygments==2.21.1
       pyjwt==2.15.1 pyopenssl==26.5.1 pytablewriter==1.2.1 python-dateutil==2.9.0.post0
       python-dotenv==1.0.1 python-multipart==0.0.37 python-pkcs11==0.9.4 pytz==2026.6 pyyaml==6.0.3
-      referencing==0.37.0 regex==2026.12.23 requests==2.34.2 requests-oauthlib==2.0.0
+      referencing==0.37.0 regex==2026.12.31 requests==2.34.2 requests-oauthlib==2.0.0
       responses==0.18.0 rfc3161-client==1.0.9 rfc8785==0.1.4 rich==15.0.0 rouge-score==0.1.2
       rpds-py==2026.12.2 s3fs==2025.10.0 sacrebleu==2.6.0 safehttpx==0.1.9 safetensors==0.8.0
       schedulefree==1.4.1 scikit-learn==1.10.0 scipy==1.18.1 securesystemslib==1.6.0
@@ -571,35 +571,37 @@ stacks:
     date: 2026-12-30
     pins: >-
       absl-py==2.5.1 accelerate==1.16.0 addict==2.4.0 aiohappyeyeballs==2.7.1 aiohttp==3.14.5
-      aiosignal==1.4.0 annotated-doc==0.0.7 annotated-types==0.8.0 anyio==4.16.0 attrdict==2.0.1
-      attrs==26.1.0 binpacking==2.0.1 bitsandbytes==0.50.2 certifi==2026.10.19.post1 cffi==2.1.1
+      aiosignal==1.4.0 aliyun-python-sdk-core==2.16.1 aliyun-python-sdk-kms==2.16.5
+      annotated-doc==0.0.7 annotated-types==0.9.0 anyio==4.16.0 attrdict==2.0.1 attrs==26.1.0
+      binpacking==2.0.1 bitsandbytes==0.51.0 certifi==2026.10.19.post1 cffi==2.1.1
       charset-normalizer==3.5.3 click==8.5.1 cloudpickle==3.1.3 contourpy==1.3.3 cpm-kernels==1.0.11
-      cryptography==51.0.1 cuda-bindings==13.5.1 cuda-pathfinder==1.10.2 cuda-toolkit==13.0.3.0
-      cycler==0.12.1 dacite==1.9.3 datasets==4.8.4 deepspeed==0.20.3 defusedxml==0.7.1 dill==0.4.1
-      einops==0.8.2 fastapi==0.169.1 filelock==4.7.0 fonttools==4.69.1 frozenlist==1.8.0
-      fsspec==2026.2.0 grpcio==1.86.1 h11==0.16.0 hf-xet==1.8.2 hjson==3.1.0 httpcore==1.0.9
-      httpcore2==2.18.2 httpx==0.29.0 httpx2==2.18.2 huggingface-hub==1.33.0 idna==3.22
-      importlib-metadata==10.2.0 jinja2==3.1.6 jiter==0.21.0 joblib==1.6.0 json-repair==0.64.11
-      kiwisolver==1.5.1 lazy-importer==0.1.0 markdown==3.11.5 markdown-it-py==4.4.0
-      markupsafe==3.0.4 matplotlib==3.11.2 mdurl==0.1.2 modelscope==1.40.2 modelscope-hub==0.5.1
-      mpmath==1.3.0 ms-swift==4.6.0 msgpack==1.2.4 multidict==7.3.0 multiprocess==0.70.19
-      networkx==3.6.1 ninja==1.13.2 nltk==3.10.4 numpy==2.4.6 nvidia-cublas==13.1.1.3
-      nvidia-cuda-cupti==13.0.85 nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96
-      nvidia-cudnn-cu13==9.24.0.43 nvidia-cufft==12.0.0.61 nvidia-cufile==1.15.1.6
-      nvidia-curand==10.4.0.35 nvidia-cusolver==12.0.4.66 nvidia-cusparse==12.6.3.3
-      nvidia-cusparselt-cu13==0.8.1 nvidia-nccl-cu13==2.30.7 nvidia-nvjitlink==13.5.79
-      nvidia-nvshmem-cu13==3.4.5 nvidia-nvtx==13.0.85 openai==3.76.1 opentelemetry-api==1.46.2
-      oss2==2.1.1 packaging==26.4 pandas==3.1.2 peft==0.20.0 pillow==13.0.0 pip==26.3.1
-      propcache==0.5.4 protobuf==7.37.1 psutil==7.2.2 py-cpuinfo==9.0.0 pyarrow==27.0.0
-      pycparser==3.12 pydantic==2.14.4 pydantic-core==2.50.5 pygments==2.21.1 pyparsing==3.3.4
-      python-dateutil==4.0.0 pyyaml==6.0.5 regex==2026.12.23 requests==2.34.2 rich==15.0.0
-      rouge==1.0.1 safetensors==0.8.0 scipy==1.17.1 sentencepiece==0.2.3 setuptools==84.2.1
-      shellingham==1.5.4 simplejson==4.3.0 six==1.17.0 sniffio==1.3.1 sortedcontainers==2.4.0
-      starlette==1.11.2 sympy==1.14.0 tensorboard==2.22.0 tensorboard-data-server==0.7.2
-      tiktoken==0.14.0 tokenizers==0.23.3 torch==2.14.1 tqdm==4.70.2 transformers==5.19.0
-      transformers-stream-generator==0.0.5 triton==3.8.0 trl==0.29.1 truststore==0.10.5
-      typer==0.29.5 typing-extensions==4.16.0 typing-inspection==0.4.5 tzdata==2026.6 urllib3==2.8.1
-      uvicorn==0.58.0 werkzeug==3.1.9 xxhash==4.1.0 yarl==1.25.1 zipp==4.1.2 zstandard==0.26.0
+      crcmod==1.7 cryptography==51.0.1 cuda-bindings==13.5.1 cuda-pathfinder==1.10.2
+      cuda-toolkit==13.0.3.0 cycler==0.12.1 dacite==1.9.3 datasets==4.8.4 deepspeed==0.20.3
+      defusedxml==0.7.1 dill==0.4.1 einops==0.8.2 fastapi==0.170.1 filelock==4.7.0 fonttools==4.69.1
+      frozenlist==1.8.0 fsspec==2026.2.0 grpcio==1.86.1 h11==0.16.0 hf-xet==1.8.2 hjson==3.1.0
+      httpcore==1.0.9 httpcore2==2.18.4 httpx==0.29.0 httpx2==2.18.4 huggingface-hub==1.33.0
+      idna==3.22 importlib-metadata==10.2.0 jinja2==3.1.6 jiter==0.21.0 jmespath==1.1.0
+      joblib==1.6.0 json-repair==0.64.11 kiwisolver==1.5.1 lazy-importer==0.1.0 markdown==3.11.5
+      markdown-it-py==4.4.0 markupsafe==3.0.4 matplotlib==3.11.2 mdurl==0.1.2 modelscope==1.40.2
+      modelscope-hub==0.5.1 mpmath==1.3.0 ms-swift==4.6.0 msgpack==1.2.4 multidict==7.3.0
+      multiprocess==0.70.19 networkx==3.6.1 ninja==1.13.2 nltk==3.10.4 numpy==2.4.6
+      nvidia-cublas==13.1.1.3 nvidia-cuda-cupti==13.0.85 nvidia-cuda-nvrtc==13.0.88
+      nvidia-cuda-runtime==13.0.96 nvidia-cudnn-cu13==9.24.0.43 nvidia-cufft==12.0.0.61
+      nvidia-cufile==1.15.1.6 nvidia-curand==10.4.0.35 nvidia-cusolver==12.0.4.66
+      nvidia-cusparse==12.6.3.3 nvidia-cusparselt-cu13==0.8.1 nvidia-nccl-cu13==2.30.7
+      nvidia-nvjitlink==13.5.79 nvidia-nvshmem-cu13==3.4.5 nvidia-nvtx==13.0.85 openai==3.76.1
+      opentelemetry-api==1.46.2 oss2==2.19.1 packaging==26.4 pandas==3.1.2 peft==0.20.0
+      pillow==13.0.0 pip==26.3.1 propcache==0.5.4 protobuf==7.37.1 psutil==7.2.2 py-cpuinfo==9.0.0
+      pyarrow==27.0.0 pycparser==3.12 pycryptodome==4.8.1 pydantic==2.14.4 pydantic-core==2.50.5
+      pygments==2.21.1 pyparsing==3.3.4 python-dateutil==4.0.0 pyyaml==6.0.5 regex==2026.12.31
+      requests==2.34.2 rich==15.0.0 rouge==1.0.1 safetensors==0.8.0 scipy==1.17.1
+      sentencepiece==0.2.3 setuptools==84.2.1 shellingham==1.5.4 simplejson==4.3.0 six==1.17.0
+      sniffio==1.3.1 sortedcontainers==2.4.0 starlette==1.11.2 sympy==1.14.0 tensorboard==2.22.0
+      tensorboard-data-server==0.7.2 tiktoken==0.14.0 tokenizers==0.23.3 torch==2.14.1 tqdm==4.70.2
+      transformers==5.19.0 transformers-stream-generator==0.0.5 triton==3.8.0 trl==0.29.1
+      truststore==0.10.5 typer==0.30.3 typing-extensions==4.16.0 typing-inspection==0.4.5
+      tzdata==2026.6 urllib3==2.8.1 uvicorn==0.58.0 werkzeug==3.1.9 xxhash==4.1.0 yarl==1.25.1
+      zipp==4.1.2 zstandard==0.26.0
   - trainer: llamafactory
     python: 3.11
     machine: x86_64

@@ -92,7 +92,9 @@ def show_smoke(output: Output, result: SmokeResult) -> None:
     if report.replaced:
         output.say(f"In the simulation, {'; '.join(report.replaced)}.")
     output.show(found for found in report.findings if found.cause != "gpu-unverified")
-    outcomes = {name_on(c.name, c.simulated and c.simulated.name): c.outcome for c in result.checks}
+    outcomes = {
+        name_on(c.name, c.simulated.name if c.simulated else None): c.outcome for c in result.checks
+    }
     if why := why_nothing_was_trained(outcomes):
         output.say(f"Nothing was trained: {why}.")
     if failure := failure_line(report.findings):
