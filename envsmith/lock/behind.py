@@ -89,7 +89,8 @@ class NewestReleases:
         if held is None:
             return next(self._reasons(name, allowed))
         if not allowed or public(allowed[0].version) <= stack.versions[name]:
-            return Reason(held, severity="note")
+            fix = f"To have it, leave out {held.split()[0]}, or take a release that allows it."
+            return Reason(held, fix, "note")
         reason = next(self._reasons(name, allowed))
         return replace(reason, text=f"{held}; and as for {allowed[0].version}, {reason.text}")
 

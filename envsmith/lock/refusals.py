@@ -75,8 +75,12 @@ def _ignoring(errors: Sequence[Finding]) -> str:
 
 
 def for_unsolvable(result: Unsolvable, request: Request, where: str) -> Finding:
+    mentioned = [r for r in request.requirements if result.mentions(name_of(r))]
+    # Where the user's own lines conflict, source code only blocks a way round through old releases.
+    in_conflict = {name_of(r) for r in mentioned if r.specifier}
+    in_conflict -= {"torch", *(source.name for source in result.unbuildable)}
     # uv also lists those that merely have some ancient release with no wheel.
-    for name in result.without_wheels:
+    for name in result.without_wheels if len(in_conflict) < 2 else ():
         obstacles = {source.obstacle for source in result.unbuildable if source.name == name}
         if not obstacles:
             continue
@@ -86,9 +90,7 @@ def for_unsolvable(result: Unsolvable, request: Request, where: str) -> Finding:
             fix = f"If you trust its code to run on this machine, pass --run-setup {name}."
         cause = "source-build-needed"
         return finding(cause, message, fix=fix, packages=[name], evidence=result.evidence)
-    blamed = [
-        r for r in request.requirements if result.mentions(name_of(r))
-    ] or request.requirements
+    blamed = mentioned or request.requirements
     return finding(
         "requirement-conflict",
         f"{', '.join(map(str, blamed)) or 'torch'} cannot be resolved {where}",

@@ -343,3 +343,14 @@ def test_check_takes_no_line_back_for_a_warning_about_other_packages(index):
     Path("requirements.txt").write_text("torch==2.5.1\ntuner")
     result = in_process("check", "--gpu", "a10g", "-r", "requirements.txt").ok()
     assert any("4.57.3: transformers from 4.52" in f["message"] for f in result.json["findings"])
+
+
+def test_lines_that_conflict_are_blamed_before_an_old_releases_source(index):
+    for version in "12":
+        make_wheel(index.folder, "hub", version)
+    make_wheel(index.folder, "data", "5", ["hub>=2"])
+    make_wheel(index.folder, "tuner", "1", ["native"])
+    make_wheel(index.folder, "tuner", "2", ["hub<2"])
+    source(index.folder, "native", "1", **{"setup.py": "setup(ext_modules=[Extension('x')])"})
+    first = lock("--with", "data==5", "--with", "tuner<3").first
+    assert (first["cause"], first["packages"]) == ("requirement-conflict", ["data", "tuner"])
