@@ -188,6 +188,27 @@ def test_a_library_may_need_another_of_its_package(smoke, gcc, tmp_path, source)
     assert "system-library-missing" not in result.causes
 
 
+@pytest.mark.parametrize(
+    ("needed", "others", "status"),
+    [
+        ("libheif9.so.1", 1, "passed"),
+        ("libheif9.so.1", 0, "failed"),
+        ("libcudart.so.9", 1, "failed"),
+    ],
+)
+def test_one_of_several_libraries_may_lack_a_system_library(
+    smoke, compiler, tmp_path, needed, others, status
+):
+    text, against = 'const char *links = "libc10.so";', [compiler.library(needed, ["decode"])]
+    files = {
+        "ext/format.so": compiler.library("format.so", (), ["decode"], against=against, text=text)
+    }
+    files |= {"ext/core.so": compiler.library("core.so", text=text)} if others else {}
+    result = smoke(torch=_IMPORTABLE_TORCH, wheels=[make_wheel(tmp_path, "ext", "1", files=files)])
+    assert result.checks["extensions"]["status"] == status
+    assert needed in finding_about(result, "ext")["message"]
+
+
 @pytest.mark.parametrize(("broken", "status"), [("torch24", "passed"), ("torch20", "failed")])
 def test_of_a_library_for_each_torch_only_the_running_ones_counts(
     smoke, compiler, tmp_path, broken, status

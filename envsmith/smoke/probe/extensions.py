@@ -29,6 +29,7 @@ _DRIVER_MISSING = re.compile(r"lib(cuda|nvidia-ml)\.so[.\d]*: cannot open")
 # torchaudio and torchcodec ship one library per FFmpeg or SoX, and use whichever the host has.
 # The driver's video libraries are optional too.
 _CODEC_MISSING = re.compile(r"lib(av\w+|sw\w+|sox|nvidia-encode|nvcuvid)\.so[.\d]*: cannot open")
+_SYSTEM_LIBRARY_MISSING = re.compile(r"lib(?!cu|nv|nccl|torch|c10)\S+\.so[.\d]*: cannot open")
 # Of files such as addon_torch28-cuda.so, a package loads the one named for the running torch.
 _FOR_ONE_TORCH = re.compile(r"torch_?(\d)[._]?(\d{1,2})(?!\d)")
 
@@ -50,7 +51,7 @@ def check(plan: Plan) -> Outcome:
             if any(_is_host_condition(failure, plan) for failure in failures):
                 not_loaded += 1
             elif failures:
-                found += failures
+                found += [_as_optional(f) if len(extensions) > 1 else f for f in failures]
             else:
                 loaded.append(file.name)
         plain = [file for file in libraries if file not in extensions and _is_module(file)]
@@ -104,6 +105,12 @@ def _mentions(file: RecordedFile, names: Iterable[bytes]) -> bool:
 def _is_host_condition(failure: Problem, plan: Plan) -> bool:
     no_driver = not plan.on_gpu and _DRIVER_MISSING.search(failure.message)
     return bool(no_driver or _CODEC_MISSING.search(failure.message))
+
+
+def _as_optional(failure: Problem) -> Problem:
+    """One of several libraries that lacks a system library serves one feature, such as a format."""
+    is_optional = _SYSTEM_LIBRARY_MISSING.match(failure.message)
+    return replace(failure, severity="warning") if is_optional else failure
 
 
 def _bitsandbytes_libraries(
