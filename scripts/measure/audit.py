@@ -11,12 +11,12 @@ from contextlib import closing
 import numpy as np
 from packaging.version import Version
 
-from .grid import TRAINS, Cell
+from .grid import FAILS, TRAINS, Cell
 from .judge import Judge
 from .options import add_common_options
 from .pairs import CONTEXT, all_pairs
 from .runner import Runner
-from .runs import FAILS, Runs
+from .runs import Runs
 from .store import Store
 from .survey import Survey
 

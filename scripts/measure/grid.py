@@ -14,7 +14,7 @@ from itertools import product
 
 import numpy as np
 
-TRAINS = "trains"
+TRAINS, FAILS = "trains", "fails"
 # The places of the two releases in their lists.
 Cell = tuple[int, int]
 # The first and last place along each axis.
@@ -48,11 +48,20 @@ class Grid:
 
     @cached_property
     def regions(self) -> dict[str, np.ndarray]:
-        """Map each ending to its cells. A cell that two endings claim belongs to neither."""
+        """Map each ending to its cells.
+
+        A cell that two endings claim belongs to neither, unless both are failures: then it has
+        both faults, and the first is told.
+        """
         claims = {}
         for ending, runs in self._runs.items():
             boxes, is_sound = self._boxes(runs, ending)
             claims[ending] = _covered(self.allowed.shape, boxes[:, is_sound])
+        failing = np.zeros_like(self.allowed)
+        for ending, claim in claims.items():
+            if ending.startswith(FAILS):
+                claim &= ~failing
+                failing |= claim
         undisputed = sum(claims.values(), np.zeros(self.allowed.shape)) == 1
         return {ending: claim & undisputed for ending, claim in claims.items()}
 

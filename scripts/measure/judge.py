@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 from envsmith.smoke.probe.outcome import Outcome
 
-from .grid import TRAINS
+from .grid import FAILS, TRAINS
 from .pairs import Pair, Versions
 from .runner import Runner
-from .runs import FAILS, FORBIDDEN, UNCLEAR, Run, Runs, run_of
+from .runs import FORBIDDEN, UNCLEAR, Run, Runs, run_of
 from .store import MOST_MOVES, Pins, Store, UnsolvableError
 
 _ERRORS_OF_AN_INTERFACE = ("AttributeError", "ImportError", "KeyError", "NameError", "TypeError")

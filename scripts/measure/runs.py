@@ -10,10 +10,10 @@ from pathlib import Path
 
 from envsmith.smoke.probe.outcome import Outcome
 
-from .grid import TRAINS
+from .grid import FAILS, TRAINS
 from .pairs import Pair, Versions
 
-FAILS, UNCLEAR, FORBIDDEN = "fails", "unclear", "forbidden"
+UNCLEAR, FORBIDDEN = "unclear", "forbidden"
 _LONGEST_ERROR = 240
 _OF_THIS_MACHINE = re.compile(r" \(/[^)]*\)|(?<![\w:/])/(?:[\w.+-]+/)+| at 0x[0-9a-f]+|\x1b\[\d+m")
 

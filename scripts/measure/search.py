@@ -8,9 +8,8 @@ from itertools import chain, product
 import numpy as np
 from packaging.version import Version
 
-from .grid import Cell, Grid
+from .grid import FAILS, Cell, Grid
 from .pairs import CONTEXT
-from .runs import FAILS
 from .survey import Survey
 
 # Users mostly combine releases of about the same time, so a cell's weight halves at this distance.
@@ -33,7 +32,8 @@ class Search:
     def __init__(self, survey: Survey) -> None:
         self.survey, self._pair = survey, survey.pair
         self._weights = 1 / (1 + survey.days_apart / _DAYS_TO_HALF)
-        self._edges = np.outer(*map(_edges_of_series, survey.releases))
+        self._series = [[Version(v).release[:2] for v in axis] for axis in survey.releases]
+        self._edges = np.outer(*map(_edges_of_series, self._series))
         # A cell leaves this if it cannot be installed. The next measuring tries it again.
         self.open = survey.allowed.copy()
         self._turn = 0
@@ -48,7 +48,8 @@ class Search:
         turns += [settling, contemporary, settling, self._far_from_any_run(grids, ran)]
         first = contemporary if ran.sum() < _FIRST_RUNS else turns[self._turn % len(turns)]
         self._turn += 1
-        hints = chain(self._beside_a_failure(grids), self._where_rules_say(grids))
+        doubts = (self._beside_a_failure, self._where_rules_say, self._a_patch_from_a_failure)
+        hints = chain.from_iterable(doubt(grids) for doubt in doubts)
         searches = chain(self._along_a_costly_release(grids), hints, first, *turns)
         choice = next((c for c in searches if self.open[c[0]]), None)
         self._last = choice and choice[0]
@@ -67,6 +68,17 @@ class Search:
                 said_to_train = region & other.trains
                 if ending.startswith(FAILS) and not (said_to_train & other.ran).any():
                     yield from ((c, [check]) for c in self._best(self._weights * said_to_train))
+
+    def _a_patch_from_a_failure(self, grids: Grids) -> Iterator[Choice]:
+        """A patch release seldom mends a break, so it is not taken on trust that one did."""
+        for check, grid in grids.items():
+            failed = [cell for cell, ending in grid.endings.items() if ending.startswith(FAILS)]
+            for cell, axis, step in product(failed, (0, 1), (-1, 1)):
+                series, place = self._series[axis], cell[axis] + step
+                there = (place, cell[1]) if axis == 0 else (cell[0], place)
+                is_a_patch = 0 <= place < len(series) and series[place] == series[cell[axis]]
+                if is_a_patch and grid.trains[there] and not grid.ran[there]:
+                    yield there, [check]
 
     def _where_rules_say(self, grids: Grids) -> Iterator[Choice]:
         """Run a cell that a written rule calls broken, if it is only inferred to train."""
@@ -118,7 +130,7 @@ class Search:
             yield int(first), int(second)
 
 
-def _edges_of_series(versions: list[str]) -> np.ndarray:
-    series = [None, *(Version(version).release[:2] for version in versions), None]
-    is_inside = [len({*series[place : place + 3]}) == 1 for place in range(len(versions))]
+def _edges_of_series(series: list[tuple[int, ...]]) -> np.ndarray:
+    padded = [None, *series, None]
+    is_inside = [len({*padded[place : place + 3]}) == 1 for place in range(len(series))]
     return np.where(is_inside, 1, _EDGE_OF_SERIES)

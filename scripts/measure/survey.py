@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .grid import TRAINS, Cell, Grid, largest_boxes
+from .grid import FAILS, TRAINS, Cell, Grid, largest_boxes
 from .pairs import Pair, Versions, allowed_cells, days_of, releases_from
-from .runs import FAILS, Run, Runs
+from .runs import Run, Runs
 
 
 class Survey:

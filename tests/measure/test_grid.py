@@ -73,6 +73,13 @@ def test_cells_that_two_endings_claim_are_unknown():
     assert grid.trains[9, 10]
 
 
+def test_a_cell_that_two_failures_claim_fails():
+    endings = {(5, 10): "fails: A", (15, 10): "fails: A", (10, 5): "fails: B", (10, 15): "fails: B"}
+    regions = Grid(EVERY_CELL, endings).regions
+    assert [ending for ending, region in regions.items() if region[10, 10]] == ["fails: A"]
+    assert regions["fails: B"][10, 9]
+
+
 def test_boxes_cover_a_region_and_no_more():
     region = np.random.default_rng(0).random(SHAPE) < 0.7
     covered = np.zeros(SHAPE, dtype=bool)
