@@ -60,6 +60,7 @@ def install(job, *others):
         ("step(2.0, float('inf'))", "failed", "not finite"),
         ("step(2.0, 0.1); raise SystemExit(2)", "failed", "exit status 2"),
         ("step(2.0, 0.1); import os; os.abort()", "failed", "SIGABRT"),
+        ("raise RuntimeError('0 active drivers ([]).')", "skipped", "starts Triton"),
     ],
 )
 def test_a_job_is_judged_by_the_steps_of_its_child_process(job, status, said):

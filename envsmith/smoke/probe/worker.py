@@ -90,8 +90,8 @@ def outcome_of(check: Check, plan: Plan) -> Outcome:
         outcome = _run(check, plan)
     except (Exception, SystemExit) as error:
         outcome = outcome_for(gap_or_problem(error, plan))
-        if check.is_simulated and not plan.on_gpu and _TRITON_FOUND_NO_GPU in outcome.reason:
-            outcome = skipped("a package starts Triton as it is imported, which needs a GPU")
+    if check.is_simulated and not plan.on_gpu and _TRITON_FOUND_NO_GPU in outcome.reason:
+        outcome = skipped("a package starts Triton, which needs a GPU")
     if not plan.simulated:
         return outcome
     return replace(outcome, facts={**outcome.facts, "replaced": simulation.replacements()})
