@@ -1,4 +1,4 @@
-"""Jobs that fail on a GPU as real ones do. gpu_logs.py runs each, by name, and explains its log."""
+"""Jobs that fail on a GPU as real ones do. The argument names one."""
 
 import os
 import sys
@@ -8,6 +8,8 @@ import torch
 import transformers
 import triton
 import triton.language as tl
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.cpp_extension import load_inline
 
 
@@ -30,10 +32,6 @@ def train(model, ids, labels=None, **settings):
     transformers.Trainer(model=model, args=arguments, train_dataset=rows).train()
 
 
-def healthy():
-    train(llama(), [1] * 32, bf16=True)
-
-
 def token_beyond_vocabulary():
     train(llama(), [1000] * 32)
 
@@ -53,13 +51,6 @@ def logits_beyond_memory():
 def hidden_gpu():
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     llama().cuda()
-
-
-def flash_attn_in_fp32():
-    from flash_attn import flash_attn_func
-
-    query = torch.randn(1, 32, 2, 64, device="cuda")
-    flash_attn_func(query, query, query, causal=True)
 
 
 def extension_for_another_gpu():
@@ -112,6 +103,63 @@ def tensors_on_two_devices():
 
 def gpu_that_is_not_there():
     llama().to(f"cuda:{torch.cuda.device_count()}")
+
+
+def loop(loss_of, rows=None, **loading):
+    """A job with no trainer. Its faults are ones that a CPU alone lets pass."""
+    model = torch.nn.Linear(16, 4).cuda()
+    optimizer = torch.optim.AdamW(model.parameters())
+    for batch in torch.utils.data.DataLoader(rows or [torch.randn(16)] * 16, 4, **loading):
+        loss_of(model(batch.cuda())).mean().backward()
+        optimizer.step()
+
+
+def labels_left_on_the_cpu():
+    loop(lambda logits: functional.cross_entropy(logits, torch.zeros(4, dtype=torch.long)))
+
+
+def class_weights_left_on_the_cpu():
+    loss = torch.nn.CrossEntropyLoss(weight=torch.ones(4))
+    loop(lambda logits: loss(logits, logits.argmax(-1)))
+
+
+def mask_left_on_the_cpu():
+    loop(lambda logits: logits * torch.ones(4))
+
+
+def table_left_on_the_cpu():
+    loop(lambda logits: logits * torch.ones(4)[logits.argmax(-1)].cuda())
+
+
+def metric_reads_the_gpu_as_numpy():
+    loop(lambda logits: logits * logits.detach().numpy().mean())
+
+
+def worker_starts_cuda_after_a_fork():
+    loop(torch.square, num_workers=1, collate_fn=lambda rows: torch.stack(rows).cuda())
+
+
+def gpu_rows_are_pinned():
+    loop(torch.square, [torch.randn(16).cuda()] * 16, pin_memory=True)
+
+
+def generator_of_the_cpu():
+    loop(lambda logits: logits + torch.randn(4, device="cuda", generator=torch.Generator()))
+
+
+def binary_loss_under_autocast():
+    with torch.autocast("cuda", torch.bfloat16):
+        loop(lambda logits: functional.binary_cross_entropy(logits.sigmoid(), logits.detach() * 0))
+
+
+def integers_multiplied():
+    ones = torch.ones(4, 4, dtype=torch.long, device="cuda")
+    loop(lambda logits: logits + ones @ ones)
+
+
+def flash_kernel_forced_in_fp32():
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        loop(lambda logits: functional.scaled_dot_product_attention(*[logits[None, None]] * 3))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Jobs that are run both on a GPU and through envsmith."""
