@@ -10,7 +10,8 @@ from envsmith.preflight.gpu_memory import ALLOCATOR_SLACK, CONTEXT
 
 # Bytes by kind of tensor, at one of the job's peaks.
 Sizes = Mapping[str, float]
-Change = tuple[str, Callable[[Sizes], Sizes]]
+# The values that one setting might be given, by name.
+Setting = Mapping[str, Callable[[Sizes], Sizes]]
 _OF_A_BATCH = ("activations", "logits", "backward")
 _OF_TRAINING = ("gradients", "optimizer")
 # Bytes a parameter: in 16 bits; in 4, with scales and embeddings; with Adam in mixed precision.
@@ -38,8 +39,11 @@ def advice(peaks: Sequence[Sizes], rows: int, traits: Traits, room: float) -> st
     def at_every_peak(change: Callable[[Sizes], Sizes]) -> Callable[[Sequence[Sizes]], list[Sizes]]:
         return lambda before: list(map(change, before))
 
-    changes = [(name, at_every_peak(change)) for name, change in _changes(rows, traits)]
-    found = mildest_changes(peaks, changes, need, room)
+    settings = [
+        {name: at_every_peak(change) for name, change in setting.items()}
+        for setting in _settings(rows, traits)
+    ]
+    found = mildest_changes(peaks, settings, need, room)
     if found is None:
         return "Use more GPUs, or larger ones."
     total = found[1] * (1 + ALLOCATOR_SLACK) + CONTEXT
@@ -66,22 +70,28 @@ def _with_state(state: float) -> Callable[[Sizes], Sizes]:
     return change
 
 
-def _changes(rows: int, traits: Traits) -> Iterator[Change]:
+def _settings(rows: int, traits: Traits) -> Iterator[Setting]:
     """Mildest first."""
     count, is_full = traits.parameters, not traits.adapters
-    for factor, share in {0.5: "half", 0.125: "an eighth of"}.items():
-        yield f"{share} the batch for evaluating or generating", _scaled(["evaluation"], factor)
+    yield {
+        f"{share} the batch for evaluating or generating": _scaled(["evaluation"], factor)
+        for factor, share in {0.5: "half", 0.125: "an eighth of"}.items()
+    }
     if not traits.checkpointing:  # The layers' inputs are kept, and one layer whole.
-        yield "gradient checkpointing", _scaled(["activations"], 0.12)
-    for size in sorted({rows // 2, rows // 4, rows // 8, 1} - {0, rows}, reverse=True):
-        yield f"a batch of {size} (accumulate the rest)", _scaled(_OF_A_BATCH, size / rows)
-    yield "a fused loss, such as liger-kernel's", _scaled(["logits"], 0.15)
+        yield {"gradient checkpointing": _scaled(["activations"], 0.12)}
+    yield {
+        f"a batch of {size} (accumulate the rest)": _scaled(_OF_A_BATCH, size / rows)
+        for size in sorted({rows // 2, rows // 4, rows // 8, 1} - {0, rows}, reverse=True)
+    }
+    yield {"a fused loss, such as liger-kernel's": _scaled(["logits"], 0.15)}
     if count and traits.ranks > 1 and not traits.quantized:
         each = _TRAINED if is_full else _HALF
-        yield "ZeRO-3 or FSDP", _with_state(count * (each / traits.ranks + 0.1))
+        yield {"ZeRO-3 or FSDP": _with_state(count * (each / traits.ranks + 0.1))}
     if is_full and traits.optimizer.startswith("torch."):
-        yield "an 8-bit optimizer", _scaled(["optimizer"], 0.4)
+        yield {"an 8-bit optimizer": _scaled(["optimizer"], 0.4)}
     if count and not traits.quantized:
-        yield "LoRA on 16-bit weights", _with_state(count * _HALF * 1.05)
-        yield "LoRA on 4-bit weights (QLoRA)", _with_state(count * _PACKED)
-    yield "rows of half the length", _scaled(_OF_A_BATCH, 0.5)
+        yield {
+            "LoRA on 16-bit weights": _with_state(count * _HALF * 1.05),
+            "LoRA on 4-bit weights (QLoRA)": _with_state(count * _PACKED),
+        }
+    yield {"rows of half the length": _scaled(_OF_A_BATCH, 0.5)}

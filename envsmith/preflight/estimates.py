@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -45,19 +45,23 @@ def estimate_of(*terms: Term) -> Estimate:
 
 def mildest_changes(
     start: T,
-    changes: Sequence[tuple[str, Callable[[T], T]]],
+    settings: Sequence[Mapping[str, Callable[[T], T]]],
     need: Callable[[T], float],
     room: float,
 ) -> tuple[str, float] | None:
-    """Name the mildest changes with which a job fits, and its need. List them mildest first."""
-    for last in range(len(changes)):
-        for count in range(min(last + 1, _MOST_CHANGES)):
-            for chosen in combinations(changes[:last], count):
+    """Name the mildest changes with which a job fits, and its need.
+
+    A setting has the changes of which only one can be made. List both mildest first.
+    """
+    for place, setting in enumerate(settings):
+        for last, count in product(setting.items(), range(_MOST_CHANGES)):
+            groups = combinations(settings[:place], count)
+            for chosen in (c for group in groups for c in product(*(s.items() for s in group))):
                 changed = start
-                for _, apply in (*chosen, changes[last]):
+                for _, apply in (*chosen, last):
                     changed = apply(changed)
                 if (total := need(changed)) <= room:
-                    return " and ".join(name for name, _ in (*chosen, changes[last])), total
+                    return " and ".join(name for name, _ in (*chosen, last)), total
     return None
 
 

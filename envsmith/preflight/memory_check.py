@@ -141,7 +141,8 @@ def host_problems(job: Job, model: Model, size: float | None) -> Iterator[Findin
 def _advice(
     job: Job, model: Model, changes: list[Change], need: Callable[[Training], Estimate], room: float
 ) -> str | None:
-    found = mildest_changes(job, changes, lambda other: need(Training(other, model)).total, room)
+    settings = [dict([change]) for change in changes]
+    found = mildest_changes(job, settings, lambda other: need(Training(other, model)).total, room)
     return f"With {found[0]}, it needs an estimated {gib(found[1])}." if found else None
 
 

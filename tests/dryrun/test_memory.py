@@ -57,6 +57,12 @@ def test_the_mildest_setting_that_fits_is_named(counted):
     assert found.fix.startswith("With a batch of 2 (accumulate the rest), it needs about 21.4 GiB")
 
 
+def test_one_setting_is_not_given_two_values(counted):
+    memory = counted({"training": peak([64, 8192], weights=1, logits=1500)})
+    [found] = memory.gpu_problems("h100", [80])
+    assert found.fix.startswith("With a batch of 1 (accumulate the rest), it needs about 28.9 GiB")
+
+
 def test_advice_must_hold_at_every_peak(counted):
     gpu = {
         "training": peak([8, 2048], weights=26, optimizer=52, logits=40),
