@@ -528,6 +528,13 @@ launcher-mismatch:
     process for each GPU, and with no device_map="auto".
   means: the job was started in a way that its settings do not allow
   patterns: ['Duplicate GPU detected']
+cuda-after-fork:
+  kind: settings
+  fix: >-
+    In a data loader's workers, keep tensors on the CPU, or set the number of workers to 0. Start
+    other processes with the "spawn" method; before notebook_launcher, do not touch the GPU.
+  means: a forked process used the GPU, which its parent had already started
+  patterns: ['Cannot re-initialize CUDA in forked subprocess']
 rollout-server-unreachable:
   kind: host
   fix: Start the generation server first, as with `trl vllm-serve`, and check its host and port; or generate in the job's own process.

@@ -118,7 +118,7 @@ rules:
   - cause: launcher-mismatch
     deliberate: true
     words: '\b(launch|start|run|use|using)\w*\b.*(torchrun|accelerate launch|distributed launcher)|only works in distributed|in any distributed mode|nn\.DataParallel'
-  - {cause: launcher-mismatch, words: 'invalid device ordinal|loaded in .* precision on (a different|multiple) device|not compatible with `?device_map|CUDA in forked subprocess'}
+  - {cause: launcher-mismatch, words: 'invalid device ordinal|loaded in .* precision on (a different|multiple) device|not compatible with `?device_map'}
 
   - cause: sizes-not-divisible
     deliberate: true

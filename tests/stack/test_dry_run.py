@@ -141,5 +141,53 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
 
+_REFUSALS = """
+import torch
+from torch.nn import functional
+from probe import simulation
+from probe.simulation import tensors
+simulation.simulate("A100", 80)
+tensors.allow_hollow_tensors()
+host, gpu = torch.ones(4, 4), torch.ones(4, 4, device="cuda", requires_grad=True)
+ids = torch.arange(4)
+
+def refuses(words, call):
+    try:
+        call()
+    except RuntimeError as error:
+        return words in str(error) and simulation.gap_behind(error) is None
+
+assert refuses("same device", lambda: gpu * host)
+assert refuses("same device", lambda: torch.cat([gpu, host]))
+assert refuses("same device", lambda: functional.cross_entropy(gpu, ids))
+assert refuses("indices should be", lambda: host[ids.cuda()])
+assert refuses("not implemented for", lambda: gpu.long() @ gpu.long())
+assert refuses("cannot pin", gpu.pin_memory)
+with torch.autocast("cuda"):
+    assert refuses("unsafe to autocast", lambda: functional.binary_cross_entropy(gpu, gpu))
+with torch.backends.cuda.sdp_kernel(enable_math=False, enable_mem_efficient=False):
+    attend = functional.scaled_dot_product_attention
+    assert refuses("No available kernel", lambda: attend(*[gpu[None, None]] * 3))
+
+def in_a_worker(collate):
+    return list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate, timeout=60))
+
+assert refuses("forked subprocess", lambda: in_a_worker(lambda _: host.cuda()))
+assert in_a_worker(lambda _: host + 1)[0].sum() == 32
+
+# A GPU takes the CPU's scalars, indices and copies.
+(gpu[ids] * host.sum()).gather(0, ids[None].cuda()).sum().backward()
+with torch.no_grad():
+    gpu.copy_(host)[0] = host[0]
+assert gpu.grad.is_cuda
+torch.optim.AdamW([gpu]).step()
+print("done")
+"""
+
+
+def test_what_only_a_gpu_refuses_is_refused(venv):
+    assert beside_the_probe(venv, _REFUSALS).strip() == "done"
+
+
 def test_hollow_tensors_take_no_memory_and_keep_torchs_errors(venv):
     assert int(beside_the_probe(venv, _HOLLOW)) < 1 << 20

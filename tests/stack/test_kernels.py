@@ -50,6 +50,21 @@ def test_triton_kernels_give_torchs_results_and_fail_as_on_the_gpu(venv, capabil
     assert endings == ["OutOfResources", in_fp8, "gap", "gap"]
 
 
+_WITH_OUT_DTYPE = """
+import torch
+from probe.simulation import simulate, tensors
+simulate("H100", 90)
+tensors.allow_hollow_tensors()
+half, total = torch.ones(2000, 2000).bfloat16().cuda(), torch.ones(2000, 2000).cuda()
+assert torch.addmm(total, half, half, out_dtype=torch.float32, out=total) is total
+print(torch.addmm(total, half, half, out_dtype=torch.float32).dtype)
+"""
+
+
+def test_a_large_product_takes_an_out_dtype(venv):
+    assert beside_the_probe(venv, _WITH_OUT_DTYPE).strip() == "torch.float32"
+
+
 @pytest.mark.parametrize("name", REAL)
 def test_a_real_package_matches_plain_torch(venv, name):
     outcome = run_check(venv, name, H100)

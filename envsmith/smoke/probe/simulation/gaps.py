@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copyreg
+import functools
 import os
 import re
 import traceback
@@ -31,10 +33,25 @@ class KernelError(RuntimeError):
     """A replaced kernel refuses what the real one refuses."""
 
 
-def as_torch_raises(kind: type[Exception], message: str) -> Exception:
-    """Make a KernelError that reads, in a traceback, as torch's own error would."""
+class _Disguised(type):
+    """An error class with a builtin's name, which pickle therefore cannot find by that name."""
+
+    builtin: type
+
+
+@functools.lru_cache(maxsize=None)
+def _disguised_as(kind: type) -> _Disguised:
     bases = (KernelError,) if kind is RuntimeError else (kind, KernelError)
-    error: Exception = type(kind.__name__, bases, {"__module__": "builtins"})(message)
+    return _Disguised(kind.__name__, bases, {"__module__": "builtins", "builtin": kind})
+
+
+# A data loader waits for ever for a worker that cannot send its error.
+copyreg.pickle(_Disguised, lambda disguised: (_disguised_as, (disguised.builtin,)))
+
+
+def as_torch_raises(kind: type, message: str) -> Exception:
+    """Make a KernelError that reads, in a traceback, as torch's own error would."""
+    error: Exception = _disguised_as(kind)(message)
     return error
 
 

@@ -13,9 +13,9 @@ from typing import Any, Callable, NamedTuple
 import torch
 
 from . import hollow, memory
-from .gaps import as_torch_raises, pass_on
+from .gaps import as_torch_raises, not_simulated, pass_on
 from .hollow import LARGE, TINY
-from .precision import each
+from .precision import CUDA_ONLY, each
 
 # Masks and positions are worth their memory for longer, and the host's token ids always are.
 _LARGE_MASK = 64 * LARGE
@@ -24,7 +24,6 @@ _BYTES = (torch.uint8, torch.int8)
 _RETURN_THEIR_INPUT = ("_unsafe_view", "wait_tensor", "_reshape_alias")
 _UNINITIALISED = ("empty", "empty_strided", "new_empty", "new_empty_strided", "empty_like")
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "convolution")
-_ON_ONE_DEVICE = (*_PRODUCTS, "embedding", "nll_loss_forward")
 # A router's choices are spread over so many experts. Each one costs time.
 _EXPERTS = 16
 # The positions of the indices and of the indexed tensor, and its dimension if that is fixed.
@@ -62,7 +61,7 @@ _NO_META_KERNEL = object()
 
 def run(compute: Callable[..., Any], operator: Any, args: Any, options: Any, inputs: Any) -> Any:
     """`compute` does the real arithmetic. `inputs` are the addresses of the input storages."""
-    facts = _facts_of(operator)
+    facts = facts_of(operator)
     if facts.always_runs:
         return compute(operator, args, options)
     has_hollow = hollow.any_hollow(inputs)
@@ -98,7 +97,7 @@ def run(compute: Callable[..., Any], operator: Any, args: Any, options: Any, inp
 
 
 @functools.lru_cache(maxsize=None)
-def _facts_of(operator: Any) -> _Operator:
+def facts_of(operator: Any) -> _Operator:
     schema, tags = operator._schema, {str(tag).rpartition(".")[2] for tag in operator.tags}
     namespace, _, name = schema.name.partition("::")
     is_view = any(r.alias_info and not r.alias_info.is_write for r in schema.returns)
@@ -208,24 +207,24 @@ def _ask_meta_kernel(operator: Any, args: Any, options: Any, tensors: list[Any])
     if operator._schema.is_mutable and not operator._schema.returns:
         return None  # Such as an optimizer's, over hundreds of tensors.
     args, options = each(args, on_meta), each(options, on_meta)
-    if (name := _facts_of(operator).name).startswith("_foreach_"):  # Few have a meta kernel.
+    if (name := facts_of(operator).name).startswith("_foreach_"):  # Few have a meta kernel.
         reduces = name in ("_foreach_norm", "_foreach_max")
         return [described(tensor.new_empty(() if reduces else tensor.shape)) for tensor in args[0]]
     if not tensors:
         options["device"] = torch.device("meta")
+    # torch's meta kernels of these take a product's out_dtype for another argument.
+    kernel = CUDA_ONLY.get(operator.name(), operator) if name in _PRODUCTS else operator
     try:
-        return each(pass_on(operator, *args, **options), described)
+        return each(pass_on(kernel, *args, **options), described)
     except NotImplementedError:
         return _NO_META_KERNEL
+    except (TypeError, AttributeError) as error:  # The arguments fit the operator's schema.
+        raise not_simulated(f"{operator.name()} on a large tensor") from error
 
 
 def _refuse_as_the_kernel_does(name: str, operator: Any, args: Any) -> None:
-    """Meta kernels see no values or devices, and most let dtypes differ."""
-    tensors = list(memory.tensors_in(args)) if name in _ON_ONE_DEVICE else []
-    if len({memory.is_on_gpu(tensor) for tensor in tensors if tensor.numel()}) > 1:
-        message = "Expected all tensors to be on the same device, but found cuda:0 and cpu"
-        raise as_torch_raises(RuntimeError, f"{message} (in {name})")
-    dtypes = list(dict.fromkeys(str(tensor.dtype) for tensor in tensors))
+    """Meta kernels see no values, and most let dtypes differ."""
+    dtypes = list(dict.fromkeys(str(tensor.dtype) for tensor in memory.tensors_in(args)))
     if name in _PRODUCTS and operator._overloadname in ("default", "out") and dtypes[1:]:
         message = f"expected mat1 and mat2 to have the same dtype, but got: {' != '.join(dtypes)}"
         raise as_torch_raises(RuntimeError, message)

@@ -26,6 +26,9 @@ class Marks:
     def has_any(self, storages: set[int]) -> bool:
         return not self._references.keys().isdisjoint(storages)
 
+    def has_all(self, storages: set[int]) -> bool:
+        return self._references.keys() >= storages
+
     def add(self, storage: Any) -> None:
         if storage._cdata not in self._references:
             self._references[storage._cdata] = StorageWeakRef(storage)
@@ -40,7 +43,7 @@ class Marks:
 
 
 _on_gpu = Marks()
-any_on_gpu = _on_gpu.has_any
+any_on_gpu, all_on_gpu = _on_gpu.has_any, _on_gpu.has_all
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

@@ -16,11 +16,12 @@ import torch.utils._device
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import hollow, hollow_calls, hollow_operators, memory, precision
+from . import hollow, hollow_calls, hollow_operators, memory, precision, refusals
 from .device import DEVICE, answer
 from .gaps import (
     KernelError,
     NotSimulatedError,
+    as_torch_raises,
     not_simulated,
     note_replacement,
     pass_on,
@@ -43,6 +44,8 @@ class _Thread(threading.local):
     makes_on_gpu: bool | None = None
     # A real kernel has none of the temporary tensors of its replacement.
     is_in_kernel = False
+    # Whether the call in progress was given tensors of both the GPU and the CPU.
+    has_two_devices = False
 
 
 _thread = _Thread()
@@ -131,6 +134,8 @@ def _call(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
         if arguments and type(arguments[0]) is int:
             arguments = (f"cuda:{arguments[0]}", *arguments[1:])
         return pass_on(function, *arguments, **options)
+    if _allows_hollow:
+        refusals.check_call(name, arguments, options)
     if name in _METHODS and isinstance(next(iter(arguments), None), torch.Tensor):
         return _METHODS[name](function, *arguments, **options)
 
@@ -146,7 +151,10 @@ def _call(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
         return pass_on(function, *arguments, **options)
     arguments, options = precision.autocast(name, arguments, options)
     call = hollow_calls.CALLS.get(name, pass_on) if _allows_hollow else pass_on
-    return memory.place_new(call(function, *arguments, **options), inputs)
+    # A gradient of zeros that autograd makes up does not know its device.
+    is_forward = torch._C._current_graph_task_id() == -1
+    with _While("has_two_devices", is_forward and not memory.all_on_gpu(inputs)):
+        return memory.place_new(call(function, *arguments, **options), inputs)
 
 
 def _is_gpu(device: Any) -> bool:
@@ -206,7 +214,8 @@ def _type(function: Any, tensor: Any, dtype: Any = None, *_: Any, **__: Any) -> 
 
 def _numpy(function: Any, tensor: Any, *arguments: Any, **options: Any) -> Any:
     if memory.is_on_gpu(tensor) and not options.get("force"):
-        raise KernelError(f"can't convert a {DEVICE} tensor to numpy; call Tensor.cpu() first")
+        message = f"can't convert {DEVICE} device type tensor to numpy. Use Tensor.cpu() first."
+        raise as_torch_raises(TypeError, message)
     return pass_on(function, tensor, *arguments, **options)
 
 
@@ -259,6 +268,11 @@ def _operate(operator: Any, arguments: Any, options: Any, inputs: set[int]) -> A
     name, on_gpu = operator.name(), memory.any_on_gpu(inputs)
     compute = precision.on_cpu if on_gpu else _as_it_is
     if _allows_hollow:
+        facts = hollow_operators.facts_of(operator)
+        if _thread.has_two_devices:
+            refusals.check_devices(facts.name, facts.is_pointwise, arguments)
+        if on_gpu and not _thread.is_in_kernel:
+            refusals.check_dtypes(facts.name, arguments)
         results = hollow_operators.run(compute, operator, arguments, options, inputs)
     else:
         results = compute(operator, arguments, options)
@@ -295,10 +309,14 @@ def _is_composite(name: str) -> bool:
 
 
 def allow_hollow_tensors() -> None:
-    """From now on large tensors take no memory, and operators on them no time."""
+    """From now on large tensors take no memory, and operators on them no time.
+
+    It is for a user's own job, which is also refused what a GPU would refuse.
+    """
     global _allows_hollow
     _allows_hollow = True
     hollow.install()
+    refusals.install()
 
 
 def _collect_python_kernels() -> None:
