@@ -7,6 +7,7 @@ import json
 import re
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +16,7 @@ from envsmith.util.parallel import usable_cores
 
 from .judge import Judge
 from .options import add_common_options
-from .pairs import CONTEXT, SETTINGS, all_pairs
+from .pairs import CONTEXT, SETTINGS, Pair, Versions, all_pairs
 from .runner import Runner
 from .runs import Runs
 from .search import Search
@@ -45,23 +46,26 @@ class Schedule:
 
 
 def measure_next(search: Search, judge: Judge) -> bool:
-    pair, started = search.survey.pair, time.monotonic()
+    pair = search.survey.pair
     if (choice := search.next()) is None:
         print(f"{pair.name}: nothing more to run", flush=True)
         return False
     cell, checks = choice
     versions = search.survey.versions(cell)
     try:
-        runs = judge.measure(pair, versions, checks)
+        record(judge, pair, versions, checks)
     except Exception as error:  # A download or a build failed, which says nothing of the pair.
         print(pair.name, *versions, "was not run:", repr(error)[-600:], flush=True)
         search.open[cell] = False
-        return True
-    for run in runs:
+    return True
+
+
+def record(judge: Judge, pair: Pair, versions: Versions, checks: Sequence[str]) -> None:
+    started = time.monotonic()
+    for run in judge.measure(pair, versions, checks):
         judge.runs.add(run)
         seconds = time.monotonic() - started
         print(f"{seconds:3.0f} s", pair.name, *versions, run.check, run.ending, flush=True)
-    return True
 
 
 def write_matrix(surveys: list[Survey], runs: Runs, path: Path) -> None:
@@ -86,16 +90,28 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=0, help="0 only writes the matrix")
     parser.add_argument("--workers", type=int, default=usable_cores() + 1)
     parser.add_argument("--output", type=Path, default=CONTEXT.matrix.measured.path)
+    parser.add_argument(
+        "--first",
+        nargs=2,
+        metavar="RELEASE",
+        help="start with these releases of the one pair of --only, such as a bug report's",
+    )
     add_common_options(parser)
     options = parser.parse_args()
+    if options.first and len(options.only or ()) != 1:
+        parser.error("--first needs one --only")
 
     runs, store = Runs(options.runs), Store(options.store)
     surveys = [Survey(pair, runs, store.folder) for pair in all_pairs()]
     chosen = [Search(s) for s in surveys if not options.only or s.pair.name in options.only]
     schedule = Schedule(chosen, options.minutes)
     with closing(Runner(store)) as runner, ThreadPoolExecutor(options.workers) as pool:
+        judge = Judge(store, runner, runs)
         try:
-            list(pool.map(schedule.work, [Judge(store, runner, runs)] * options.workers))
+            if options.first:
+                pair = chosen[0].survey.pair
+                record(judge, pair, tuple(options.first), pair.checks)
+            list(pool.map(schedule.work, [judge] * options.workers))
         finally:
             schedule.deadline = 0
     write_matrix(surveys, runs, options.output)
