@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -43,6 +44,8 @@ class Relaxation:
     overrides: tuple[Requirement, ...] = ()
     # Requirements to use in place of those that these releases declare.
     metadata: Mapping[tuple[str, Version], tuple[str, ...]] = field(default_factory=dict)
+    # Overlook the files that were uploaded after this. Only uv can.
+    as_of: datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -79,6 +80,18 @@ class Resolver:
             if packages is not None:
                 by_name = sorted(packages, key=lambda package: package.name)
                 return Resolved(tuple(by_name), answer.unknown_extras)
+
+    def came_with(self, name: str, version: Version, target: Target) -> set[str]:
+        """Name what a release brought along on its first day, if the index has dates."""
+        links = self.overlay.catalog.on_index(name)
+        dates = [link.uploaded for link in links if link.version == version and link.uploaded]
+        if not dates:
+            return set()
+        # torch may come from an index that has no dates.
+        then = Relaxation(excluded=frozenset(["torch"]), as_of=min(dates) + timedelta(days=1))
+        resolver = Resolver(self.overlay, relaxation=then, answers=self.answers)
+        answer = resolver._ask(resolver._question(target, [Requirement(f"{name}=={version}")], []))
+        return {link.name for link in answer.links} if isinstance(answer, Picked) else set()
 
     def _ask(self, question: ResolverInput) -> Picked | Unsolvable:
         """Run the back end, once for each question. The solver often asks the same one twice."""

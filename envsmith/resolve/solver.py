@@ -14,6 +14,7 @@ from enum import Enum, auto
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from envsmith.analysis.checker import CheckReport
 from envsmith.compat.measured_rules import MeasuredConflict
@@ -281,12 +282,12 @@ class _Search:
         if self._reject_prebuilt_wheel(first.error, solution):
             result = self._descend(self._detour(node, Requirement(first.error.packages[0]), first))
             return result if isinstance(result, Solution) else first
+        if needed := self._undeclared_in(first.error, solution):
+            more = replace(node, requirements=(*node.requirements, needed))
+            result = self._descend(self._detour(more, needed, first))
+            if not isinstance(result, Unsolvable):
+                return result
         if not self._keeps_errors:
-            if needed := self._undeclared_in(first.error, solution):
-                more = replace(node, requirements=(*node.requirements, needed))
-                result = self._descend(self._detour(more, needed, first))
-                if not isinstance(result, Unsolvable):
-                    return result
             return self._avoid(first.error, node, solution) or first
         has_other_torches = self._policy.on_errors == OnErrors.LEAST_BROKEN_OF_THIS_TORCH
         for error in sorted(errors, key=lambda error: "torch" not in error.packages):
@@ -305,13 +306,22 @@ class _Search:
         return True
 
     def _undeclared_in(self, error: Finding, solution: Solution) -> Requirement | None:
-        """The package that another imports and does not declare, if the matrix knows which."""
-        module = error.link.absent_module if error.link else None
-        name = self._matrix.package_of(module) if module else None
-        sdist = self._matrix.sdists.get(name or "")
-        if name is None or name in solution.stack.versions or (sdist and sdist.compiles):
+        """The package to add for an import that the importer does not declare."""
+        link, versions = error.link, solution.stack.versions
+        if link is None or link.absent_module is None:
             return None
-        return Requirement(name)
+        known = self._matrix.package_of(link.absent_module)
+        name = known or canonicalize_name(link.absent_module)
+        sdist = self._matrix.sdists.get(name)
+        if name in versions or (sdist and sdist.compiles):
+            return None
+        if known and not self._keeps_errors:
+            return Requirement(name)
+        if link.user is None:
+            return None
+        # If a dependency has since stopped bringing it, that is no fault of the user's pins.
+        brought = self._resolver.came_with(link.user, versions[link.user], self._start.target)
+        return Requirement(name) if name in brought else None
 
     def _avoid(self, error: Finding, node: _Node, solution: Solution) -> Solution | None:
         """Find a set without this error, by a bound on one of the packages that it names."""

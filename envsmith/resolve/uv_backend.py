@@ -54,6 +54,7 @@ _log = logging.getLogger(__name__)
 
 def resolve_with_uv(question: ResolverInput, catalog: Catalog) -> Picked | Unsolvable:
     target, remote, sources = question.target, catalog.remote, catalog.remote.sources
+    as_of = question.relaxation.as_of
     described = [f"{sdist.name}{sdist.described}" for sdist in question.sdists]
     glibc = max(minor for minor in _UV_GLIBC_MINORS if minor <= max(target.glibc.minor, 17))
     with remote.cache.scratch() as folder:
@@ -81,6 +82,7 @@ def resolve_with_uv(question: ResolverInput, catalog: Catalog) -> Picked | Unsol
             *("--python-platform", f"{target.machine}-manylinux_2_{glibc}"),
             *("--output-file", output, "--no-header"),
             *([] if question.relaxation.has_dependencies else ["--no-deps"]),
+            *([f"--exclude-newer={as_of.isoformat()}"] if as_of else []),
             cwd=folder,
             # Not an argument, which other users of the machine could read.
             environment=_LOG_OF_THE_SEARCH | ({"UV_DEFAULT_INDEX": index} if index else {}),

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
@@ -31,6 +32,7 @@ class Link:
     size: int | None = None
     is_yanked: bool = False
     requires_python: str | None = None
+    uploaded: datetime | None = None
 
     @classmethod
     def of_artifact(cls, name: str, version: Version, artifact: Artifact) -> Link:

@@ -108,6 +108,7 @@ def _links(files: Iterable[DistributionPackage], source: str) -> Iterator[Link]:
                 file.size,
                 file.is_yanked,
                 file.requires_python,
+                file.upload_time,
             )
 
 

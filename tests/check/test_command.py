@@ -189,6 +189,42 @@ def test_unlisted_packages_are_chosen_so_as_to_pass(index):
 
 
 @pytest.mark.parametrize(
+    ("year_of_app", "causes"),
+    [
+        (2021, ["package-held-back"]),
+        (2024, ["package-api-mismatch"]),
+        (None, ["package-api-mismatch"]),
+    ],
+)
+def test_a_package_that_a_dependency_has_stopped_bringing_is_added(index, year_of_app, causes):
+    make_wheel(index.folder, "colours", "1", files={"colours.py": ""})
+    make_wheel(index.folder, "base", "1", ["colours"])
+    make_wheel(index.folder, "base", "2")
+    make_wheel(index.folder, "app", "1", ["base"], {"app.py": "import colours"})
+    years = {"colours-1": 2020, "base-1": 2020, "base-2": 2023, "app-1": year_of_app}
+    index.dates = {name: f"{year}-01-01T00:00:00Z" for name, year in years.items() if year}
+    result = check("app==1")
+    assert result.causes == causes
+    assert "colours to the requirements" in result.first["fix"]
+    assert check("app==1", "base==2", "colours").ok().causes == []
+
+
+def test_a_trainer_that_is_imported_lazily_needs_all_its_modules(index):
+    files = {
+        "trl/__init__.py": (
+            "import sys\nfrom typing import TYPE_CHECKING\n"
+            "_import_structure = {'sft': ['SFTTrainer']}\n"
+            "if TYPE_CHECKING:\n    from .sft import SFTTrainer\n"
+            "else:\n    sys.modules[__name__] = _LazyModule(_import_structure)\n"
+        ),
+        "trl/sft.py": "import colours\nclass SFTTrainer: ...",
+    }
+    make_wheel(index.folder, "trl", "0.9.6", files=files)
+    (error,) = check("torch==2.6.0", "trl==0.9.6").errors
+    assert "`from trl import SFTTrainer` fails: trl/sft.py:1" in error["message"]
+
+
+@pytest.mark.parametrize(
     ("module", "guard", "status", "causes"),
     [
         ("numpy.core", "import ext._C", 1, ["numpy-abi-mismatch"]),

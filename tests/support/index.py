@@ -74,10 +74,16 @@ class Index(Server):
         self.stalls = False
         # For a file or project name, statuses or bodies to answer with before the real one.
         self.faults = {}
+        # When each release was uploaded, by the start of its files' names.
+        self.dates = {}
 
     @property
     def url(self):
         return f"http://{self.address}/simple"
+
+    def date_of(self, filename):
+        date = self.dates.get("-".join(filename.split("-")[:2]))
+        return {"upload-time": date} if date else {}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -97,6 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
                 "filename": path.name,
                 "url": f"/files/{path.name}",
                 "size": path.stat().st_size,
+                **index.date_of(path.name),
                 "hashes": {
                     kind: hashlib.new(kind, path.read_bytes()).hexdigest() for kind in index.hashes
                 },

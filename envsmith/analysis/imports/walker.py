@@ -75,10 +75,10 @@ class Walker:
         }
 
     def load_name(self, module: str, name: str) -> None:
-        """Import what a lazy module would for this name."""
+        """Import what a lazy module would for a name that needs no optional package."""
         loaded = self.load(module)
         if isinstance(loaded, Module):
-            self._resolve_lazily(loaded, name)
+            self._resolve_lazily(loaded, name, may_be_optional=False)
 
     def run_script(
         self, location: Location, steps: Sequence[Step]
@@ -177,7 +177,7 @@ class Walker:
         if self.importer.lacks_standard(f"{module}.{name}"):
             raise _lacking(kind, module, name, None)
 
-    def _resolve_lazily(self, module: Module, name: str) -> bool:
+    def _resolve_lazily(self, module: Module, name: str, *, may_be_optional: bool = True) -> bool:
         origin, seen = self.names.missing_names.lazy_origin(module, name), set()
         is_lazy = origin is not None
         while origin and origin.name and origin not in seen:
@@ -186,7 +186,7 @@ class Walker:
                 source = self.load(origin.module)
             except SimulatedError as error:
                 # For an optional package that is not installed, the table has a placeholder.
-                if error.provider is None:
+                if error.provider is None and may_be_optional:
                     break
                 raise
             if isinstance(source, StdlibName) or self.names.binding(source, origin.name):
