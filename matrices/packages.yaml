@@ -180,6 +180,8 @@ packages:
                       uses: [use_liger_kernel, apply_liger_kernel_to_llama, AutoLigerKernelForCausalLM]}
       trainer-liger-families: {run: "trainer_features:liger_families", needs-gpu: true, thorough: true,
                                feature: "training Qwen, Mistral or Gemma with Liger's kernels"}
+      trainer-liger-pictures: {run: "trainer_features:liger_pictures", needs-gpu: true, thorough: true,
+                               feature: Qwen-VL with Liger's kernels}
 
   flash-linear-attention:
     modules: [fla]
@@ -309,6 +311,8 @@ packages:
       trainer: {run: "trainer_features:full", needs-gpu: true, thorough: true}
       trainer-resume: {run: "trainer_features:resume", needs-gpu: true, thorough: true,
                        feature: resuming from a checkpoint, uses: [resume_from_checkpoint]}
+      trainer-pictures: {run: "trainer_features:pictures", needs-gpu: true, thorough: true, feature: Qwen-VL,
+                         uses: [Qwen2VLForConditionalGeneration, Qwen2_5_VLForConditionalGeneration]}
 
   peft:
     smoke:

@@ -8,7 +8,7 @@ import socket
 from functools import partial
 from typing import Any, Callable
 
-from . import simulation
+from . import simulation, vision_model
 from .installed import installed_packages
 from .outcome import Outcome, skipped
 from .plan import Plan
@@ -168,6 +168,36 @@ def liger_families(plan: Plan) -> Outcome:
                 _with_liger(make, plan, family, max_steps=1)
 
     return _job("liger-kernel", "Trainer with Liger's kernels for other models", start, plan)
+
+
+def pictures(plan: Plan) -> Outcome:
+    return _on_pictures("transformers", plan)
+
+
+def liger_pictures(plan: Plan) -> Outcome:
+    return _on_pictures("liger-kernel", plan, use_liger_kernel=True, fp16=False)
+
+
+def _on_pictures(package: str, plan: Plan, **options: Any) -> Outcome:
+    """Train, and then generate, as GRPO and an evaluation do."""
+    if not (family := vision_model.newest_family()):
+        return skipped("this transformers has no Qwen-VL")
+
+    def start() -> None:
+        import transformers
+
+        model = vision_model.make_model(family)
+        inputs = vision_model.inputs_for(model)
+        transformers.Trainer(
+            model=model.bfloat16() if plan.has_bfloat16 else model,
+            args=_settings(plan, gradient_checkpointing=True, **options),
+            train_dataset=[{"input_ids": [0]}] * 8,
+            data_collator=lambda rows: {**inputs, "labels": inputs["input_ids"]},
+        ).train()
+        there = {name: value.to(model.device) for name, value in inputs.items()}
+        model.eval().generate(**there, max_new_tokens=2)
+
+    return _job(package, f"Trainer with {family} and a picture", start, plan)
 
 
 def _with_liger(make: Callable[[], Any], plan: Plan, family: str = "llama", **options: Any) -> None:
