@@ -37,7 +37,7 @@ pairs:
     preload: *trainer
     share: 2
   - releases: {transformers: 4.40.0, liger-kernel: 0.1.0}
-    checks: [trainer-liger]
+    checks: [trainer-liger, trainer-liger-pictures]
     needs: ["triton>=3"]  # Most releases fail on Triton 2.3, which has a pair of its own.
     beside-first: [accelerate]
   - releases: {transformers: 4.40.0, deepspeed: 0.13.2}
