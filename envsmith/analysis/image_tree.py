@@ -34,8 +34,8 @@ from envsmith.util.cache.store import Cache, cache_key
 from envsmith.util.files import CHUNK_SIZE, atomic_file, read_chunks
 
 TarOpener = Callable[[], AbstractContextManager[BinaryIO]]
-_KEPT_SUFFIXES = (".py", ".pyi", ".pth", ".cfg", ".egg-info", "/pylock.toml", "/cpp_lib.json")
-_KEPT_NAMES = ("METADATA", "RECORD", "INSTALLER", "REQUESTED", "PKG-INFO", "top_level.txt")
+# The files whose content is kept. All of a package's metadata is, since it is small.
+_KEPT = re.compile(r"(\.(pyi?|pth|cfg|egg-info)|/(pylock\.toml|cpp_lib\.json)|-(info|INFO)/[^/]+)$")
 _LOADER_FILES = ("/etc/ld.so.cache", "/etc/ld.so.preload")
 _IGNORED = re.compile(f"/{re.escape(WHITEOUT)}|/__pycache__/")
 _MOST_LINKS = 40
@@ -45,7 +45,7 @@ class ImageTree:
     """The files of an image."""
 
     def __init__(self, digest: str, layers: Iterable[TarOpener], cache: Cache) -> None:
-        key = cache_key(digest, FACTS_FORMAT, sys.implementation.cache_tag)
+        key = cache_key(digest, FACTS_FORMAT, _KEPT.pattern, sys.implementation.cache_tag)
         with cache.exclusive(Section.IMAGES, f"{key}.zip") as path:
             if not zipfile.is_zipfile(path):
                 with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -150,5 +150,5 @@ def _kept(path: str, stream: BinaryIO, size: int, cache: Cache) -> bytes | None:
         except DamagedError as error:
             facts = str(error), isinstance(error, ForeignFileError)
         return marshal.dumps(facts)
-    is_kept = path.endswith(_KEPT_SUFFIXES) or posixpath.basename(path) in _KEPT_NAMES
-    return stream.read() if (is_kept or path in _LOADER_FILES) and size <= LARGEST_SOURCE else None
+    is_kept = _KEPT.search(path) or path in _LOADER_FILES
+    return stream.read() if is_kept and size <= LARGEST_SOURCE else None
