@@ -197,9 +197,10 @@ def _with_repair(result: CheckResult, site: Site, place: Place, seconds: float) 
     if not fix.packages:
         return result.with_unchecked(f"a change that passes: {fix.why_none}")
     command = install_command(fix, place, site, result.subject)
-    steps = " and ".join(fix.steps_from(result.versions))
+    steps = fix.in_words(result.versions)
+    doubt = " A longer --fix-time may find a smaller change." if fix.ran_out_of_time else ""
     how = f"Add this to its Dockerfile: RUN {command}" if place.is_image else f"Run: {command}"
-    text = f"With {steps}, it passes this check.{fix.caution} {how}"
+    text = f"With {steps}, it passes this check.{fix.caution}{doubt} {how}"
     return replace(result.with_fix(text), command=command)
 
 

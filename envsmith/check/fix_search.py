@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -40,13 +40,14 @@ class Fix:
     def why_none(self) -> str:
         return "the time for it ran out (--fix-time)" if self.ran_out_of_time else "none was found"
 
-    def steps_from(self, old: Mapping[str, Version]) -> list[str]:
+    def in_words(self, old: Mapping[str, Version]) -> str:
         def step(name: str, new: Version) -> str:
             if name not in old:
                 return f"{name}=={new} as well"
             return f"{name}=={new} in place of {'this build' if new == old[name] else old[name]}"
 
-        return [step(package.name, public(package.version)) for package in self.packages]
+        *others, last = (step(package.name, public(package.version)) for package in self.packages)
+        return " and ".join(filter(None, [", ".join(others), last]))
 
     @property
     def caution(self) -> str:
@@ -56,6 +57,9 @@ class Fix:
 
 class FixSearch:
     """Tries other releases of the pinned packages that the errors name."""
+
+    # Whether to move any number of other packages sooner than torch.
+    spares_torch = False
 
     def __init__(
         self,
@@ -101,9 +105,9 @@ class FixSearch:
         names = [name for name in dict.fromkeys([*blamed, "torch"]) if name in bounded]
         if self._additions and self._try({}):
             return
-        for size in range(1, _MOST_PINS_IN_TURN + 1):
-            for chosen in filter(self._reaches_every_error, combinations(names, size)):
-                if size == 1:
+        for choices in self._rounds(names):
+            for chosen in filter(self._reaches_every_error, choices):
+                if len(chosen) == 1:
                     self._move_one(chosen[0])
                 elif self._try_freeing(chosen):
                     return
@@ -114,6 +118,19 @@ class FixSearch:
         self._resolver = replace(self._resolver, preferred={**self._resolver.preferred, **kept})
         if not self._try_freeing(list(bounded - {"torch"})):
             self._try_freeing(list(bounded))
+
+    def _rounds(self, names: Sequence[str]) -> Iterator[Iterable[Sequence[str]]]:
+        """Yield the groups of pins to free, in rounds of equal cost."""
+        sizes = range(1, _MOST_PINS_IN_TURN + 1)
+        if not (self.spares_torch and "torch" in names):
+            yield from (combinations(names, size) for size in sizes)
+            return
+        others = [name for name in names if name != "torch"]
+        yield from (combinations(others, size) for size in sizes)
+        if len(others) > _MOST_PINS_IN_TURN:
+            yield [others]
+        for size in sizes:
+            yield ((*chosen, "torch") for chosen in combinations(others, size - 1))
 
     def _reaches_every_error(self, names: Sequence[str]) -> bool:
         listed = set(map(name_of, self._requirements))

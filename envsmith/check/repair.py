@@ -76,6 +76,7 @@ class _RepairSearch(FixSearch):
     """Only the blamed packages and torch are pinned. The others move if they must, and count."""
 
     environment: _ChangedEnvironment
+    spares_torch = True
 
     def run(self) -> None:
         # Adding what is missing, or installing a release again, may be enough.

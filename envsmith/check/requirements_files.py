@@ -106,7 +106,7 @@ def check_requirements(
     fix = FixSearch(pins, requirements, completed, report.errors).best_within(options.fix_time)
     if not fix.packages:
         return report.with_unchecked(f"a change of pins that passes: {fix.why_none}")
-    steps = " and ".join(fix.steps_from(solution.stack.versions))
+    steps = fix.in_words(solution.stack.versions)
     return report.with_fix(f"Use {steps}; the set then passes this check.{fix.caution}")
 
 

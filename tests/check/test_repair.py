@@ -33,7 +33,11 @@ def install(index):
         make_wheel(index.folder, "base", version)
         make_wheel(index.folder, "bystander", version, ["never-installed"])
     make_wheel(index.folder, "added", "1")
-    make_wheel(index.folder, "app", "1", ["lib"], {"app/__init__.py": "from lib import new"})
+    app = {
+        "app/__init__.py": "from lib import new",
+        "app-1.dist-info/entry_points.txt": "[console_scripts]\napp = app:main",
+    }
+    make_wheel(index.folder, "app", "1", ["lib"], app)
 
     def install(*pins):
         uv("venv", "--python", sys.executable, ENV)
@@ -77,6 +81,15 @@ def test_an_extension_moves_before_torch_does(install, publish, compiler):
     publish(compiler.extension(KEPT), "2.0")
     install(*TORCH, "ext==1.0")
     assert repair() == ({"ext-1.0"}, {"ext-2.0"})
+
+
+def test_several_small_packages_move_before_torch_does(install, publish, compiler):
+    names = ("one", "two", "three")
+    for name in names:
+        publish(compiler.extension(DROPPED), "1.0", name=name)
+        publish(compiler.extension(KEPT), "2.0", name=name)
+    install(*TORCH, *(f"{name}==1.0" for name in names))
+    assert repair()[1] == {f"{name}-2.0" for name in names}
 
 
 def test_torch_moves_with_what_it_pins(install, publish, compiler):
