@@ -466,8 +466,8 @@ settings-conflict:
 package-missing:
   kind: environment
   fix: >-
-    Add it with `envsmith lock --with NAME`, and build again. If it is installed, the job or its
-    launcher started another Python.
+    Install it, or add it to a lock with `envsmith lock --with NAME`. If it is installed, the job or
+    its launcher started another Python.
   means: the job needs a package that is not installed
 name-shadowed:
   kind: environment

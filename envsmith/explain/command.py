@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -55,6 +56,16 @@ class Explanation:
     def findings(self) -> tuple[Finding, ...]:
         return tuple(reading.placed for reading in self.readings)
 
+    def about(self, env: Path) -> Explanation:
+        """Put the user's environment into the commands that are advised."""
+
+        def filled(found: Finding) -> Finding:
+            flag = f"check --env {shlex.quote(str(env))}"
+            return replace(found, fix=found.fix.replace("check --env DIR", flag))
+
+        readings = (replace(one, finding=filled(one.finding)) for one in self.readings)
+        return replace(self, readings=tuple(readings))
+
     def to_json(self) -> dict[str, Any]:
         return {
             "certain": bool(self.findings) and not self.is_guess,
@@ -79,7 +90,8 @@ def explain_log(
     except (*DAMAGE, ValueError) as error:
         # The log of a job that was killed is often cut short.
         unchecked.append(f"the end of {name}, which is damaged or cut short: {error}")
-    return explanation(scanner, lock, unchecked, progress, installed)
+    explained = explanation(scanner, lock, unchecked, progress, installed)
+    return explained.about(env) if env else explained
 
 
 def _text_of(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:

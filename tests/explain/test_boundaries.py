@@ -125,6 +125,10 @@ def test_the_log_knows_better_than_the_environment():
         (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
     fix = explain("transformers==4.47.0\n" + OVERRIDE, "--env", "env").first["fix"]
     assert fix.endswith("The log shows transformers 4.47.0. The environment has trl 0.1.")
+    log = (
+        "A module that was compiled using NumPy 1.x cannot be run in\nNumPy 2.0.0 as it may crash."
+    )
+    assert "`envsmith check --env env`" in explain(log, "--env", "env").first["fix"]
     assert in_process("explain", "job.log", "--env", "absent").causes == ["bad-input"]
 
 
