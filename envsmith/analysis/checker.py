@@ -168,6 +168,10 @@ class Checker:
             *rules.broken_rules(site, stack, matrix, passed, unmet),
             *unmet,
         ]
+        # A rule or an import that fails says more about the same two packages.
+        told = [set(found.packages) for found in (*measured, *declared)]
+        unsupported = rules.unsupported_options(site, conditions)
+        declared += [found for found in unsupported if set(found.packages) not in told]
         if site.torch_lacks_cuda:  # It is the root of every other error of a GPU package.
             measured = (declared.pop(0), *measured)
         return CheckReport(

@@ -120,6 +120,16 @@ class PackageFiles:
     def requires(self) -> tuple[Requirement, ...]:
         return unconditional(self.requirement_lines)
 
+    @property
+    def options(self) -> list[Requirement]:
+        """What each extra requires of the package that it is named after, as in trl[vllm]."""
+        return [
+            requirement
+            for requirement in _parsed(tuple(self.requirement_lines))
+            if (extra := re.fullmatch(r'extra == "(.+)"', str(requirement.marker)))
+            if f"{name_of(requirement)}-".startswith(f"{extra[1]}-")
+        ]
+
     def requirement_on(self, name: str, target: Target) -> Requirement | None:
         return next((r for r in self.requires if name_of(r) == name and target.admits(r)), None)
 

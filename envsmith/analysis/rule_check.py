@@ -149,6 +149,24 @@ def unmet_requirements(site: Site, conditions: Conditions, matrix: Matrix) -> It
             )
 
 
+def unsupported_options(site: Site, conditions: Conditions) -> Iterator[Finding]:
+    """An installer ignores the bounds of an extra that was not asked for; the code may not."""
+    for name in sorted(site.packages.keys() & conditions.requested):
+        for requirement in site.packages[name].options:
+            other = site.packages.get(name_of(requirement))
+            if not other or requirement.specifier.contains(other.version, prereleases=True):
+                continue
+            required = f"{other.name}{requirement.specifier}"
+            yield finding(
+                "package-api-mismatch",
+                f"{site.packages[name]} supports {required}, and the set has {other.version}",
+                severity="warning",
+                fix=f"If your job uses them together, use {required} or another release of {name}.",
+                packages=[name, other.name],
+                evidence=[f"Requires-Dist: {requirement}"],
+            )
+
+
 def requirement_lines(package: PackageFiles, matrix: Matrix) -> list[str]:
     """For an sdist that the matrix describes, they come from the matrix."""
     sdist = matrix.sdists.get(package.name) if package.is_source and package.is_main else None

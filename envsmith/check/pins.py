@@ -67,7 +67,7 @@ class PinSolver:
         assert first
         conflict = finding(
             "requirement-conflict",
-            "the listed packages need dependencies that exclude each other",
+            f"the dependencies of the listed packages cannot be installed: {first.reason}",
             packages=filter(first.mentions, pins),
             evidence=first.evidence,
         )

@@ -282,11 +282,12 @@ class _Search:
         if self._reject_prebuilt_wheel(first.error, solution):
             result = self._descend(self._detour(node, Requirement(first.error.packages[0]), first))
             return result if isinstance(result, Solution) else first
-        if needed := self._undeclared_in(first.error, solution):
-            more = replace(node, requirements=(*node.requirements, needed))
-            result = self._descend(self._detour(more, needed, first))
-            if not isinstance(result, Unsolvable):
-                return result
+        for error in errors if self._keeps_errors else errors[:1]:
+            if needed := self._undeclared_in(error, solution):
+                more = replace(node, requirements=(*node.requirements, needed))
+                result = self._descend(self._detour(more, needed, FailedCheck(error)))
+                if not isinstance(result, Unsolvable):
+                    return result
         if not self._keeps_errors:
             return self._avoid(first.error, node, solution) or first
         has_other_torches = self._policy.on_errors == OnErrors.LEAST_BROKEN_OF_THIS_TORCH

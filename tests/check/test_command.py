@@ -209,6 +209,38 @@ def test_a_package_that_a_dependency_has_stopped_bringing_is_added(index, year_o
     assert check("app==1", "base==2", "colours").ok().causes == []
 
 
+def test_an_undeclared_package_is_added_beside_another_error(index):
+    make_wheel(index.folder, "colours", "1", files={"colours.py": ""})
+    make_wheel(index.folder, "base", "1", ["colours"])
+    make_wheel(index.folder, "base", "2")
+    make_wheel(index.folder, "app", "1", ["base"], {"app.py": "import colours"})
+    make_wheel(index.folder, "another", "1", files={"another.py": "import nowhere"})
+    years = {"colours-1": 2020, "base-1": 2020, "base-2": 2023, "app-1": 2021}
+    index.dates = {name: f"{year}-01-01T00:00:00Z" for name, year in years.items()}
+    assert [error["packages"] for error in check("another==1", "app==1").errors] == [["another"]]
+
+
+@pytest.mark.parametrize(
+    ("extra", "kernels", "warnings"),
+    [
+        ("fast", "1", ["app 1 supports fast-kernels>=2, and the set has 1"]),
+        ("fast", "2", []),
+        ("dev", "1", []),
+    ],
+)
+def test_the_bounds_of_an_extra_for_one_package_give_a_warning(index, extra, kernels, warnings):
+    make_wheel(index.folder, "fast-kernels", kernels)
+    make_wheel(index.folder, "app", "1", [f"fast-kernels>=2; extra == '{extra}'"])
+    result = check("app==1", f"fast-kernels=={kernels}").ok()
+    assert [found["message"] for found in result.json["findings"]] == warnings
+
+
+def test_a_withdrawn_dependency_is_the_only_error(index):
+    make_wheel(index.folder, "app", "1", ["numpy==0.1"])
+    (error,) = check("torch==2.6.0", "app==1").errors
+    assert "no version of numpy==0.1" in error["message"]
+
+
 def test_a_trainer_that_is_imported_lazily_needs_all_its_modules(index):
     files = {
         "trl/__init__.py": (

@@ -16,7 +16,7 @@ from envsmith.analysis.binary.symbols import (
     string_abi,
     string_abi_of_torch,
 )
-from envsmith.analysis.package_set import Conditions, Site
+from envsmith.analysis.package_set import UNREAD_DEPENDENCIES, Conditions, Site
 from envsmith.compat.check_data import BinaryFacts
 from envsmith.errors import BrokenError
 from envsmith.findings import BrokenLink, Finding, Severity, finding
@@ -92,6 +92,8 @@ class LinkErrors:
         for kind, names in groups.items():
             if kind in ("driver", "python") or (kind == "runtime" and system is None):
                 continue  # The host has these.
+            if kind == "cuda" and UNREAD_DEPENDENCIES in self.site.unread:
+                continue  # They come as dependencies.
             user = self.load.missing[names[0]]
             needs = f"{self._named(user)} needs {', '.join(names)}"
             if kind == "torch":

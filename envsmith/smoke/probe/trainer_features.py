@@ -136,7 +136,7 @@ def _under_zero(stage: int, plan: Plan) -> None:
 def fsdp(plan: Plan) -> Outcome:
     def start() -> None:
         _as_launched(plan)
-        config = {"transformer_layer_cls_to_wrap": ["LlamaDecoderLayer"], "use_orig_params": True}
+        config = {"transformer_layer_cls_to_wrap": ["LlamaDecoderLayer"]}
         settings = _settings(plan, fsdp="full_shard auto_wrap", fsdp_config=config)
         trainer = _trainer(_with_lora(_load()), settings)
         trainer.train()
