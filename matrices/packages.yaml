@@ -313,6 +313,9 @@ packages:
                        feature: resuming from a checkpoint, uses: [resume_from_checkpoint]}
       trainer-pictures: {run: "trainer_features:pictures", needs-gpu: true, thorough: true, feature: Qwen-VL,
                          uses: [Qwen2VLForConditionalGeneration, Qwen2_5_VLForConditionalGeneration]}
+      trainer-fsdp1: {run: "trainer_features:fsdp1_full", needs-gpu: true, thorough: true,
+                      feature: training all weights under FSDP}
+      trainer-fsdp2: {run: "trainer_features:fsdp2_full", needs-gpu: true, thorough: true, feature: FSDP2}
 
   peft:
     smoke:

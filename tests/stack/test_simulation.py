@@ -108,6 +108,26 @@ def test_a_deepspeed_that_needs_nvcc_only_beside_a_gpu(spare_venv, tmp_path):
     assert cause_in(problem["message"]) == "build-tool-missing"
 
 
+def test_whole_models_train_under_fsdp_and_on_pictures(venv):
+    for check in ("trainer-fsdp1", "trainer-pictures"):
+        outcome = run_check(venv, check, A100)
+        assert (outcome["status"], outcome["problems"]) == ("passed", []), outcome
+
+
+def test_weights_that_fsdp_saves_flat_are_caught(spare_venv):
+    install(spare_venv, "accelerate==0.34.0", "transformers==4.44.2", "tokenizers==0.19.1")
+    assert "in loading state_dict" in run_check(spare_venv, "trainer-fsdp1", A100)["reason"]
+
+
+def test_a_sound_stack_of_2023_is_not_blamed_for_what_came_later(spare_venv):
+    install(spare_venv, "transformers==4.31.0", "tokenizers==0.13.3", "accelerate==0.21.0")
+    install(spare_venv, "peft==0.3.0", "deepspeed==0.10.0", "pydantic==1.10.12")
+    statuses = {"deepspeed": "passed", "trainer-lora": "passed", "trainer-add-adapter": "skipped"}
+    for check, status in statuses.items():
+        outcome = run_check(spare_venv, check, A100)
+        assert (outcome["status"], outcome["problems"]) == (status, []), outcome
+
+
 def test_a_gap_excuses_no_other_package_and_one_that_nobody_named_only_warns(spare_venv, tmp_path):
     caught_gap = "from probe.simulation.gaps import not_simulated; not_simulated('a kernel')"
     codes = {"a": caught_gap, "b": "raise TypeError('b')", "c": "import os; os.abort()"}

@@ -57,7 +57,7 @@ def beside_the_probe(venv, code, *arguments, env=None):
 
 def run_check(venv, name, plan, env=None):
     """The plan gets the facts of the shipped package profiles."""
-    shipped = vars(plan_for(None, load_matrix(), plan.time_limit))
+    shipped = vars(plan_for(None, load_matrix(), plan.time_limit, thorough=True))
     facts = ("package_checks", "lazy_modules", "cuda_fallback_since", "oldest_gpus")
     plan = replace(plan, **{fact: shipped[fact] for fact in facts})
     return json.loads(beside_the_probe(venv, _ONE_CHECK, name, plan.to_json(), env=env))

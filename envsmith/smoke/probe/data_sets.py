@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from .compare import wrong_result
@@ -16,6 +17,7 @@ def check_loading(_: Plan) -> Outcome:
     write_model_and_data()
     rows = datasets.load_dataset("json", data_files=INSTRUCTIONS, split="train")
     rows.map(_encoded).save_to_disk("saved")
+    Path("folder").mkdir()
     datasets.load_from_disk("saved").to_parquet("folder/train.parquet")
     loaded = datasets.load_dataset("folder", split="train")
     if list(loaded["output"]) != [right for _, right, _ in sums()]:

@@ -38,8 +38,9 @@ def check(plan: Plan) -> Outcome:
         "labels": tokens.where(mask > 0, _NO_LABEL),
     }
 
+    targets = ["q_proj", "v_proj", "down_proj"]
     lora = peft.LoraConfig(
-        r=8, lora_alpha=32, target_modules=["q_proj", "v_proj", "down_proj"], task_type="CAUSAL_LM"
+        r=8, lora_alpha=32, lora_dropout=0.0, target_modules=targets, task_type="CAUSAL_LM"
     )
     model = peft.get_peft_model(_load_base(options), lora)
     for parameter in model.parameters():

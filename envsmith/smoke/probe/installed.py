@@ -171,6 +171,12 @@ def site_relative(path: str) -> str:
     return path
 
 
+def has_file(name: str, path: str) -> bool:
+    """Tell whether a release has a feature, without importing it."""
+    package = installed_packages().get(name)
+    return package is not None and any(file.name == path for file in package.files)
+
+
 def numbers(version: str) -> tuple[int, ...]:
     """Return the leading numbers of a version: 2.0.1+cu117 gives (2, 0, 1)."""
     match = re.match(r"\d+(\.\d+)*", version)

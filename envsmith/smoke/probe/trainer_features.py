@@ -9,14 +9,16 @@ from functools import partial
 from typing import Any, Callable
 
 from . import simulation, vision_model
-from .installed import installed_packages
+from .installed import has_file, installed_packages, numbers
 from .outcome import Outcome, skipped
 from .plan import Plan
 from .tiny_files import MODEL, sums
-from .trainers import trainer_arguments
+from .trainers import lora_config, trainer_arguments
 from .training import train
 
 _SAVED = "saved"
+_LORA_TARGETS = ["q_proj", "v_proj"]
+_LAYER = "LlamaDecoderLayer"
 _FAMILIES = ("qwen2", "qwen3", "mistral", "gemma2", "gemma3_text")
 _SIZES = [
     *("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers"),
@@ -56,9 +58,12 @@ def lora(plan: Plan) -> Outcome:
 
 
 def add_adapter(plan: Plan) -> Outcome:
+    if not has_file("transformers", "transformers/integrations/peft.py"):
+        return skipped("this transformers has no add_adapter")
+
     def start() -> None:
         model = _load()
-        model.add_adapter(_lora_config())
+        model.add_adapter(lora_config(_LORA_TARGETS))
         _trainer(model, _settings(plan)).train()
         model.save_pretrained(_SAVED)
         _load().load_adapter(_SAVED)
@@ -136,13 +141,45 @@ def _under_zero(stage: int, plan: Plan) -> None:
 def fsdp(plan: Plan) -> Outcome:
     def start() -> None:
         _as_launched(plan)
-        config = {"transformer_layer_cls_to_wrap": ["LlamaDecoderLayer"]}
+        config = {"transformer_layer_cls_to_wrap": [_LAYER]}
         settings = _settings(plan, fsdp="full_shard auto_wrap", fsdp_config=config)
         trainer = _trainer(_with_lora(_load()), settings)
         trainer.train()
         trainer.save_model(_SAVED)
 
     return _job("accelerate", "Trainer with FSDP and LoRA", start, plan, "peft")
+
+
+def fsdp1_full(plan: Plan) -> Outcome:
+    return _job("accelerate", "Trainer with FSDP", partial(_launched_under_fsdp, 1, plan), plan)
+
+
+def fsdp2_full(plan: Plan) -> Outcome:
+    found = {name: numbers(package.version) for name, package in installed_packages().items()}
+    if found.get("accelerate", ()) < (1, 6) or found["torch"] < (2, 5, 1):
+        return skipped("FSDP2 came with accelerate 1.6, and needs torch 2.5.1")
+    return _job("accelerate", "Trainer with FSDP2", partial(_launched_under_fsdp, 2, plan), plan)
+
+
+def _launched_under_fsdp(version: int, plan: Plan) -> None:
+    """The variables are those that `accelerate launch` makes of a config file."""
+    _as_launched(plan)
+    os.environ.update(
+        ACCELERATE_USE_FSDP="true",
+        FSDP_VERSION=str(version),
+        FSDP_SHARDING_STRATEGY="FULL_SHARD",
+        FSDP_RESHARD_AFTER_FORWARD="FULL_SHARD" if version == 1 else "true",
+        FSDP_AUTO_WRAP_POLICY="TRANSFORMER_BASED_WRAP",
+        FSDP_TRANSFORMER_CLS_TO_WRAP=_LAYER,
+        FSDP_STATE_DICT_TYPE="FULL_STATE_DICT" if version == 1 else "SHARDED_STATE_DICT",
+        FSDP_USE_ORIG_PARAMS="true",
+    )
+    settings = _settings(plan)
+    trainer = _trainer(_load(), settings)
+    trainer.train()
+    if version == 1:
+        trainer.save_model(_SAVED)
+        _load(_SAVED)
 
 
 def liger(plan: Plan) -> Outcome:
@@ -228,16 +265,10 @@ def _settings(plan: Plan, **options: Any) -> Any:
     return transformers.TrainingArguments(**{**usual, **options})
 
 
-def _load(**options: Any) -> Any:
+def _load(folder: str = MODEL, **options: Any) -> Any:
     import transformers
 
-    return transformers.AutoModelForCausalLM.from_pretrained(os.path.abspath(MODEL), **options)
-
-
-def _lora_config() -> Any:
-    import peft
-
-    return peft.LoraConfig(r=8, target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM")
+    return transformers.AutoModelForCausalLM.from_pretrained(os.path.abspath(folder), **options)
 
 
 def _with_lora(model: Any) -> Any:
@@ -245,7 +276,7 @@ def _with_lora(model: Any) -> Any:
 
     # With gradient checkpointing, no gradient would otherwise reach the adapter.
     model.enable_input_require_grads()
-    return peft.get_peft_model(model, _lora_config())
+    return peft.get_peft_model(model, lora_config(_LORA_TARGETS))
 
 
 def _trainer(model: Any, settings: Any) -> Any:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
-from .installed import installed_packages, numbers, with_extras
+from .installed import has_file, installed_packages, numbers, with_extras
 from .outcome import Outcome, skipped
 from .plan import Plan
 from .tiny_files import INSTRUCTIONS, MODEL, write_json
@@ -47,6 +47,15 @@ def trainer_arguments(plan: Plan) -> dict[str, Any]:
         "fp16": in_fp16,
         "report_to": "none",
     }
+
+
+def lora_config(targets: list[str]) -> Any:
+    """Before 0.4, peft has no default for the alpha or the dropout."""
+    import peft
+
+    return peft.LoraConfig(
+        r=8, lora_alpha=8, lora_dropout=0.0, target_modules=targets, task_type="CAUSAL_LM"
+    )
 
 
 def axolotl(plan: Plan) -> Outcome:
@@ -123,11 +132,7 @@ def _trl(job: TrlJob, plan: Plan) -> Outcome:
 
         model = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
         tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-        lora = None
-        if "peft" in installed_packages():
-            import peft
-
-            lora = peft.LoraConfig(r=8, target_modules=_LORA_TARGETS, task_type="CAUSAL_LM")
+        lora = lora_config(_LORA_TARGETS) if "peft" in installed_packages() else None
         job.run(trainer_arguments(plan), model, tokenizer, peft_config=lora)
 
     return _lack_of(job) or train("trl", f"{job.method}Trainer", start, plan)
@@ -153,8 +158,8 @@ def _generate(model: Any, tokenizer: Any) -> None:
 
 
 def _lack_of(job: TrlJob) -> Outcome | None:
-    trl, path = installed_packages().get("trl"), f"trl/trainer/{job.method.lower()}_trainer.py"
-    if trl and not any(file.name == path for file in trl.files):
+    trl = installed_packages().get("trl")
+    if trl and not has_file("trl", f"trl/trainer/{job.method.lower()}_trainer.py"):
         return skipped(f"trl {trl.version} has no {job.method}Trainer")
     return None
 

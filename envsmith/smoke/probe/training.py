@@ -8,8 +8,9 @@ from typing import Callable
 
 from . import simulation
 from .failures import LOG, describe_exit, end_of_log, not_simulated
+from .installed import installed_packages
 from .jobs import JobRecord, run_job
-from .outcome import CheckFailedError, Outcome, Problem, outcome_for, passed
+from .outcome import CheckFailedError, Outcome, Problem, outcome_for, passed, skipped
 from .plan import Plan
 from .tiny_files import write_model_and_data
 
@@ -20,6 +21,8 @@ def is_echo(error: Problem) -> bool:
 
 
 def train(package: str, entry_point: str, start: Callable[[], object], plan: Plan) -> Outcome:
+    if "safetensors" not in installed_packages():
+        return skipped("the tiny model needs safetensors, which is not installed")
     write_model_and_data()
     job = run_job(start, plan)
     for sentence in job.replaced:

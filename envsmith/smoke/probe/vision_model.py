@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .installed import installed_packages
+from .installed import has_file
 from .tiny_files import MODEL, write_json
 
 _FOLDER = "tiny-qwen-vl"
@@ -30,10 +30,8 @@ _FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def newest_family() -> str | None:
-    """Nothing is imported, since a job starts in a process of its own."""
-    transformers = installed_packages().get("transformers")
-    files = {file.name for file in transformers.files} if transformers else ()
-    return next((f for f in _FAMILIES if f"transformers/models/{f}/__init__.py" in files), None)
+    paths = {name: f"transformers/models/{name}/__init__.py" for name in _FAMILIES}
+    return next((name for name, path in paths.items() if has_file("transformers", path)), None)
 
 
 def make_model(family: str) -> Any:

@@ -102,6 +102,10 @@ _COLLECTIVES = (
     *(all_reduce, reduce, broadcast, barrier),
     *(all_gather, all_gather_into_tensor, reduce_scatter_tensor),
 )
+# gloo once lacked these, and torch's older names for them look them up in distributed_c10d.
+_INNER = {
+    function.__name__: function for function in (all_gather_into_tensor, reduce_scatter_tensor)
+}
 _torchs_own: dict[str, Any] = {}
 
 
@@ -116,7 +120,9 @@ def install() -> None:
     }
     _torchs_own.update({name: getattr(torch.distributed, name) for name in replacements})
     vars(torch.distributed).update(replacements)
+    vars(torch.distributed.distributed_c10d).update(_INNER)
 
 
 def remove() -> None:
     vars(torch.distributed).update(_torchs_own)
+    vars(torch.distributed.distributed_c10d).update({name: _torchs_own[name] for name in _INNER})

@@ -107,8 +107,6 @@ def install(name: str, capability: int, memory: int) -> None:
         shared_memory_per_block_optin=shared,
         shared_memory_per_multiprocessor=shared + 1024,
     )
-    counts = {"all": dict.fromkeys(("current", "peak", "allocated", "freed"), 0)}
-    statistics = dict.fromkeys(("allocated_bytes", "reserved_bytes", "active_bytes"), counts)
     stream = Stream()
 
     zero = "getDevice exchangeDevice maybeExchangeDevice getCurrentRawStream getDeviceIndex"
@@ -123,7 +121,7 @@ def install(name: str, capability: int, memory: int) -> None:
         **dict.fromkeys(("getCurrentStream", "getDefaultStream"), (0, 0, 1)),
         "getStream": stream,
         "getAccelerator": torch.device("cuda"),
-        "memoryStats": statistics,
+        "memoryStats": _memory_statistics(),
         "getMemoryInfo": (memory, memory),
         "isCurrentStreamCapturing": False,
         "hasPrimaryContext": True,
@@ -154,3 +152,16 @@ def install(name: str, capability: int, memory: int) -> None:
     torch.cuda.Event.query, torch.cuda.Event.elapsed_time = answer(True), answer(1.0)
     for method in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, method, answer(0))
+
+
+def _memory_statistics() -> dict[str, Any]:
+    """Every key that `torch.cuda.memory_stats` documents, at zero."""
+    counts = dict.fromkeys(("current", "peak", "allocated", "freed"), 0)
+    pools = dict.fromkeys(("all", "large_pool", "small_pool"), counts)
+    sized = ("allocated", "reserved", "active", "inactive_split", "requested")
+    return {
+        **dict.fromkeys(("allocation", "segment", "active", "inactive_split"), pools),
+        **{f"{name}_bytes": pools for name in sized},
+        **dict.fromkeys(("oversize_allocations", "oversize_segments"), counts),
+        **dict.fromkeys(("num_alloc_retries", "num_ooms", "max_split_size"), 0),
+    }

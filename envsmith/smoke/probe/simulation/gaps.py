@@ -15,7 +15,7 @@ _NEEDS_HARDWARE = re.compile(
     r"|no CUDA-capable device|No CUDA GPUs are available|lib(cuda|nvidia-ml)\.so|cannot find -lcuda"
     r"|access accelerator device|device type for generator|NVIDIA driver library|num_gpus=0"
     r"|must be (on|a) (CUDA|GPU)|is_cuda\(\)|unknown parameter type|is not resizable"
-    r"|HigherOrderOperator",
+    r"|HigherOrderOperator|Gloo process group|ProcessGroupGloo",
     re.IGNORECASE,
 )
 _NO_CPU_KERNEL = re.compile(r"Could not run '(\S+)' with arguments from the '\w*CPU' backend")
