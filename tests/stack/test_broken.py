@@ -9,8 +9,8 @@ from tests.support.probe import run_check
 pytestmark = [pytest.mark.stack, pytest.mark.usefixtures("no_gpu")]
 
 
-def install(venv, requirement):
-    uv("pip", "install", "--no-cache", "--no-deps", "--python", venv / "bin/python", requirement)
+def install(venv, *requirements):
+    uv("pip", "install", "--no-cache", "--no-deps", "--python", venv / "bin/python", *requirements)
 
 
 def failure(venv, **env):
