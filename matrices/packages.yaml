@@ -356,6 +356,7 @@ packages:
                            feature: generating text with unsloth, uses: [for_inference]}
 
   axolotl:
+    lazy-modules: [axolotl.train]  # Its sdists do not say what their command imports.
     smoke:
       axolotl: {run: "trainers:axolotl", needs-gpu: true, since: 3}
 

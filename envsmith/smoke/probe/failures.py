@@ -21,6 +21,7 @@ from .plan import Plan
 
 _LIBRARY_PATH = re.compile(r"(/[^\s:'\"]+\.so(?:\.\d+)*): ")
 _MODULE_LACKS = re.compile(r"module '([\w.]+)' has no attribute")
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _TRACEBACK_LINES = 30
 # A longer message would push the frames out.
 _MESSAGE_LINES = 15
@@ -62,7 +63,7 @@ def problem_from_exception(error: BaseException) -> Problem:
     if isinstance(error, CheckFailedError):
         return error.problem
     error = _hidden_by_import(error) or error
-    first_line = next(iter(str(error).strip().splitlines()), "")
+    first_line = _COLOURS.sub("", next(iter(str(error).strip().splitlines()), ""))
     entries = traceback.format_exception(type(error), error, error.__traceback__)
     kept = (entry for entry in entries if not _PLUMBING.match(entry))
     lines = [line for entry in kept for line in entry.splitlines()[:_MESSAGE_LINES]]
