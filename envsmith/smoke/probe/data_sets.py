@@ -21,7 +21,8 @@ def check_loading(_: Plan) -> Outcome:
     datasets.load_from_disk("saved").to_parquet("folder/train.parquet")
     loaded = datasets.load_dataset("folder", split="train")
     if list(loaded["output"]) != [right for _, right, _ in sums()]:
-        raise wrong_result("rows changed as they were saved and loaded", "datasets")
+        message = f"{len(rows)} rows were saved, and the {len(loaded)} that were loaded differ"
+        raise wrong_result(message, "datasets")
     return passed("JSON and Parquet files load, and rows are mapped and saved")
 
 

@@ -167,8 +167,6 @@ def _launched_under_fsdp(version: int, plan: Plan) -> None:
     os.environ.update(
         ACCELERATE_USE_FSDP="true",
         FSDP_VERSION=str(version),
-        FSDP_SHARDING_STRATEGY="FULL_SHARD",
-        FSDP_RESHARD_AFTER_FORWARD="FULL_SHARD" if version == 1 else "true",
         FSDP_AUTO_WRAP_POLICY="TRANSFORMER_BASED_WRAP",
         FSDP_TRANSFORMER_CLS_TO_WRAP=_LAYER,
         FSDP_STATE_DICT_TYPE="FULL_STATE_DICT" if version == 1 else "SHARDED_STATE_DICT",
