@@ -18,8 +18,9 @@ def measure(tmp_path_factory):
     judge = Judge(store, Runner(store), Runs(folder / "runs.jsonl"))
     pairs = {pair.name: pair for pair in all_pairs()}
 
-    def endings(name, *versions):
-        return [run.ending for run in judge.measure(pairs[name], versions, pairs[name].checks)]
+    def endings(name, *versions, checks=None):
+        runs = judge.measure(pairs[name], versions, checks or pairs[name].checks)
+        return [run.ending for run in runs]
 
     yield endings
     judge.runner.close()
@@ -30,6 +31,20 @@ def test_a_break_of_one_trainer_is_told_from_the_others(measure):
     assert sft == "trains"
     assert dpo.startswith("fails: TypeError: DPOTrainer.log() takes 2 positional arguments")
     assert grpo == "unclear: trl <trl> has no GRPOTrainer"
+
+
+@pytest.mark.parametrize(
+    ("check", "versions", "ending"),
+    [
+        ("trainer-fsdp1", ("4.44.2", "0.33.0"), "trains"),
+        ("trainer-fsdp1", ("4.44.2", "0.34.0"), "fails: RuntimeError: Error(s) in loading state"),
+        ("trainer-fsdp2", ("4.52.4", "1.7.0"), "trains"),
+        ("trainer-fsdp2", ("4.50.3", "1.6.0"), "fails: ValueError: When using FSDP2, a model"),
+    ],
+)
+def test_fsdp_on_all_weights(measure, check, versions, ending):
+    [seen] = measure("transformers+accelerate", *versions, checks=[check])
+    assert seen.startswith(ending)
 
 
 def test_triton_2_3_runs_the_kernels_that_it_can_compile(measure):

@@ -108,15 +108,9 @@ def test_a_deepspeed_that_needs_nvcc_only_beside_a_gpu(spare_venv, tmp_path):
     assert cause_in(problem["message"]) == "build-tool-missing"
 
 
-def test_whole_models_train_under_fsdp_and_on_pictures(venv):
-    for check in ("trainer-fsdp1", "trainer-pictures"):
-        outcome = run_check(venv, check, A100)
-        assert (outcome["status"], outcome["problems"]) == ("passed", []), outcome
-
-
-def test_weights_that_fsdp_saves_flat_are_caught(spare_venv):
-    install(spare_venv, "accelerate==0.34.0", "transformers==4.44.2", "tokenizers==0.19.1")
-    assert "in loading state_dict" in run_check(spare_venv, "trainer-fsdp1", A100)["reason"]
+def test_a_vision_model_trains_and_generates(venv):
+    outcome = run_check(venv, "trainer-pictures", A100)
+    assert (outcome["status"], outcome["problems"]) == ("passed", []), outcome
 
 
 def test_a_sound_stack_of_2023_is_not_blamed_for_what_came_later(spare_venv):
