@@ -46,7 +46,7 @@ _STEP = "from torch.optim.optimizer import step\n"
 
 def install(job, *others):
     uv("venv", "--python", sys.executable, "env")
-    packages = [("torch", "2.0.1", (), _TORCH), fake_trainer(job), *others]
+    packages = [("torch", "2.0.1", (), _TORCH), ("safetensors", "1"), fake_trainer(job), *others]
     return make_environment(Path("env"), packages)
 
 

@@ -160,7 +160,8 @@ def refuses(words, call):
 assert refuses("same device", lambda: gpu * host)
 assert refuses("same device", lambda: torch.cat([gpu, host]))
 assert refuses("same device", lambda: functional.cross_entropy(gpu, ids))
-assert refuses("indices should be", lambda: host[ids.cuda()])
+# torch 2.0 does not show the simulation a subscript, so the operator is called by its name.
+assert refuses("indices should be", lambda: torch.ops.aten.index(host, [ids.cuda()]))
 assert refuses("not implemented for", lambda: gpu.long() @ gpu.long())
 assert refuses("cannot pin", gpu.pin_memory)
 with torch.autocast("cuda"):
