@@ -128,6 +128,7 @@ class PackageFiles:
             for requirement in _parsed(tuple(self.requirement_lines))
             if (extra := re.fullmatch(r'extra == "(.+)"', str(requirement.marker)))
             if f"{name_of(requirement)}-".startswith(f"{extra[1]}-")
+            if extra[1] != "torch"  # Its caps say only what was tested, and the rules know more.
         ]
 
     def requirement_on(self, name: str, target: Target) -> Requirement | None:
