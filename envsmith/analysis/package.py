@@ -120,7 +120,7 @@ class PackageFiles:
     def requires(self) -> tuple[Requirement, ...]:
         return unconditional(self.requirement_lines)
 
-    @property
+    @cached_property
     def options(self) -> list[Requirement]:
         """What each extra requires of the package that it is named after, as in trl[vllm]."""
         return [

@@ -188,6 +188,16 @@ def test_unlisted_packages_are_chosen_so_as_to_pass(index):
     assert "numpy 1.26.4" not in result.stdout  # The default stack is never added.
 
 
+def publish_app_that_leans_on_base(index, year_of_app):
+    """base brought colours until 2023."""
+    make_wheel(index.folder, "colours", "1", files={"colours.py": ""})
+    make_wheel(index.folder, "base", "1", ["colours"])
+    make_wheel(index.folder, "base", "2")
+    make_wheel(index.folder, "app", "1", ["base"], {"app.py": "import colours"})
+    years = {"colours-1": 2020, "base-1": 2020, "base-2": 2023, "app-1": year_of_app}
+    index.dates = {name: f"{year}-01-01T00:00:00Z" for name, year in years.items() if year}
+
+
 @pytest.mark.parametrize(
     ("year_of_app", "causes"),
     [
@@ -197,12 +207,7 @@ def test_unlisted_packages_are_chosen_so_as_to_pass(index):
     ],
 )
 def test_a_package_that_a_dependency_has_stopped_bringing_is_added(index, year_of_app, causes):
-    make_wheel(index.folder, "colours", "1", files={"colours.py": ""})
-    make_wheel(index.folder, "base", "1", ["colours"])
-    make_wheel(index.folder, "base", "2")
-    make_wheel(index.folder, "app", "1", ["base"], {"app.py": "import colours"})
-    years = {"colours-1": 2020, "base-1": 2020, "base-2": 2023, "app-1": year_of_app}
-    index.dates = {name: f"{year}-01-01T00:00:00Z" for name, year in years.items() if year}
+    publish_app_that_leans_on_base(index, year_of_app)
     result = check("app==1")
     assert result.causes == causes
     assert "colours to the requirements" in result.first["fix"]
@@ -210,13 +215,8 @@ def test_a_package_that_a_dependency_has_stopped_bringing_is_added(index, year_o
 
 
 def test_an_undeclared_package_is_added_beside_another_error(index):
-    make_wheel(index.folder, "colours", "1", files={"colours.py": ""})
-    make_wheel(index.folder, "base", "1", ["colours"])
-    make_wheel(index.folder, "base", "2")
-    make_wheel(index.folder, "app", "1", ["base"], {"app.py": "import colours"})
+    publish_app_that_leans_on_base(index, 2021)
     make_wheel(index.folder, "another", "1", files={"another.py": "import nowhere"})
-    years = {"colours-1": 2020, "base-1": 2020, "base-2": 2023, "app-1": 2021}
-    index.dates = {name: f"{year}-01-01T00:00:00Z" for name, year in years.items()}
     assert [error["packages"] for error in check("another==1", "app==1").errors] == [["another"]]
 
 
