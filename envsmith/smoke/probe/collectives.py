@@ -35,8 +35,12 @@ def check(plan: Plan) -> Outcome:
         return skipped("torch was built without NCCL")
     ranks = len(plan.gpu_capabilities) or _RANKS_ON_CPU
     os.environ.setdefault("NCCL_DEBUG", "WARN")  # Without it NCCL gives no reason.
+    # CUDA does not survive a fork. Without it, a fork saves each rank importing torch.
+    method = "spawn" if plan.on_gpu else "fork"
     try:
-        torch.multiprocessing.spawn(_all_reduce, args=(ranks, plan.device), nprocs=ranks)
+        torch.multiprocessing.start_processes(
+            _all_reduce, (ranks, plan.device), ranks, start_method=method
+        )
     except Exception as error:
         # The first line says only that a process failed.
         lines = [line for line in str(error).splitlines() if line.strip()]

@@ -1,13 +1,15 @@
-"""Run the checks in order, on this machine and then on simulated GPUs."""
+"""Run the checks on this machine and on simulated GPUs, and report them in that order."""
 
 from __future__ import annotations
 
+import gc
 import glob
 import importlib
 import importlib.util
 import signal
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any, Generator, Iterator
 
@@ -16,7 +18,7 @@ from .outcome import Outcome, Problem, failed, skipped
 from .plan import Check, Plan
 from .process_setup import prepare_all_checks
 from .trainers import trainer_built_on
-from .worker import run_isolated
+from .worker import on_another_core, run_isolated
 
 Event = Any  # A JSON object.
 
@@ -24,26 +26,35 @@ Event = Any  # A JSON object.
 def supervise(plan: Plan) -> Iterator[Event]:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     prepare_all_checks()
+    # Imports make millions of objects that last, and the collector would keep going over them.
+    gc.set_threshold(100_000)
     outcomes: dict[str, Outcome] = {}
-    for check in plan.checks:
-        is_left_out = check.optional and _missing_module(check)
-        if is_left_out or (check.needs_gpu and not plan.on_gpu):
-            continue
-        torch_works = "torch" not in outcomes or "torch" in outcomes["torch"].facts
-        outcome = outcomes[check.name] = yield from _run_check(check, plan, torch_works=torch_works)
-        if check.name == "driver" and outcome.facts.get("runs_torch"):
-            plan = replace(plan, gpu_capabilities=outcome.facts["capabilities"])
-        if check.name == "torch" and _can_simulate(outcomes):
-            # Each check then starts with it loaded. With a driver, a fork might find CUDA started.
-            importlib.import_module("torch")
+    simulated: Iterator[Event] = iter(())
+    with ExitStack() as stack:
+        for check in plan.checks:
+            is_left_out = check.optional and _missing_module(check)
+            if is_left_out or (check.needs_gpu and not plan.on_gpu):
+                continue
+            torch_works = "torch" not in outcomes or "torch" in outcomes["torch"].facts
+            outcome = yield from _run_check(check, plan, torch_works=torch_works)
+            outcomes[check.name] = outcome
+            if check.name == "driver" and outcome.facts.get("runs_torch"):
+                plan = replace(plan, gpu_capabilities=outcome.facts["capabilities"])
+            if check.name == "torch" and _can_simulate(outcomes):
+                # Each check then starts with it loaded. With a driver, a fork might find CUDA on.
+                importlib.import_module("torch")
+                gc.freeze()
+                simulated = stack.enter_context(on_another_core(_on_simulated_gpus(plan)))
+        yield from simulated
+    yield {"finished": True}
 
-    gpus = plan.gpus_to_simulate if _can_simulate(outcomes) else {}
-    for name, capability in gpus.items():
+
+def _on_simulated_gpus(plan: Plan) -> Iterator[Event]:
+    for name, capability in plan.gpus_to_simulate.items():
         simulated = replace(plan, gpu_capabilities=[capability], simulated=name)
         for check in plan.checks:
             if check.is_simulated and not (_missing_module(check) or _why_unused(check, plan)):
                 yield from _run_check(check, simulated)
-    yield {"finished": True}
 
 
 def _can_simulate(outcomes: dict[str, Outcome]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import importlib
+import itertools
 import json
 import os
 import resource
@@ -15,6 +16,7 @@ import time
 import traceback
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Iterator
 
 from . import simulation
 from .failures import LOG, describe_exit, end_of_log, exit_status, gap_or_problem, not_simulated
@@ -54,6 +56,41 @@ def run_isolated(check: Check, plan: Plan) -> Outcome:
     problem = Problem(f"the {check.name} check {ending}", cause, evidence=end_of_log(folder / LOG))
     # Compiled code that is handed the CPU's memory for a GPU's may well crash.
     return outcome_for(not_simulated(problem.message, problem) if plan.simulated else problem)
+
+
+@contextlib.contextmanager
+def on_another_core(events: Iterator[Any]) -> Iterator[Iterator[Any]]:
+    """Start on the events in a fork at once. With one core, that would only use up time limits."""
+    if len(os.sched_getaffinity(0)) < 2:
+        yield events
+        return
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            os.close(reader)
+            with open(writer, "w", buffering=1) as pipe:
+                for event in itertools.chain(events, [None]):
+                    pipe.write(f"{json.dumps(event)}\n")
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    os.close(writer)
+
+    def received() -> Iterator[Any]:
+        with open(reader) as pipe:
+            for event in map(json.loads, pipe):
+                if event is None:
+                    return
+                yield event
+        raise SystemExit("the process that ran the simulated checks stopped")
+
+    try:
+        yield received()
+    finally:
+        os.kill(child, signal.SIGTERM)  # It then kills the check that it is running.
+        os.waitpid(child, 0)
 
 
 def _wait(child: int, seconds: float) -> int | None:
