@@ -182,10 +182,9 @@ def _into_venv(
     unmet = [
         f for project, each in editables.items() for f in each.unmet_requirements(project, lock)
     ]
-    with Wheels(lock, context, Jobs(), {c.name: c.wheel for c in compiled}) as wheels:
-        paths, toolkit = wheels.paths(), wheels.toolkit()
-    context.progress.step(f"Installing {len(paths)} packages into {path}")
+    context.progress.step(f"Installing {len(lock.packages)} packages into {path}")
     state_folder()
-    build_venv(lock, paths, python, path, toolkit, editables=editables.values())
+    with Wheels(lock, context, Jobs(), {c.name: c.wheel for c in compiled}) as wheels:
+        build_venv(wheels, python, path, editables.values())
     built = Built(str(options.lock_path), lock.digest, "venv", path=str(path))
     return BuildResult(built, (*notes, *lacking, *findings, *unmet), compiled)

@@ -6,23 +6,27 @@ import os
 import platform
 import shutil
 from collections.abc import Collection
+from functools import partial
 from importlib.resources import files as package_files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from envsmith.build.compile.toolkit import ToolkitFiles, write_toolkit
+from envsmith.build.image.wheel_layers import File
+from envsmith.build.unpacking import Unpacker
 from envsmith.build.wheels.system import glibc_shortfall
 from envsmith.errors import BrokenError, UsageError
 from envsmith.model.host import host_glibc
 from envsmith.model.lock import Lock
 from envsmith.model.lockfile import DEFAULT_LOCK, format_lock, is_envsmith_lock
+from envsmith.util.cache.store import sha256_of
 from envsmith.util.files import is_occupied, read_text
 from envsmith.util.uv import uv_or_fail
 
 if TYPE_CHECKING:
     from envsmith.build.project.editable import Editable
+    from envsmith.build.wheels.provider import Wheels
 
 # From 5.25, transformers would otherwise run kernels from the Hub, which no lock covers.
 DEFAULT_VARIABLES = {"USE_HUB_KERNELS": "NO"}
@@ -65,18 +69,15 @@ def _is_ours(venv: Path) -> bool:
 
 
 def build_venv(
-    lock: Lock,
-    wheels: list[Path],
+    wheels: Wheels,
     python: Path,
     path: Path,
-    toolkit: ToolkitFiles,
-    linked: tuple[list[Path], Path] | None = None,
     editables: Collection[Editable] = (),
+    without: Collection[str] = (),
 ) -> None:
-    """Build beside `path` and swap it in, so that a failure leaves the old environment whole.
-
-    `linked` has more wheels, and a lasting cache of uv's from which their files are hard-linked.
-    """
+    """Build beside `path` and swap it in, so that a failure leaves the old environment whole."""
+    lock = wheels.lock
+    packages = [package for package in lock.packages if package.name not in without]
     path = path.resolve()
     # If it was a symlink, the folder around it may be the user's, so these names say envsmith.
     work = path.with_name(f".{path.name}.envsmith-partial")
@@ -87,20 +88,14 @@ def build_venv(
         try:
             creation = ("venv", "--relocatable", "--prompt", _PROMPT, "--python", python, draft)
             uv_or_fail("create the virtual environment", *creation, cwd=work)
-            pip = ("pip", "install", "--python", draft / "bin/python", "--no-index", "--no-deps")
-            own = [editable.write(work) for editable in editables]
-            for files, cache in (linked or ([], None), ([*wheels, *own], None)):
-                if files:
-                    uv_or_fail("install the wheels", *pip, *files, cwd=work, cache=cache)
-            _remove_direct_urls(draft)
-            site = next(draft.glob("lib/*/site-packages"))
-            for name, _, content in (member for each in editables for member in each.members):
-                if name.endswith(".dist-info/direct_url.json"):
-                    (site / name).write_bytes(content)
-            write_toolkit(toolkit, draft)
-            for name, text in hub_kernel_guard(lock).items():
-                (site / name).write_text(text, encoding="utf-8")
-            (draft / DEFAULT_LOCK).write_text(format_lock(lock), encoding="utf-8")
+            unpacker = Unpacker(draft, lock.target.python, wheels.context.cache, wheels.jobs)
+            sources = [partial(wheels.with_hash, package) for package in packages]
+            sources += [partial(_editable_wheel, editable, work) for editable in editables]
+            unpacker.install(sources)
+            site = f"lib/python{lock.target.python}/site-packages"
+            texts = {f"{site}/{name}": text for name, text in hub_kernel_guard(lock).items()}
+            texts[str(DEFAULT_LOCK)] = format_lock(lock)
+            unpacker.write(wheels.toolkit() | {p: File(text.encode()) for p, text in texts.items()})
             if path.exists():
                 path.rename(previous)
             draft.rename(path)
@@ -110,14 +105,9 @@ def build_venv(
             shutil.rmtree(work, ignore_errors=True)
 
 
-def _remove_direct_urls(venv: Path) -> None:
-    """Otherwise `pip freeze` would print paths into the cache in place of versions."""
-    for origin in venv.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
-        origin.unlink()
-        record = origin.with_name("RECORD")
-        rows = record.read_bytes().splitlines(keepends=True)
-        listed = f"{origin.parent.name}/{origin.name},".encode()
-        record.write_bytes(b"".join(row for row in rows if not row.startswith(listed)))
+def _editable_wheel(editable: Editable, folder: Path) -> tuple[Path, str]:
+    wheel = editable.write(folder)
+    return wheel, sha256_of(wheel)
 
 
 def activated_environment(venv: Path) -> dict[str, str]:

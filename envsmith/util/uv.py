@@ -96,13 +96,12 @@ def uv_or_fail(
     *arguments: str | Path,
     cwd: Path,
     only: Mapping[str, str] | None = None,
-    cache: Path | None = None,
 ) -> None:
-    """Run uv offline. Its cache is by default in `cwd`, so that no installed file is shared.
+    """Run uv offline. Its cache is in `cwd`, so that no installed file is shared.
 
     Given `only`, it has those variables and a fixed umask, and nothing of this process's.
     """
-    offline = ("--offline", "--cache-dir", cache or cwd / "uv-cache")
+    offline = ("--offline", "--cache-dir", cwd / "uv-cache")
     result = run_uv(*arguments, *offline, cwd=cwd, environment=only, inherits=only is None)
     if result.returncode == 0:
         return

@@ -140,7 +140,7 @@ class HostBuilder:
 
         try:
             with Wheels(lock, self.context, Jobs()) as wheels:
-                build_venv(lock, wheels.paths(), self.python, venv, wheels.toolkit())
+                build_venv(wheels, self.python, venv)
             yield BuildEnvironment(str(venv), start_driver)
         finally:
             shutil.rmtree(venv, ignore_errors=True)

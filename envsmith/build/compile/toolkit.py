@@ -84,18 +84,6 @@ def toolkit_files(
     }
 
 
-def write_toolkit(files: ToolkitFiles, prefix: Path) -> None:
-    for name, entry in files.items():
-        path = prefix / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)  # It may be a hard link into uv's cache.
-        if isinstance(entry, Symlink):
-            path.symlink_to(entry.target)
-            continue
-        path.write_bytes(entry.read())
-        path.chmod(0o755 if entry.executable else 0o644)
-
-
 def _linked_files(wheels: Iterable[Path]) -> Iterator[tuple[str, str]]:
     for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:

@@ -37,7 +37,6 @@ PROJECT_FOLDER = "/opt/project"
 INTERPRETER = f"{PREFIX}/bin/python"
 _SHEBANG_TO_FIX = b"#!python"
 _ENTRY_POINT = """\
-#!{interpreter}
 import sys
 from {module} import {name}
 if __name__ == "__main__":
@@ -56,7 +55,9 @@ def site_packages(python: Release) -> str:
     return f"{PREFIX}/lib/python{python}/site-packages"
 
 
-def place_wheel(path: Path, python: Release) -> dict[str, File]:
+def place_wheel(
+    path: Path, python: Release, shebang: str = f"#!{INTERPRETER}\n"
+) -> dict[str, File]:
     try:
         with zipfile.ZipFile(path) as archive:
             source = _Source(archive)
@@ -66,7 +67,7 @@ def place_wheel(path: Path, python: Release) -> dict[str, File]:
                 is_data = posixpath.normpath(name).partition("/")[0] == source.data_dir
                 if is_data and not name.startswith(f"{source.data_dir}/"):
                     raise ValueError(f"its member {name!r} belongs to no install folder")
-            placement = _Placement(path, archive, source, python)
+            placement = _Placement(path, archive, source, python, shebang)
             installer.install(source, placement, {"INSTALLER": b"envsmith\n"})
     except _UNINSTALLABLE as error:
         reason = "an entry point names no function" if isinstance(error, AssertionError) else error
@@ -89,10 +90,15 @@ def _require_inside(name: str) -> None:
 
 class _Placement(WheelDestination):
     def __init__(
-        self, wheel: Path, archive: zipfile.ZipFile, source: WheelFile, python: Release
+        self,
+        wheel: Path,
+        archive: zipfile.ZipFile,
+        source: WheelFile,
+        python: Release,
+        shebang: str,
     ) -> None:
         self.files: dict[str, File] = {}
-        self._wheel, self._archive = wheel, archive
+        self._wheel, self._archive, self._shebang = wheel, archive, shebang.encode()
         self._python, self._is_pip = python, source.distribution == "pip"
         rows = parse_record_file(filter(None, source.read_dist_info("RECORD").splitlines()))
         self._hashes = {name: digest for name, digest, _ in rows}
@@ -107,10 +113,8 @@ class _Placement(WheelDestination):
     def write_script(
         self, name: str, module: str, attr: str, section: Literal["console", "gui"]
     ) -> RecordEntry:
-        script = _ENTRY_POINT.format(
-            interpreter=INTERPRETER, module=module, name=attr.partition(".")[0], function=attr
-        )
-        file = File(script.encode(), executable=True)
+        script = _ENTRY_POINT.format(module=module, name=attr.partition(".")[0], function=attr)
+        file = File(self._shebang + script.encode(), executable=True)
         # As pip and uv do. Otherwise pip3.11 would be the base's, and install outside.
         if self._is_pip and re.fullmatch(r"pip(3\.\d+)?", name):
             record = self._add("scripts", f"pip{self._python}", file)
@@ -126,7 +130,7 @@ class _Placement(WheelDestination):
             content = stream.read()
         elif scheme == "scripts" and stream.read(len(_SHEBANG_TO_FIX)) == _SHEBANG_TO_FIX:
             stream.readline()
-            content = f"#!{INTERPRETER}\n".encode() + stream.read()
+            content = self._shebang + stream.read()
         else:
             info = self._archive.getinfo(stream.name)
             content = StoredFile(self._wheel, info)

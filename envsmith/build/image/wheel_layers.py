@@ -10,7 +10,7 @@ import lzma
 import posixpath
 import struct
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,10 +47,13 @@ class File:
         return len(content) if isinstance(content, bytes) else content.info.file_size
 
     def read(self) -> bytes:
+        with Archives() as archives:
+            return b"".join(self.pieces(archives))
+
+    def pieces(self, archives: Archives) -> Iterable[bytes]:
         if isinstance(self.content, bytes):
-            return self.content
-        with self.content.archive.open("rb") as stream:
-            return b"".join(self.content.content(stream))
+            return [self.content]
+        return self.content.content(archives.stream_of(self.content))
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ class SplicedLayer:
         self._files()
 
     def tar(self) -> Iterator[bytes]:
-        with _Archives() as archives:
+        with Archives() as archives:
             for piece in self._pieces():
                 if isinstance(piece, bytes):
                     yield piece
@@ -105,7 +108,7 @@ class SplicedLayer:
                     yield from piece.content(archives.stream_of(piece))
 
     def gzip(self) -> Iterator[bytes]:
-        with _Archives() as archives:
+        with Archives() as archives:
             for piece in self._pieces():
                 if isinstance(piece, bytes):
                     yield stored_member(piece)
@@ -151,7 +154,9 @@ def _in_tar_order(files: Files) -> Files:
     return {path: entries[path] for path in sorted(entries, key=lambda path: path.split("/"))}
 
 
-class _Archives(ExitStack):
+class Archives(ExitStack):
+    """Keeps the last few zips open, for reading their members."""
+
     def __init__(self) -> None:
         super().__init__()
         self._streams: dict[Path, BinaryIO] = {}

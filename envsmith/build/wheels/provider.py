@@ -26,7 +26,7 @@ class Wheels(ExitStack):
         self, lock: Lock, context: Context, jobs: Jobs, compiled: Mapping[str, Path] | None = None
     ) -> None:
         super().__init__()
-        self._lock, self._context, self._jobs, self._compiled = lock, context, jobs, compiled or {}
+        self.lock, self.context, self.jobs, self._compiled = lock, context, jobs, compiled or {}
         packages = [package for package in lock.packages if not package.compilation]
         tools = [tool for p in packages if p.source_build for tool in p.source_build.requires]
         files = [package.artifact for package in [*packages, *tools]]
@@ -40,20 +40,23 @@ class Wheels(ExitStack):
     def path(self, package: LockedPackage) -> Path:
         return self._paths[package.name]()
 
+    def with_hash(self, package: LockedPackage) -> tuple[Path, str]:
+        return self.path(package), self.sha256(package)
+
     def paths(self) -> list[Path]:
-        return self._jobs.map(self.path, self._lock.packages)
+        return self.jobs.map(self.path, self.lock.packages)
 
     def toolkit(self) -> ToolkitFiles:
         """Return no files unless the environment keeps a toolkit that the lock pins."""
-        toolkit, python = self._lock.kept_toolkit, self._lock.target.python
+        toolkit, python = self.lock.kept_toolkit, self.lock.target.python
         if not (toolkit and toolkit.files):
             return {}
         wheels = map(self.path, self._torch_and_cuda)
-        return toolkit_files(toolkit, wheels, python, self._fetcher, self._context.cache)
+        return toolkit_files(toolkit, wheels, python, self._fetcher, self.context.cache)
 
     def toolkit_inputs(self, toolkit: Toolkit) -> object:
         hashes = [self.sha256(package) for package in self._torch_and_cuda]
-        return toolkit_key(toolkit), self._lock.target.python, hashes
+        return toolkit_key(toolkit), self.lock.target.python, hashes
 
     def sha256(self, package: LockedPackage) -> str:
         return sha256_of(self.path(package)) if package.source_build else package.artifact.sha256
@@ -68,7 +71,7 @@ class Wheels(ExitStack):
         if package.compilation:
             return self._compiled[package.name]
         if package.source_build:
-            return built_wheel(package, self._lock.target.python, self._fetcher, self._context)
+            return built_wheel(package, self.lock.target.python, self._fetcher, self.context)
         wheel = self._fetcher.fetch(package.artifact)
         try:
             require_no_bomb(FileBytes(wheel))

@@ -59,7 +59,7 @@ class Section(Enum):
     TOOLKITS = _Declaration("CUDA toolkits", Form.FOLDER)
     BYTECODE = _Declaration("bytecode of wheels", Form.FOLDER)
     DRY_RUNS = _Declaration("bytecode and kernels compiled in dry runs", Form.TREE)
-    UNPACKED = _Declaration("the torch that `check --run` last used", Form.TREE)
+    UNPACKED = _Declaration("large libraries, which virtual environments share", Form.TREE)
     BLOBS = _Declaration("bases from registries", Form.FILE)
     BASES = _Declaration("bases from Docker", Form.SEALED_FILE, rf"(sha256-)?{_HASH}\.tar")
     SYSTEM = _Declaration("layers of system packages", Form.SEALED_FILE)
