@@ -83,22 +83,44 @@ class PinSolver:
     ) -> Solution | None:
         """Return the first set with no error in torch, or else improve the least broken one."""
         quick = Policy(OnErrors.LEAST_BROKEN_OF_THIS_TORCH, names_rules=True)
-        best: tuple[Solution, Stack] | None = None
+        *torches, bare = self.starts(requirements, newest, resolver.overlay, goal)
+        doomed = [start for start in torches if self._is_doomed(start, requirements, resolver)]
+        broken: dict[int, Solution] = {}
+        starts = [*torches, bare]
         with suppress(SearchTooLongError):
-            for start in self.starts(requirements, newest, resolver.overlay, goal):
+            # Those cannot be the first answer, so they are only tried if there is none.
+            for start in (*(s for s in torches if s not in doomed), *doomed, bare):
                 result = self.solver.solve(requirements, start, resolver, quick)
                 if not isinstance(result, Solution):
                     continue
                 if not any("torch" in error.packages for error in result.report.errors):
                     return result
-                if best is None or len(result.report.errors) < len(best[0].report.errors):
-                    best = (result, start)
-            if best:
-                thorough = replace(quick, on_errors=OnErrors.LEAST_BROKEN)
-                result = self.solver.solve(requirements, best[1], resolver, thorough)
-                if isinstance(result, Solution):
-                    return result
-        return best[0] if best else None
+                broken[starts.index(start)] = result
+        if not broken:
+            return None
+        best = min(sorted(broken), key=lambda position: len(broken[position].report.errors))
+        thorough = replace(quick, on_errors=OnErrors.LEAST_BROKEN)
+        with suppress(SearchTooLongError):
+            result = self.solver.solve(requirements, starts[best], resolver, thorough)
+            if isinstance(result, Solution):
+                return result
+        return broken[best]
+
+    def _is_doomed(
+        self, start: Stack, requirements: Sequence[Requirement], resolver: Resolver
+    ) -> bool:
+        """Whether the rules say that a pin has an error with this torch, whatever else is used."""
+        included = (r for r in requirements if name_of(r) not in resolver.relaxation.excluded)
+        pins = {name_of(r): v for r in included if (v := pinned_version(r)) and not v.local}
+        known = replace(start, versions={**pins, **start.versions})
+        ignored = self.solver.checks.conditions.ignored
+        return any(
+            rule.severity == "error"
+            and ("torch" in rule.when or rule.cause == "cuda-library-missing")
+            and not (rule.uses or ignored.covers(rule.cause, [*rule.when, "torch"]))
+            and rule.holds(known)
+            for rule in self.solver.matrix.conflicts
+        )
 
     def starts(
         self,

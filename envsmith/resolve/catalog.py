@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from packaging.requirements import Requirement
@@ -28,6 +28,7 @@ from envsmith.resolve.sdist_metadata import (
     with_bounds_of,
 )
 from envsmith.resolve.state import SearchState
+from envsmith.resolve.uv_cache import UvCache
 from envsmith.secrets.placeholders import with_placeholders
 from envsmith.secrets.redaction import redact, redact_password, shown
 from envsmith.sources.links import Link, preference, release_in, usable, valid_sha256
@@ -74,6 +75,10 @@ class Catalog:
     _artifacts: dict[str, Artifact | None] = field(default_factory=dict)
     _direct: dict[str, Link] = field(default_factory=dict)
     _releases: dict[str, list[Version]] = field(default_factory=dict)
+
+    @cached_property
+    def uv_cache(self) -> UvCache:
+        return UvCache(self.remote)
 
     def releases(self, name: str) -> list[Version]:
         """List the releases on the main index that a search may move to, oldest first."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from envsmith.analysis.sdists import source_files
 from envsmith.errors import BrokenError
-from envsmith.resolve.uv_backend import uv_cache
+from envsmith.resolve.uv_cache import UvCache
 from envsmith.sources.ranged import Remote
 from envsmith.util.uv import run_uv
 
@@ -39,12 +39,12 @@ def requirements_by_running(
     name: str, archive: Path, tools: Sequence[str], remote: Remote
 ) -> list[str]:
     """Ask the sdist's build backend what it requires, in a scratch environment."""
-    index, cache = remote.sources.chosen_index, remote.cache
+    index, cache, uv_cache = remote.sources.chosen_index, remote.cache, UvCache(remote)
     with cache.scratch() as folder:
         (folder / "cuda").mkdir()
         result = run_uv(
             *("run", "--no-project", "--isolated", "--no-build", "--python", sys.executable),
-            *("--cache-dir", uv_cache(remote)),
+            *("--cache-dir", uv_cache.folder()),
             *(f"--with={tool}" for tool in tools),
             *("python", "-c", HOOK_CALLER, "prepare_metadata_for_build_wheel", archive),
             *backend_of(archive),

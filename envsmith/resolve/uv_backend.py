@@ -9,9 +9,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
@@ -24,11 +22,9 @@ from envsmith.errors import BrokenError, UnfinishedError, UsageError
 from envsmith.resolve.backend import OverlayFile, Picked, ResolverInput
 from envsmith.resolve.catalog import Catalog
 from envsmith.resolve.failures import Unsolvable
-from envsmith.secrets.placeholders import masked
+from envsmith.resolve.uv_cache import CacheUse
 from envsmith.secrets.redaction import redact
 from envsmith.sources.links import Link, preference
-from envsmith.sources.ranged import Remote
-from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import cache_key
 from envsmith.util.urls import file_name
 from envsmith.util.uv import UNTRUSTED_FIX, run_uv
@@ -57,26 +53,23 @@ def resolve_with_uv(question: ResolverInput, catalog: Catalog) -> Picked | Unsol
     as_of = question.relaxation.as_of
     described = [f"{sdist.name}{sdist.described}" for sdist in question.sdists]
     glibc = max(minor for minor in _UV_GLIBC_MINORS if minor <= max(target.glibc.minor, 17))
+    caching = catalog.uv_cache.next_use([*question.extra_indexes, *question.find_links])
     with remote.cache.scratch() as folder:
         output = folder / "pylock.toml"
         inputs = {
             "requirements.in": "\n".join(map(str, question.requirements)),
             "constraints.txt": "\n".join([*map(str, question.constraints), *described]),
-            "uv.toml": tomli_w.dumps(_configuration(question, folder)),
+            "uv.toml": tomli_w.dumps(_configuration(question, folder, caching)),
             **({output.name: _as_preferences(question.preferred)} if question.preferred else {}),
         }
         for name, text in inputs.items():
             (folder / name).write_text(text, encoding="utf-8")
         _log_question(question)
         index = sources.chosen_index if sources.has_index else _empty_index(folder)
+        named = {"UV_DEFAULT_INDEX": index} if index and not caching.main_index else {}
         result = run_uv(
             *("pip", "compile", "requirements.in", "--constraints", "constraints.txt"),
-            *(
-                "--config-file",
-                "uv.toml",
-                "--cache-dir",
-                uv_cache(remote, *question.extra_indexes, *question.find_links),
-            ),
+            *("--config-file", "uv.toml", "--cache-dir", caching.folder),
             *("--only-binary", ":all:", *(f"--no-binary={s.name}" for s in question.sdists)),
             *("--python", sys.executable, "--python-version", str(target.python)),
             *("--python-platform", f"{target.machine}-manylinux_2_{glibc}"),
@@ -85,7 +78,7 @@ def resolve_with_uv(question: ResolverInput, catalog: Catalog) -> Picked | Unsol
             *([f"--exclude-newer={as_of.isoformat()}"] if as_of else []),
             cwd=folder,
             # Not an argument, which other users of the machine could read.
-            environment=_LOG_OF_THE_SEARCH | ({"UV_DEFAULT_INDEX": index} if index else {}),
+            environment=_LOG_OF_THE_SEARCH | named,
             when_slow=lambda: _require_answers([sources.index_url, *question.extra_indexes]),
         )
         skipped = tuple(dict.fromkeys(_skipped(result.stderr)))
@@ -126,20 +119,6 @@ def _empty_index(folder: Path) -> str:
     return (folder / "no-index").as_uri()
 
 
-def uv_cache(remote: Remote, *indexes: str) -> Path:
-    """Choose uv's cache: a temporary one if a URL holds a token, since uv stores URLs."""
-    urls = (remote.sources.chosen_index or "", *indexes)
-    if any(masked(url) != url for url in map(redact, urls)):
-        return Path(_temporary_folder().name)
-    return remote.cache.folder(Section.UV)
-
-
-@cache
-def _temporary_folder() -> TemporaryDirectory[str]:
-    """Make a folder that is removed when the process ends."""
-    return TemporaryDirectory(prefix="envsmith-")
-
-
 def _require_answers(index_urls: list[str]) -> None:
     from envsmith.sources.pages import require_an_answer  # Slow to import.
 
@@ -173,7 +152,7 @@ def _failure(complaint: str, index_url: str, question: ResolverInput) -> Unsolva
     raise UnfinishedError.because("source-unreachable", message, advice, evidence=evidence)
 
 
-def _configuration(question: ResolverInput, folder: Path) -> dict[str, Any]:
+def _configuration(question: ResolverInput, folder: Path, caching: CacheUse) -> dict[str, Any]:
     requires = {(s.name, v): s.requirements_of(v) for s in question.sdists for v in s.releases}
     files = {(o.link.name, o.link.version): o for some in question.files.values() for o in some}
     requires |= {release: list(file.requires) for release, file in files.items()}
@@ -200,7 +179,11 @@ def _configuration(question: ResolverInput, folder: Path) -> dict[str, Any]:
         else:
             indexes = [(folder / "overlay").as_uri()]
     return {
-        "index": [{"url": url} for url in (*indexes, *question.extra_indexes)],
+        "index": [
+            *({"url": url} for url in indexes),
+            *({"url": url, **caching.other_indexes} for url in question.extra_indexes),
+            *([{**caching.main_index, "default": True}] if caching.main_index else []),
+        ],
         "find-links": [*links, *question.find_links],
         "dependency-metadata": entries,
         "exclude-dependencies": sorted(question.relaxation.excluded),

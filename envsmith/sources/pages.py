@@ -146,6 +146,19 @@ def _is_remote(index_url: str) -> bool:
     return index_url.startswith("http") and not is_switched_on("UV_OFFLINE")
 
 
+def allows_caching(client: FileClient) -> bool:
+    """False if the main index is seen to give its pages no lifetime."""
+    index_url = client.sources.index_url
+    if not _is_remote(index_url):
+        return True
+    try:
+        with client.get(f"{index_url.rstrip('/')}/torch/", _ACCEPT) as response:
+            policy = response.headers.get("Cache-Control", "")
+    except requests.RequestException:
+        return True
+    return bool(re.search("max-age=[1-9]", policy)) and not re.search("no-(cache|store)", policy)
+
+
 def require_an_answer(index_url: str) -> None:
     """Fail early on a silent index, since uv takes two minutes to give up on one."""
     if not _is_remote(index_url):

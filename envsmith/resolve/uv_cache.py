@@ -1,0 +1,78 @@
+"""Where uv caches what an index says, and for how long it may trust that."""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from envsmith.secrets.placeholders import masked
+from envsmith.secrets.redaction import redact
+from envsmith.sources.index_settings import default_index
+from envsmith.sources.ranged import Remote
+from envsmith.util.cache.sections import Section
+from envsmith.util.cache.store import cache_key
+
+# Filling a second cache costs about one run, and most commands end within these.
+_RUNS_BEFORE_A_SEARCH = 3
+_FOR_EVER = "max-age=365000000, immutable"
+
+
+@dataclass(frozen=True)
+class CacheUse:
+    """What one run of uv is told about caching."""
+
+    folder: Path
+    # The main index's entry in uv.toml. Without one, its server's headers decide.
+    main_index: Mapping[str, Any] | None = None
+    # What to add to each other index's entry.
+    other_indexes: Mapping[str, Any] = field(default_factory=dict)
+
+
+class UvCache:
+    """uv's cache for one command.
+
+    Many mirrors forbid caching, and a search runs uv dozens of times. So it then gets a cache of
+    its own, in which each page is kept until the command ends.
+    """
+
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+        self._runs = itertools.count()
+
+    def folder(self, urls: Sequence[str] = ()) -> Path:
+        """It is a temporary one if a URL holds a token, since uv stores URLs."""
+        every = map(redact, (self._remote.sources.chosen_index or "", *urls))
+        if any(masked(url) != url for url in every):
+            return self._temporary
+        return self._remote.cache.folder(Section.UV)
+
+    def next_use(self, urls: Sequence[str]) -> CacheUse:
+        """`urls` are those of the other indexes and pages that the run reads."""
+        sources, cache = self._remote.sources, self._remote.cache
+        if next(self._runs) >= _RUNS_BEFORE_A_SEARCH and not self._may_keep_pages:
+            policy = {"cache-control": {"api": _FOR_EVER, "files": _FOR_EVER}}
+            return CacheUse(self._temporary, {"url": sources.index_url, **policy}, policy)
+        if sources.chosen_index:
+            return CacheUse(self.folder(urls))
+        # The public index never replaces a file and says so, but a proxy may drop that header.
+        url = cache.remembered(Section.VERDICTS, cache_key("default index"), default_index)
+        return CacheUse(self.folder(urls), {"url": url, "cache-control": {"files": _FOR_EVER}})
+
+    @cached_property
+    def _may_keep_pages(self) -> bool:
+        from envsmith.sources.pages import allows_caching  # Slow to import.
+
+        return allows_caching(self._remote.client)
+
+    @cached_property
+    def _temporary(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="envsmith-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
