@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from email.parser import HeaderParser
 from functools import cache, cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
@@ -58,6 +58,7 @@ class PackageFiles:
     # Facts about single files, by their checksums, which it shares with other releases.
     by_content: dict[tuple[str, ...], Any] | None = None
     _files: Mapping[str, str] | None = None
+    _facts: dict[tuple[str, str], Any] = field(default_factory=dict)
     _symbol_bytes: int = 0
     _libraries: dict[str, Library | None] = field(default_factory=dict)
 
@@ -143,13 +144,23 @@ class PackageFiles:
         def shared() -> T:
             if self.by_content is None or path not in self.files:
                 return compute()
-            key = (self.name, path, self.files[path], what)
+            key = self._content_key(path, what)
             if key not in self.by_content:
                 self.by_content[key] = compute()
             fact: T = self.by_content[key]
             return fact
 
-        return self.memo.get(f"{path} {what}", shared)
+        if (path, what) not in self._facts:
+            self._facts[path, what] = self.memo.get(f"{path} {what}", shared)
+        return cast(T, self._facts[path, what])
+
+    def knows(self, path: str, what: str) -> bool:
+        """Whether `fact_about` has nothing to compute."""
+        is_kept = f"{path} {what}" in self.memo
+        return is_kept or self._content_key(path, what) in (self.by_content or ())
+
+    def _content_key(self, path: str, what: str) -> tuple[str, ...]:
+        return self.name, path, self.files[path], what
 
     def text(self, path: str) -> str:
         """A small file that is needed on every run."""

@@ -138,7 +138,7 @@ class Process:
             for placed in [self.loaded[file], *visible] if file else visible:
                 if not left:
                     break
-                left -= placed.library.exports
+                left = left - placed.library.exports  # -= would go through all the exports.
             if left:
                 yield Unbound(user, file, tuple(sorted(left)))
 

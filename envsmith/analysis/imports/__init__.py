@@ -6,6 +6,7 @@ import fails, since a false error is worse than a miss. `import app` takes this 
 1. import_check.py chooses what to import, and turns each error into a finding.
 2. importer.py plays sys.modules, and finder.py says which file of which package is `app`.
 3. outline.py reduces that file to cached steps: its imports, bindings, `if`s and `try`s.
+   lookahead.py has other processes do that for the files that will come next.
 4. walker.py follows the steps. Each import among them goes back to 2.
 5. evaluator.py works out a guard, such as `if is_torch_available():`. It takes the module's
    variables from namespaces.py, and facts about the machine from target_answers.py.

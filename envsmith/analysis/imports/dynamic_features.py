@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
+import re2
+
 _GLOBAL = re.compile(r"(?:^|[:;])[ \t]*global[ \t]+([\w, \t]+)")
 _SETS = re.compile(
     r"""(?P<kind>modules|environ)(\[|\.setdefault\()\s*["'](?P<name>[\w.]+)["']\s*(\]\s*=[^=]|,)"""
@@ -42,6 +44,18 @@ _FEATURES = {
         r"sys\.path\s*(\.(app|ins|ext)|\+?=|\[)|addsitedir",
     ),
 }
+_WORDS = ["global ", "modules", "environ", *(w for words, _ in _FEATURES.values() for w in words)]
+_ANY_WORD = re2.compile("|".join(map(re.escape, _WORDS)).encode())
+
+
+def notable_lines(text: str) -> str:
+    """All the lines that matter to the next three functions, found in a single pass."""
+    data, lines, end = text.encode(errors="replace"), [], 0
+    for match in _ANY_WORD.finditer(data):
+        if match.start() >= end:
+            end = data.find(b"\n", match.start()) + 1 or len(data)
+            lines.append(data[data.rfind(b"\n", 0, match.start()) + 1 : end])
+    return b"".join(lines).decode()
 
 
 def features_in(text: str) -> frozenset[str]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeVar
 
-from envsmith.analysis.imports.outline import Outline, Span, outline
+from envsmith.analysis.imports.outline import Outline, Span, plain_outline
 from envsmith.analysis.imports.user_code import UserCode
 from envsmith.analysis.package import PackageFiles
 from envsmith.model.target import Release
-from envsmith.util.python_source import UNPARSABLE, decode
+from envsmith.util.python_source import decode
 
 T = TypeVar("T")
 _COMPILED = re.compile(r"([^.]+)(\.cpython-(\d+)[\w-]*|\.abi3)?\.(so|pyc)")
@@ -41,13 +41,19 @@ class Location:
         """None if the file is not Python, or not a Python that this one can parse."""
 
         def read() -> tuple[Any, ...] | None:
-            try:
-                return tuple(outline(_text(self), self.path.partition("/")[0]))
-            except UNPARSABLE:
-                return None
+            return plain_outline(_text(self), self.path.partition("/")[0])
 
         plain = self._remember("outline", read) if self.kind == "source" else None
         return Outline(*plain) if plain else None
+
+    @property
+    def has_outline(self) -> bool:
+        """Whether `outline` would be answered without reading the file."""
+        files = self.distribution
+        return isinstance(files, UserCode) or files.knows(self.path, "outline")
+
+    def keep_outline(self, plain: tuple[Any, ...]) -> None:
+        self._remember("outline", lambda: plain)
 
     @cached_property
     def stub(self) -> Location | None:

@@ -12,10 +12,11 @@ from envsmith.analysis.collisions import STRAY_FOLDERS
 from envsmith.analysis.imports import outline
 from envsmith.analysis.imports.finder import Finder, Location, holds_module
 from envsmith.analysis.imports.importer import Interpreter
+from envsmith.analysis.imports.lookahead import Lookahead
 from envsmith.analysis.imports.outline import Step
 from envsmith.analysis.imports.standard_library import standard_library
 from envsmith.analysis.imports.user_code import USER_CODE, UserCode
-from envsmith.analysis.imports.values import SimulatedError
+from envsmith.analysis.imports.values import Module, SimulatedError
 from envsmith.analysis.imports.walker import Walker
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Conditions, Site
@@ -72,6 +73,7 @@ class ImportCheck:
         self._script = ""
         self._cut_short: list[str] = []
         self._finder = Finder(list(site.packages.values()), target.python)
+        self._lookahead = Lookahead(self._finder)
         interpreter = Interpreter(
             target, matrix.imports, self._may_appear, self._is_beside_script, self._reached
         )
@@ -81,6 +83,13 @@ class ImportCheck:
 
     def run(self, only_listed: Sequence[PackageFiles] = ()) -> ImportReport:
         """`only_listed` are tried last, and give only warnings."""
+        with self._lookahead:
+            report = self._run(only_listed)
+        # A search makes many walks, and the collector is slow to find that this one is over.
+        self.walker.modules.clear()
+        return report
+
+    def _run(self, only_listed: Sequence[PackageFiles]) -> ImportReport:
         report, packages = ImportReport(), self._site.packages
         # Extensions expect torch to have been imported.
         names = sorted(
@@ -116,9 +125,10 @@ class ImportCheck:
         ]
         return report
 
-    def _reached(self, package: str) -> None:
-        if self._on_reach:
-            self._on_reach(package)
+    def _reached(self, module: Module) -> None:
+        if self._on_reach and module.owner:
+            self._on_reach(module.owner)
+        self._lookahead.reach(module)
 
     def _imports_of(self, package: PackageFiles) -> Iterator[_Attempt]:
         for module in self.modules_of(package):

@@ -35,8 +35,8 @@ class Interpreter:
     may_appear: Callable[[str], bool]
     # Whether the script that is being run has a module of this name beside it.
     is_beside_script: Callable[[str], bool]
-    # It is told the package of each module that is executed.
-    on_reach: Callable[[str], None]
+    # It is told of each module that has a file, before that is executed.
+    on_reach: Callable[[Module], None]
 
 
 class Importer:
@@ -162,7 +162,7 @@ class Importer:
         if self._guards:
             self.optional.add(module.name)
         if module.location and module.location.kind != "namespace":
-            self._interpreter.on_reach(module.location.distribution.name)
+            self._interpreter.on_reach(module)
         outline = module.outline
         if outline is None or len(self._running) > _DEEPEST_IMPORT:
             return

@@ -25,8 +25,13 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from envsmith.analysis.imports.dynamic_features import features_in, globals_in, settings_in
-from envsmith.util.python_source import parse, parse_skeleton
+from envsmith.analysis.imports.dynamic_features import (
+    features_in,
+    globals_in,
+    notable_lines,
+    settings_in,
+)
+from envsmith.util.python_source import UNPARSABLE, parse, parse_skeleton
 
 IMPORT, FROM, USE, BIND, IF, TRY, RISK, RAISE, MAYBE, TYPING, CLASS, FUNCTION = range(12)
 ANNOTATION = 12
@@ -64,8 +69,19 @@ def outline(text: str, package: str = "", *, whole: bool = False) -> Outline:
         functions = _unguarded_functions(tree.body)
         steps += tuple((FUNCTION, node.lineno, outliner.function(node)) for node in functions)
     marshal.dumps(steps)  # Raises for one that is nested too deeply to be cached.
-    side_effects = frozenset(settings_in(text) | outliner.stores)
-    return Outline(steps, globals_in(text), features_in(text), side_effects, _exported(tree, text))
+    lines = notable_lines(text)
+    side_effects = frozenset(settings_in(lines) | outliner.stores)
+    return Outline(
+        steps, globals_in(lines), features_in(lines), side_effects, _exported(tree, text)
+    )
+
+
+def plain_outline(text: str, package: str) -> tuple[Any, ...] | None:
+    """An outline in the form that is cached, or None if this Python cannot parse the text."""
+    try:
+        return tuple(outline(text, package))
+    except UNPARSABLE:
+        return None
 
 
 def _exported(tree: ast.Module, text: str) -> frozenset[str] | None:
