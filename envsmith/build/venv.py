@@ -17,9 +17,10 @@ from envsmith.build.image.wheel_layers import File
 from envsmith.build.unpacking import Unpacker
 from envsmith.build.wheels.system import glibc_shortfall
 from envsmith.errors import BrokenError, UsageError
+from envsmith.model.file_names import DEFAULT_LOCK
 from envsmith.model.host import host_glibc
 from envsmith.model.lock import Lock
-from envsmith.model.lockfile import DEFAULT_LOCK, format_lock, is_envsmith_lock
+from envsmith.model.lockfile import format_lock, is_envsmith_lock
 from envsmith.util.cache.store import sha256_of
 from envsmith.util.files import is_occupied, read_text
 from envsmith.util.uv import uv_or_fail

@@ -16,15 +16,10 @@ from envsmith.compat.matrix import Matrix
 from envsmith.context import Context
 from envsmith.errors import EnvsmithError, UsageError
 from envsmith.findings import Ignored
+from envsmith.model.file_names import DEFAULT_LOCK
 from envsmith.model.host import host_machine
 from envsmith.model.lock import Lock, libraries_of
-from envsmith.model.lockfile import (
-    DEFAULT_LOCK,
-    is_envsmith_lock,
-    parse_lock,
-    read_lock,
-    sound_lock_here,
-)
+from envsmith.model.lockfile import is_envsmith_lock, parse_lock, read_lock, sound_lock_here
 from envsmith.model.request import Request, name_of, public
 from envsmith.model.target import Release, Target
 from envsmith.model.wheel_identity import as_installed

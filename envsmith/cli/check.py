@@ -13,8 +13,10 @@ import click
 from envsmith.cli import options
 from envsmith.cli.output import Output, failure_line
 from envsmith.errors import UnfinishedError
+from envsmith.model.file_names import DEFAULT_LOCK
 
 if TYPE_CHECKING:
+    from envsmith.check.answer import Answer
     from envsmith.check.result import CheckResult
 
 
@@ -53,13 +55,29 @@ def command(
     **flags: Any,
 ) -> int:
     """Find undefined symbols, missing kernels and broken imports, from the packages' files."""
+    from envsmith.check.answer import Answer, answer_for_lock
+
+    has_listing = any(flags[name] for name in ("files", "extras", "groups"))
+    others = has_listing + (env is not None) + (image is not None)
+    if others + (lock_path is not None) > 1:
+        raise click.UsageError("give only one of LOCK, -r, --env and --image")
+    lock_path = lock_path or DEFAULT_LOCK
+    check = partial(_check, lock_path, env, image, flags)
+    is_plain = not (others or flags["run"])
+    answer = answer_for_lock(lock_path, flags, check) if is_plain else Answer.of(check())
+    output.record(answer.findings, answer.keys)
+    _show(output, answer, wants_run=flags["run"])
+    is_unfinished = flags["run"] and answer.keys["run"] is None
+    return output.finish() or (UnfinishedError.exit_status if is_unfinished else 0)
+
+
+def _check(
+    lock_path: Path, env: Path | None, image: str | None, flags: dict[str, Any]
+) -> CheckResult:
     from envsmith.check import command as checking
-    from envsmith.model.lockfile import DEFAULT_LOCK
     from envsmith.model.request import parse_cuda
 
     request = options.target_request(flags)
-    if sum(choice is not None for choice in (lock_path, request.listing, env, image)) > 1:
-        raise click.UsageError("give only one of LOCK, -r, --env and --image")
     nvcc = None if flags["nvcc"] is None else parse_cuda(flags["nvcc"])
     chosen = checking.CheckOptions(request, nvcc, flags["code"], flags["fix_time"])
     context = options.context(flags["sources"])
@@ -72,13 +90,8 @@ def command(
     elif image is not None:
         report = checking.check_image(image, chosen, context)
     else:
-        report = checking.check_lock(lock_path or DEFAULT_LOCK, chosen, context)
-    if flags["run"]:
-        report = _with_run(report, env, image, flags["time_limit"])
-    output.record(report.findings, report.to_json())
-    _show(output, report, wants_run=flags["run"])
-    is_unfinished = flags["run"] and report.run is None
-    return output.finish() or (UnfinishedError.exit_status if is_unfinished else 0)
+        report = checking.check_lock(lock_path, chosen, context)
+    return _with_run(report, env, image, flags["time_limit"]) if flags["run"] else report
 
 
 def _with_run(
@@ -95,21 +108,21 @@ def _with_run(
     return with_run(checked, partial(here.open_image, image) if image else None, time_limit)
 
 
-def _show(output: Output, report: CheckResult, *, wants_run: bool) -> None:
-    if report.extensions:
-        output.table([(extension.verdict, extension.file) for extension in report.extensions])
-    if report.run:
-        output.say(f"Run on {_place(report.run)}:")
-        rows = [(check["name"], check["status"], check["reason"]) for check in report.run["checks"]]
+def _show(output: Output, answer: Answer, *, wants_run: bool) -> None:
+    extensions, run = answer.keys["extensions"], answer.keys["run"]
+    if extensions:
+        output.table([(extension["verdict"], extension["file"]) for extension in extensions])
+    if run:
+        output.say(f"Run on {_place(run)}:")
+        rows = [(check["name"], check["status"], check["reason"]) for check in run["checks"]]
         output.table(
             [(name, status, why if status == "skipped" else "") for name, status, why in rows]
         )
-    output.show(report.findings)
-    output.unchecked(report.unchecked)
-    if not wants_run and (unseen := report.subject.matrix.measured.unseen(report.versions)):
-        pairs = (" with ".join(f"{name} {report.versions[name]}" for name in p) for p in unseen)
-        output.say(f"The matrix has not seen {', or '.join(pairs)}; --run would try them.")
-    output.say(failure_line(report.findings) or _verdict(report, wants_run=wants_run))
+    output.show(answer.findings)
+    output.unchecked(answer.keys["unchecked"])
+    if answer.unseen and not wants_run:
+        output.say(f"The matrix has not seen {', or '.join(answer.unseen)}; --run would try them.")
+    output.say(failure_line(answer.findings) or _verdict(answer, wants_run=wants_run))
 
 
 def _place(run: Mapping[str, Any]) -> str:
@@ -117,11 +130,12 @@ def _place(run: Mapping[str, Any]) -> str:
     return real or (f"the CPU and a simulated {simulated}" if simulated else "the CPU only")
 
 
-def _verdict(report: CheckResult, *, wants_run: bool) -> str:
-    where = f"the files, or in the run on {_place(report.run)}" if report.run else "the files"
-    if any(found.is_overruled for found in report.findings):
+def _verdict(answer: Answer, *, wants_run: bool) -> str:
+    run = answer.keys["run"]
+    where = f"the files, or in the run on {_place(run)}" if run else "the files"
+    if any(found.is_overruled for found in answer.findings):
         where += ", except those that are ignored"
-    if report.run:
+    if run:
         return f"No error found in {where}."
     if wants_run:
         return f"INCOMPLETE (--run). No error found in {where}, but nothing was run."

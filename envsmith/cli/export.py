@@ -79,7 +79,8 @@ def probe(
     from envsmith.build.export.files import with_checksum
     from envsmith.cli.display import StderrProgress
     from envsmith.context import Context
-    from envsmith.model.lockfile import DEFAULT_LOCK, read_lock
+    from envsmith.model.file_names import DEFAULT_LOCK
+    from envsmith.model.lockfile import read_lock
     from envsmith.smoke.exported import as_probe
     from envsmith.smoke.planning import plan_for
 

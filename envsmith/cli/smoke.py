@@ -40,7 +40,7 @@ def command(
     output: Output, /, lock_path: Path | None, env: Path | None, image: str | None, **flags: Any
 ) -> None:
     """Load the extensions and take a tiny fine-tuning step in the built environment."""
-    from envsmith.model.lockfile import DEFAULT_LOCK
+    from envsmith.model.file_names import DEFAULT_LOCK
     from envsmith.smoke.command import smoke, smoke_from_log
 
     if [lock_path, env, image].count(None) < 2:

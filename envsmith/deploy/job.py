@@ -19,7 +19,8 @@ from envsmith.kube.image import PushedImage, pushed_name
 from envsmith.kube.manifest import as_yaml, container_in, container_patch, job_manifest
 from envsmith.kube.options import KubeOptions
 from envsmith.kube.placement import Json, Placement, named_gpus, place
-from envsmith.model.lockfile import DEFAULT_LOCK, read_lock
+from envsmith.model.file_names import DEFAULT_LOCK
+from envsmith.model.lockfile import read_lock
 from envsmith.publish.verify import VerifyResult, verify
 
 

@@ -19,7 +19,7 @@ from envsmith.lock.apt.pins import upgradable, without_apt
 from envsmith.lock.compile_notes import note_on_deepspeed
 from envsmith.lock.existing import ExistingLock, changes_between, differences
 from envsmith.lock.locker import Locker
-from envsmith.lock.projects import notes_on_projects, require_no_published_twin
+from envsmith.lock.projects import require_no_published_twin
 from envsmith.lock.result import LockResult, nearest_tested
 from envsmith.lock.secrets import (
     require_no_value_in,
@@ -27,10 +27,11 @@ from envsmith.lock.secrets import (
     variables_with_values_in,
     without_values,
 )
+from envsmith.model.file_names import DEFAULT_LOCK
 from envsmith.model.job_files import JobFiles
 from envsmith.model.lock import FORMAT_VERSION, Lock
 from envsmith.model.lock_paths import LocalPaths
-from envsmith.model.lockfile import DEFAULT_LOCK, format_lock, is_envsmith_lock, read_lock
+from envsmith.model.lockfile import format_lock, is_envsmith_lock, read_lock
 from envsmith.model.request import Listing, Request, name_of
 from envsmith.requirements.lines import RequirementLine
 from envsmith.resolve.catalog import OPTIONAL_SOURCES
@@ -101,11 +102,11 @@ def make_lock(options: LockOptions, context: Context) -> LockResult:
     stack = Stack(lock.target, lock.cuda, lock.versions)
     if driver and (need := driver.unmet_need(stack, matrix, lock.min_driver)):
         remarks.append(driver.warning("the stack", need))
-    remarks += [*note_on_deepspeed(lock), *unread, *about_jobs, *notes_on_projects(request)]
+    remarks += [*note_on_deepspeed(lock), *unread, *about_jobs]
     if user:
-        from envsmith.lock.from_requirements import held_to_files
+        from envsmith.lock.from_requirements import held_to_files, notes_on_projects
 
-        remarks += held_to_files(lock, user)
+        remarks += [*notes_on_projects(request), *held_to_files(lock, user)]
 
     lock = _as_stored(lock, options)
     stale = list(differences(existing, lock)) if existing else []

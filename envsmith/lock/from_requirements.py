@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from envsmith.compat.matrix import Matrix
 from envsmith.context import Context
@@ -13,7 +14,11 @@ from envsmith.model.lock import Lock
 from envsmith.model.request import Request, name_of
 from envsmith.model.target import Target
 from envsmith.requirements.lines import FormatLine, Unusable
+from envsmith.requirements.other_locks import RELOCK
+from envsmith.requirements.projects import from_here
+from envsmith.requirements.pyproject import ProjectFiles
 from envsmith.requirements.read import require_no_clash
+from envsmith.requirements.uv_sources import PYPROJECT, workspace_of
 from envsmith.resolve.from_files import UserListing, read_files, read_listing
 from envsmith.sources.selection import url_not_allowed
 
@@ -90,3 +95,20 @@ def _formats_not_met(lock: Lock, lines: Sequence[FormatLine]) -> Iterator[Unusab
         other = "source code" if line.option == "--only-binary" else "a wheel"
         reason = f"{line.option} is not followed: the lock has {other} for {', '.join(names)}"
         yield Unusable(line.place, None, reason, "Name the file that you want, as NAME @ URL.")
+
+
+def notes_on_projects(request: Request) -> Iterator[Finding]:
+    """Point out what a user who names only part of a project may have meant."""
+    paths = list(map(Path, request.listing.files if request.listing else ()))
+    for path in paths:
+        root = workspace_of(ProjectFiles(path / PYPROJECT).document)[0] if path.is_dir() else None
+        beside = (
+            [from_here(root.path.with_name(name)) for name in RELOCK] if root is not None else []
+        )
+        for lock in (lock for lock in beside if lock.is_file() and lock not in paths):
+            message = f"the pins of {lock} were not read"
+            yield finding("line-skipped", message, severity="note", fix=f"To keep them: -r {lock}")
+    if len(paths) == 1 and paths[0].name == PYPROJECT and not request.projects:
+        message = f"{paths[0]} stands for its requirements, without the project's own code"
+        fix = f"To add the code: -r {paths[0].parent}"
+        yield finding("line-skipped", message, severity="note", fix=fix)

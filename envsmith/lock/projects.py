@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from envsmith.errors import UsageError
-from envsmith.findings import Finding, finding
 from envsmith.lock.source_builds import BuildPinner
 from envsmith.model.lock import Lock, SourceBuild
 from envsmith.model.request import Project, Request, name_of
 from envsmith.model.target import Target
-from envsmith.requirements.other_locks import RELOCK
-from envsmith.requirements.projects import from_here
-from envsmith.requirements.pyproject import ProjectFiles
-from envsmith.requirements.uv_sources import PYPROJECT, workspace_of
 from envsmith.resolve.sdist_metadata import versions_in
 from envsmith.sources.git import ask_git
 
@@ -66,20 +61,3 @@ def require_no_published_twin(lock: Lock) -> None:
     if twins := sorted(lock.project_builds.keys() & lock.versions.keys()):
         message = f"{lock.request.resolver} would lock the published {twins[0]} beside your own"
         raise UsageError.because("bad-input", message, "Use --resolver uv.")
-
-
-def notes_on_projects(request: Request) -> Iterator[Finding]:
-    """Point out what a user who names only part of a project may have meant."""
-    paths = list(map(Path, request.listing.files if request.listing else ()))
-    for path in paths:
-        root = workspace_of(ProjectFiles(path / PYPROJECT).document)[0] if path.is_dir() else None
-        beside = (
-            [from_here(root.path.with_name(name)) for name in RELOCK] if root is not None else []
-        )
-        for lock in (lock for lock in beside if lock.is_file() and lock not in paths):
-            message = f"the pins of {lock} were not read"
-            yield finding("line-skipped", message, severity="note", fix=f"To keep them: -r {lock}")
-    if len(paths) == 1 and paths[0].name == PYPROJECT and not request.projects:
-        message = f"{paths[0]} stands for its requirements, without the project's own code"
-        fix = f"To add the code: -r {paths[0].parent}"
-        yield finding("line-skipped", message, severity="note", fix=fix)

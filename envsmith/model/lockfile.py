@@ -22,6 +22,7 @@ from packaging.version import Version
 from envsmith.errors import UsageError
 from envsmith.findings import Finding
 from envsmith.model.apt_table import apt_from, apt_table
+from envsmith.model.file_names import DEFAULT_LOCK
 from envsmith.model.job_files import JobFiles, ModelFacts
 from envsmith.model.lock import (
     FORMAT_VERSION,
@@ -42,7 +43,6 @@ from envsmith.secrets.redaction import redact_literal_password, redact_password
 from envsmith.util.files import read_text
 from envsmith.util.urls import GitUrl
 
-DEFAULT_LOCK = Path("pylock.toml")
 _HEADER = "# Written by envsmith. Change it with `envsmith lock`, not by hand.\n"
 _ESTIMATES = ("files", "seconds", "megabytes")
 T = TypeVar("T")

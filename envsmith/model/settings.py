@@ -9,13 +9,13 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envsmith.model import request
+from envsmith.model.file_names import SETTINGS_FILE
 from envsmith.model.job_files import JobFiles
 from envsmith.model.request import Listing, Request
 from envsmith.model.target import Release
 from envsmith.util.yaml_convert import Key, Parse, Read, convert_fields, keys_of
 from envsmith.util.yaml_nodes import Node, read_yaml
 
-SETTINGS_FILE = Path("envsmith.yaml")
 PackageName = Annotated[str, Parse(request.parse_package_name)]
 RequirementText = Annotated[Requirement, Parse(request.parse_requirement)]
 

@@ -6,8 +6,6 @@ import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 
 from packaging.version import Version
 
@@ -20,7 +18,7 @@ from envsmith.findings import Finding
 from envsmith.model.lock import LockedPackage
 from envsmith.resolve.backend import Relaxation
 from envsmith.resolve.catalog import Catalog
-from envsmith.util.bundled import bundled
+from envsmith.util.bundled import own_files
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, cache_key
 
@@ -32,7 +30,6 @@ class PassedSets:
     """The sets that have passed, in the cache, so that locking one again need not check it.
 
     A pass depends only on the files' hashes, the conditions, and envsmith's own code and data.
-    `envsmith check` never uses one.
     """
 
     cache: Cache
@@ -57,14 +54,7 @@ class PassedSets:
     def _key(self, packages: Sequence[LockedPackage], conditions: Conditions) -> str:
         files = sorted((p.name, p.version, p.artifact.sha256, p.artifact.source) for p in packages)
         facts = vars(conditions) | {"requested": sorted(conditions.requested)}
-        return cache_key(_own_files(), files, facts, self.inputs)
-
-
-@cache
-def _own_files() -> str:
-    code = Path(__file__).parents[1]
-    paths = sorted({*code.rglob("*.py"), *code.glob("*.yaml"), *bundled("matrices").iterdir()})
-    return cache_key([(path, (facts := path.stat()).st_size, facts.st_ctime_ns) for path in paths])
+        return cache_key(own_files(), files, facts, self.inputs)
 
 
 class SetChecker:

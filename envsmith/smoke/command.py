@@ -12,8 +12,9 @@ from envsmith.compat.matrix import Matrix
 from envsmith.context import Context
 from envsmith.errors import UsageError, full_disk_behind
 from envsmith.findings import by_importance, finding, json_document
+from envsmith.model.file_names import DEFAULT_LOCK
 from envsmith.model.lock import Lock
-from envsmith.model.lockfile import DEFAULT_LOCK, read_lock
+from envsmith.model.lockfile import read_lock
 from envsmith.model.request import Request
 from envsmith.smoke.environment import SmokeEnvironment
 from envsmith.smoke.exported import ProbeLog, read_log

@@ -11,8 +11,9 @@ from envsmith.build.records import Built, image_id_of
 from envsmith.build.venv import DEFAULT_VARIABLES, activated_environment
 from envsmith.context import Context
 from envsmith.errors import UsageError
+from envsmith.model.file_names import DEFAULT_LOCK
 from envsmith.model.lock import Lock
-from envsmith.model.lockfile import DEFAULT_LOCK, is_envsmith_lock, parse_lock
+from envsmith.model.lockfile import is_envsmith_lock, parse_lock
 from envsmith.oci.engine import Engine
 from envsmith.oci.layout import LAYOUT_PREFIX
 from envsmith.oci.references import Reference

@@ -11,8 +11,9 @@ from envsmith.build.image.base import Base
 from envsmith.build.image.placement import INTERPRETER, PREFIX, site_packages
 from envsmith.build.image.wheel_layers import File, Files, Folder, Symlink
 from envsmith.build.venv import hub_kernel_guard
+from envsmith.model.file_names import DEFAULT_LOCK
 from envsmith.model.lock import Lock
-from envsmith.model.lockfile import DEFAULT_LOCK, format_lock
+from envsmith.model.lockfile import format_lock
 from envsmith.oci.image import canonical_json
 from envsmith.oci.layers import digest_of
 from envsmith.oci.rootfs import WHITEOUT
