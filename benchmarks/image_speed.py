@@ -1,6 +1,6 @@
 """Time `envsmith build` against BuildKit with uv, into a registry and into the engine.
 
-    python benchmarks/image_speed.py REGISTRY [--docker CLIENT]
+    python -m benchmarks.image_speed REGISTRY [--docker CLIENT]
 
 It takes about 45 minutes and 40 GB. Give it an engine of its own, with the base that `envsmith
 base` makes: it empties the builder's cache. Both sides start with the wheels on disk and the base
@@ -13,15 +13,12 @@ import os
 import re
 import secrets
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from uv import find_uv_bin
 
+from benchmarks.timing import ENVSMITH, timed
 from envsmith.build.wheels.provider import Wheels
 from envsmith.context import Context
 from envsmith.model.lock import is_torch_or_cuda
@@ -31,36 +28,11 @@ from envsmith.util.cache.store import Cache
 from envsmith.util.parallel import Jobs
 from envsmith.util.progress import Progress
 
-ENVSMITH = (sys.executable, "-m", "envsmith")
 STAGES = ("first", "changed")
 INSTALL = (
     "RUN --mount=source=uv,target=/uv {mounts} /uv venv -q --allow-existing /opt/venv && "
     "/uv pip install -q --no-cache --python /opt/venv/bin/python --no-index --no-deps {rest}\n"
 )
-
-
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    peak_mb: int
-    log: str
-
-
-def timed(*command: object, **variables: str) -> Run:
-    os.sync()  # Neither side should pay for the other's writes.
-    started = time.monotonic()
-    with subprocess.Popen(
-        list(map(str, command)),
-        env=os.environ | variables,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as process:
-        log = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(log)
-    return Run(time.monotonic() - started, usage.ru_maxrss >> 10, log)
 
 
 class Bench:

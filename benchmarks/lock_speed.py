@@ -1,62 +1,59 @@
 """Time a warm `envsmith lock` against a bare `uv pip compile` of the same stack, in turns.
 
-    python benchmarks/lock_speed.py [--rounds N] [TARGET FLAGS]
+    python -m benchmarks.lock_speed [--rounds N] [TARGET FLAGS]
 
-Neither starts from an old lock. The last line is a lock whose checks are all run again.
+Neither starts from an old lock.
 """
 
 import argparse
-import json
-import os
-import shutil
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
+from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 from uv import find_uv_bin
 
+from benchmarks.timing import ENVSMITH, Run, in_turns, timed
 from envsmith.compat.load import load_matrix
+from envsmith.model.lockfile import read_lock
 from envsmith.model.request import name_of
 from envsmith.sources.selection import select_sources
-from envsmith.util.cache.store import Cache
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     options, flags = parser.parse_known_args()
-    lock = [sys.executable, "-m", "envsmith", "lock", "--json", *(flags or ["--gpu", "a100"])]
-    variables = os.environ | {"UV_DEFAULT_INDEX": select_sources().index_url}
-    with tempfile.TemporaryDirectory() as folder:
+    index = select_sources().index_url
 
-        def run(command: list[str]) -> tuple[float, bytes]:
-            Path(folder, "pylock.toml").unlink(missing_ok=True)
-            started = time.monotonic()
-            done = subprocess.run(
-                command, cwd=folder, env=variables, capture_output=True, check=True
-            )
-            return time.monotonic() - started, done.stdout
+    def lock(**variables: str) -> Run:
+        Path("pylock.toml").unlink(missing_ok=True)
+        target = flags or ["--gpu", "a100"]
+        return timed(*ENVSMITH, "lock", *target, ENVSMITH_CACHE="cache", **variables)
 
-        locked = json.loads(run(lock)[1])
+    def checked_anew() -> Run:
+        for verdict in Path("cache/verdicts").iterdir():
+            verdict.unlink()
+        return lock()
+
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        first = lock()
+        print(f"from an empty cache: {first.seconds:.1f} s, {first.peak_mb} MB")
+        locked = read_lock(Path("pylock.toml"))
         names = ["torch", *map(name_of, load_matrix().defaults.optional_packages)]
-        pins = [f"{n}=={locked['packages'][n]}" for n in names if n in locked["packages"]]
-        Path(folder, "stack.in").write_text("\n".join(pins))
-        bare = [find_uv_bin(), "pip", "compile", "stack.in", "--python-version", locked["python"]]
-        run(bare)
-        times: dict[str, list[float]] = {"uv pip compile": [], "lock": [], "lock, checked anew": []}
-        for _ in range(options.rounds):
-            times["uv pip compile"].append(run(bare)[0])
-            times["lock"].append(run(lock)[0])
-            shutil.rmtree(Cache.default().root / "verdicts")
-            times["lock, checked anew"].append(run(lock)[0])
-    reference = statistics.median(times["uv pip compile"])
-    for name, seconds in times.items():
-        median = statistics.median(seconds)
-        spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
-        print(f"{name}: {median:.2f} s ({spread}), {median / reference:.2f} times")
+        pins = [f"{name}=={locked.versions[name]}" for name in names if name in locked.versions]
+        Path("stack.in").write_text("\n".join(pins))
+        compile_ = ("pip", "compile", "stack.in", "--python-version", locked.target.python)
+        bare = partial(timed, find_uv_bin(), *compile_, UV_DEFAULT_INDEX=index, UV_CACHE_DIR="uv")
+        bare()
+        work = {
+            "uv pip compile": bare,
+            "lock": lock,
+            "lock, with the index named as a mirror": partial(lock, UV_DEFAULT_INDEX=index),
+            "lock, checked anew": checked_anew,
+            "uv pip compile --offline": partial(bare, "--offline"),
+        }
+        in_turns("Warm", options.rounds, work)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from benchmarks.image_speed import ENVSMITH, timed
+from benchmarks.timing import ENVSMITH, timed
 from envsmith.context import Context
 from envsmith.model.lockfile import read_lock
 from envsmith.sources.download import fetch_file

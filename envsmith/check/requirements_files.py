@@ -45,6 +45,7 @@ def check_requirements(
     request = replace(request, listing=None)
     context = replace(context, sources=user.sources)
     catalog = Catalog(context.remote, matrix, context.progress)
+    catalog.uv_cache.expect_a_search()
     lines = [line for line in user.files.requirements if target.admits(line.requirement)]
     unreadable = {line: why for line in lines if (why := _why_unreadable(line, catalog))}
     requirements = [line.requirement for line in lines if line not in unreadable]

@@ -7,6 +7,7 @@ all in one way spares uv and pip each source's habits, and keeps them from runni
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -50,6 +51,7 @@ class Overlay:
     _extra_indexes: Sequence[str] = ()
     _withdrawn: set[Link] = field(default_factory=set)
     _links: dict[str, Sequence[Link]] = field(default_factory=dict)
+    _released: dict[str, dict[Version, list[Link]]] = field(default_factory=dict)
     _direct: dict[str, Link] = field(default_factory=dict)
     _asked_pytorch_for: set[str] = field(default_factory=set)
     _last_resorts: set[str] = field(default_factory=set)
@@ -143,9 +145,14 @@ class Overlay:
 
     def _source_on_top(self, versions: Requirement, target: Target) -> Link | None:
         """The sdist of the newest release in a range, unless that is meant to come as a wheel."""
-        files = [x for x in self._listed(name_of(versions)) if x.is_released]
-        newest = max(versions.specifier.filter(x.version for x in files), default=None)
-        files = [file for file in files if file.version == newest]
+        name = name_of(versions)
+        if name not in self._released:  # uv may report hundreds of ranges of one project.
+            releases = defaultdict(list)
+            for link in (link for link in self._listed(name) if link.is_released):
+                releases[link.version].append(link)
+            self._released[name] = dict(sorted(releases.items(), reverse=True))
+        newest = next(iter(versions.specifier.filter(self._released[name])), None)
+        files = self._released[name][newest] if newest else []
         best = next(usable(files, target), None)
         return None if best is None or best.is_wheel or _has_linux_wheels(files) else best
 

@@ -46,6 +46,9 @@ class UvCache:
         self._remote = remote
         self._runs = itertools.count()
 
+    def expect_a_search(self) -> None:
+        self._runs = itertools.count(_RUNS_BEFORE_A_SEARCH)
+
     def folder(self, urls: Sequence[str] = ()) -> Path:
         """It is a temporary one if a URL holds a token, since uv stores URLs."""
         every = map(redact, (self._remote.sources.chosen_index or "", *urls))

@@ -138,7 +138,7 @@ class Process:
             for placed in [self.loaded[file], *visible] if file else visible:
                 if not left:
                     break
-                left = left - placed.library.exports  # -= would go through all the exports.
+                left -= left & placed.library.exports  # This goes through the smaller set alone.
             if left:
                 yield Unbound(user, file, tuple(sorted(left)))
 
