@@ -22,9 +22,9 @@ from envsmith.util.parallel import usable_cores
 
 # A helper takes as long to start as this many files take to outline.
 _FILES_BEFORE_HELP = 50
-# With more, they would wait for the walk to read their files.
-_MOST_HELPERS = 3
-_BATCH_BYTES = 1 << 20
+# Each is often idle until the walk next looks at it, so even one spare core has room for three.
+_HELPERS = 3
+_BATCH_BYTES = 400_000
 _Batch = list[tuple[Module, bytes]]
 
 
@@ -45,9 +45,8 @@ class Lookahead(ExitStack):
         if _needs_outline(module.location):
             self._waiting += self._imported_by(module)
             self._outlined += 1
-            if self._outlined == _FILES_BEFORE_HELP and sys.executable:
-                count = min(usable_cores() - 1, _MOST_HELPERS)
-                self._helpers = [self.enter_context(_Helper()) for _ in range(count)]
+            if self._outlined == _FILES_BEFORE_HELP and sys.executable and usable_cores() > 1:
+                self._helpers = [self.enter_context(_Helper()) for _ in range(_HELPERS)]
         for helper in self._helpers:
             if helper.is_free():
                 for done, plain in helper.exchange(self._next_batch()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import marshal
+import os
 import sys
 from typing import Any, BinaryIO
 
@@ -24,6 +25,7 @@ def receive(pipe: BinaryIO) -> list[Any]:
 
 if __name__ == "__main__":
     gc.disable()
+    os.nice(10)  # The walk is what the user waits for.
     sources: list[Any] = []
     while True:
         send(sys.stdout.buffer, [plain_outline(decode(data), top) for top, data in sources])
