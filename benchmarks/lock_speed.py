@@ -6,6 +6,7 @@ Neither starts from an old lock.
 """
 
 import argparse
+import shutil
 import tempfile
 from contextlib import chdir
 from functools import partial
@@ -26,14 +27,13 @@ def main() -> None:
     options, flags = parser.parse_known_args()
     index = select_sources().index_url
 
-    def lock(**variables: str) -> Run:
+    def lock(cache: str = "cache", **variables: str) -> Run:
         Path("pylock.toml").unlink(missing_ok=True)
         target = flags or ["--gpu", "a100"]
-        return timed(*ENVSMITH, "lock", *target, ENVSMITH_CACHE="cache", **variables)
+        return timed(*ENVSMITH, "lock", *target, ENVSMITH_CACHE=cache, **variables)
 
     def checked_anew() -> Run:
-        for verdict in Path("cache/verdicts").iterdir():
-            verdict.unlink()
+        shutil.rmtree("cache/verdicts")
         return lock()
 
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
@@ -45,11 +45,12 @@ def main() -> None:
         Path("stack.in").write_text("\n".join(pins))
         compile_ = ("pip", "compile", "stack.in", "--python-version", locked.target.python)
         bare = partial(timed, find_uv_bin(), *compile_, UV_DEFAULT_INDEX=index, UV_CACHE_DIR="uv")
-        bare()
+        on_a_mirror = partial(lock, "mirror-cache", UV_DEFAULT_INDEX=index)
+        bare(), on_a_mirror()
         work = {
             "uv pip compile": bare,
             "lock": lock,
-            "lock, with the index named as a mirror": partial(lock, UV_DEFAULT_INDEX=index),
+            "lock, with the index named as a mirror": on_a_mirror,
             "lock, checked anew": checked_anew,
             "uv pip compile --offline": partial(bare, "--offline"),
         }

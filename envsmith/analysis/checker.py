@@ -8,16 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.version import Version
 
 from envsmith.analysis import rule_check as rules
-from envsmith.analysis.binary.link_check import BinaryCheck, Extension
-from envsmith.analysis.binary.reader import LibraryReader
-from envsmith.analysis.binary.used_libraries import is_for_torch
-from envsmith.analysis.collisions import find_collisions
-from envsmith.analysis.imports.import_check import ImportCheck, ImportReport
 from envsmith.analysis.package import PackageFiles
 from envsmith.analysis.package_set import Conditions, Site
 from envsmith.analysis.sdists import NEEDS_COMPILING
@@ -29,6 +24,9 @@ from envsmith.errors import BrokenError
 from envsmith.findings import Finding, by_importance
 from envsmith.model.lock import Artifact, LockedPackage
 from envsmith.sources.ranged import Remote
+
+if TYPE_CHECKING:
+    from envsmith.analysis.binary.link_check import Extension
 
 _PARALLEL_REQUESTS = 8
 # Each holds a library's tables in memory.
@@ -136,6 +134,13 @@ class Checker:
     def _check(
         self, site: Site, conditions: Conditions, pool: ThreadPoolExecutor, follows_imports: bool
     ) -> CheckReport:
+        # Slow to import, and a lock whose files have passed before needs none of them.
+        from envsmith.analysis.binary.link_check import BinaryCheck
+        from envsmith.analysis.binary.reader import LibraryReader
+        from envsmith.analysis.binary.used_libraries import is_for_torch
+        from envsmith.analysis.collisions import find_collisions
+        from envsmith.analysis.imports.import_check import ImportCheck, ImportReport
+
         matrix = self.matrix
         stack = rules.stack_of(site, conditions, matrix)
         usage = usage_of(site, conditions, matrix)
