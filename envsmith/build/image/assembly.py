@@ -94,12 +94,14 @@ def _layers(
         parts = jobs.map(partial(package_files, group), group.packages)
         return {path: entry for part in parts for path, entry in part.items()}
 
-    sizes = jobs.map(lambda package: (package.name, wheels.size(package)), packages)
+    sizes = dict(jobs.map(lambda package: (package.name, wheels.size(package)), packages))
     steps: dict[str, SplicedLayer] = {}
     if unwanted := deletions(base):
         steps["deletions from the base"] = SplicedLayer.of(unwanted)
-    for group in plan_layers(packages, dict(sizes), bytecode=bytecode is not None):
-        steps[str(group)] = SplicedLayer(partial(cache_inputs, group), partial(group_files, group))
+    for group in plan_layers(packages, sizes, bytecode=bytecode is not None):
+        weight = sum(sizes[package.name] for package in group.packages) if group.has_files else 0
+        inputs, files = partial(cache_inputs, group), partial(group_files, group)
+        steps[str(group)] = SplicedLayer(inputs, files, weight)
     if (toolkit := lock.kept_toolkit) and toolkit.files:
         steps[f"nvcc {toolkit.release}"] = SplicedLayer(
             partial(wheels.toolkit_inputs, toolkit),

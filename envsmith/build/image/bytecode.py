@@ -31,6 +31,8 @@ _PROGRAM = package_files("envsmith.build.inside").joinpath("compiler.py").read_t
 _REQUEST_SIZE = 1 << 20
 _LARGEST_SOURCE = 16 << 20
 _MOST_CONTAINERS = 16
+# Packages' own tests are a fifth of all bytecode, and no job imports them.
+_TESTS = "/tests/"
 # The newest version that every Python reads and writes alike.
 _MARSHAL_VERSION = 2
 _Request = list[tuple[str, File]]
@@ -41,7 +43,7 @@ class Bytecode(ExitStack):
 
     def __init__(self, engine: Engine, base: Base, python: Release, delivery: Delivery) -> None:
         super().__init__()
-        self.key = cache_key(_PROGRAM, _REQUEST_SIZE, base.image.config, base.python)
+        self.key = cache_key(_PROGRAM, _REQUEST_SIZE, _TESTS, base.image.config, base.python)
         self._engine, self._interpreter = engine, base.python
         self._image, self._site = delivery.runnable(base, engine), site_packages(python)
         self._cache, self._jobs = delivery.context.cache, delivery.jobs
@@ -71,7 +73,7 @@ class Bytecode(ExitStack):
         for path in sorted(files):
             file = files[path]
             is_module = path.startswith(f"{self._site}/") and path.endswith(".py")
-            if is_module and file.size <= _LARGEST_SOURCE:
+            if is_module and _TESTS not in path and file.size <= _LARGEST_SOURCE:
                 request.append((path, file))
                 size += file.size
                 if size >= _REQUEST_SIZE:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from envsmith.build.image.base import Base
+from envsmith.build.image.wheel_layers import SplicedLayer
 from envsmith.context import Context
 from envsmith.oci.engine import Engine
 from envsmith.oci.image import BaseImage, Image
@@ -45,7 +46,7 @@ class Delivery(ExitStack):
         self._loader = engine and self.enter_context(Loader(engine, self._counted))
 
     def begin(
-        self, base: BaseImage, ours: Sequence[Layer], last: Callable[[list[str]], Layer]
+        self, base: BaseImage, ours: Sequence[SplicedLayer], last: Callable[[list[str]], Layer]
     ) -> list[Measured]:
         """Each layer has a thread, which mostly waits: for its wheels, a core, or a connection.
 
@@ -53,7 +54,10 @@ class Delivery(ExitStack):
         """
         layers = [*_with_diff_ids(base), *((layer, None) for layer in ours)]
         self.context.progress.step(f"Assembling {len(layers) + 1} layers")
-        ready = [once(partial(self._store, layer, id_, n)) for n, (layer, id_) in enumerate(layers)]
+        # Docker takes layers only in order. Otherwise the largest go first, so as not to end last.
+        by_weight = [*(0 for _ in base.layers), *(-layer.weight for layer in ours)]
+        ranks = range(len(layers)) if self._loader else by_weight
+        ready = [once(partial(self._store, *x, n)) for x, n in zip(layers, ranks, strict=True)]
 
         def store_last() -> Measured:
             diff_ids = [measured()[1].diff_id for measured in ready[:-1]]
@@ -94,7 +98,7 @@ class Delivery(ExitStack):
     def _digests(self, layer: Layer, expected: str | None, rank: int = 0) -> LayerDigests:
         def compute() -> tuple[str, int, str, int]:
             layer.prepare()
-            with self._cores.take(rank):  # Docker can take layers only in order.
+            with self._cores.take(rank):
                 try:
                     diff_id, size = measure(self.jobs.watched(layer.tar()))
                 except DAMAGED_STREAM as error:

@@ -77,7 +77,11 @@ Files = Mapping[str, File | Symlink | Folder]
 class SplicedLayer:
     """A layer that is streamed from wheels. Its files are listed only if its bytes are needed."""
 
-    def __init__(self, inputs: Callable[[], object], list_files: Callable[[], Files]) -> None:
+    def __init__(
+        self, inputs: Callable[[], object], list_files: Callable[[], Files], weight: int = 0
+    ) -> None:
+        """`weight` is the size of its wheels, where that is known."""
+        self.weight = weight
         self._inputs = once(inputs)
         self._files = once(lambda: _in_tar_order(list_files()))
 
