@@ -208,6 +208,7 @@ def test_bytecode_is_used_and_is_the_same_from_an_empty_cache(base, index, engin
     files = {
         "peft/__init__.py": "",
         "peft/broken.py": "print 'old'",
+        "peft/tests/test_it.py": "",
         "peft/deep.py": "if 0: pass\n" + "elif 0: pass\n" * 9000,
         **modules,
     }
@@ -217,6 +218,7 @@ def test_bytecode_is_used_and_is_the_same_from_an_empty_cache(base, index, engin
     assert all(
         f"{name}.cpython-311.pyc matches" in log for name in ("m7", "torch/__pycache__/__init__")
     )
+    assert "test_it" not in in_container(engine, "find", "/opt/envsmith", "-name", "*.pyc")
 
     for section in ("bytecode", "built"):
         shutil.rmtree(shared_cache / section)

@@ -1,6 +1,7 @@
 """The probe in small environments: real processes and the real loader, with a stand-in torch."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -17,6 +18,7 @@ from envsmith.smoke.planning import plan_for
 from envsmith.smoke.probe import hardware
 from envsmith.smoke.probe.outcome import Outcome, Problem
 from envsmith.smoke.probe.plan import Plan
+from envsmith.smoke.probe.worker import on_another_core
 from envsmith.smoke.verdict import FinishedCheck, judge
 from tests.support.commands import PYTHON, unavailable, uv
 from tests.support.forked import envsmith
@@ -97,6 +99,20 @@ def test_a_hang_is_a_finding_and_leaves_no_process(smoke, tmp_path):
     assert (result.status, result.first["cause"]) == (1, "check-timed-out")
     status = Path(f"/proc/{pid_file.read_text().strip()}/status")
     assert not status.exists() or "zombie" in status.read_text()
+
+
+@pytest.mark.parametrize("cores", [{0}, {0, 1}])
+def test_events_from_another_core_keep_their_order(cores, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: cores)
+    with on_another_core([number, os.getpid()] for number in range(3)) as events:
+        numbers, processes = zip(*events, strict=True)
+    assert (numbers, os.getpid() in processes) == ((0, 1, 2), len(cores) == 1)
+
+
+def test_the_probe_does_not_finish_if_its_other_core_dies(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    with on_another_core(map(os._exit, [0])) as events, pytest.raises(SystemExit, match="stopped"):
+        list(events)
 
 
 def test_a_check_that_exits_cleanly_without_a_result_has_not_passed(smoke):

@@ -67,6 +67,7 @@ class Index(Server):
         self.password = None
         self.hashes = ["sha256"]
         self.downloads = []
+        self.pages = []
         self.serves_ranges = True
         self.ranged_bytes = Counter()
         self.hangs_up_after = None
@@ -98,6 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(fault) if isinstance(fault, int) else self._answer(200, fault)
         if kind == "files":
             return self._send_file(name, (index.folder / name).read_bytes())
+        index.pages.append(name)
         files = [
             {
                 "filename": path.name,

@@ -1,0 +1,98 @@
+"""What makes `check` quick must change no answer."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from envsmith.analysis.imports import finder, lookahead
+from tests.support.commands import in_process
+from tests.support.environments import make_environment
+from tests.support.wheels import make_wheel
+
+WITHOUT = [f"--without={n}" for n in ("deepspeed", "bitsandbytes", "transformers", "accelerate")]
+
+
+def lock(*flags):
+    in_process("lock", "--gpu", "a100", "--cuda", "12.4", *WITHOUT, *flags).ok()
+
+
+def was_checked(result):
+    return "Checking the files" in result.stderr
+
+
+def check_pins(*lines):
+    Path("requirements.txt").write_text("\n".join(lines))
+    return in_process("check", "-r", "requirements.txt", "--fix-time=0", "--gpu", "a100")
+
+
+def test_a_pass_is_repeated_only_for_the_same_lock_flags_and_settings(index):
+    lock()
+    first, second = in_process("check").ok(), in_process("check").ok()
+    assert (was_checked(first), was_checked(second), second.json) == (True, False, first.json)
+    assert was_checked(in_process("check", "--verbose"))
+
+    for _ in range(2):
+        failed = in_process("check", "--driver", "450")
+        assert (failed.status, was_checked(failed)) == (1, True)
+    Path("envsmith.yaml").write_text("ignore: [driver-too-old]\n")
+    assert "ignore-unused" in in_process("check").causes
+    Path("envsmith.yaml").unlink()
+    lock("--with", "tqdm")
+    assert was_checked(in_process("check"))
+
+
+def test_a_pass_is_not_repeated_if_it_read_other_files(index):
+    lock()
+    Path("code").mkdir()
+    Path("code/train.py").write_text("import peft")
+    Path("rules.yaml").write_text("{}")
+    for flags in (["--code", "code"], ["--matrix", "rules.yaml"]):
+        in_process("check", *flags).ok()
+    Path("code/train.py").write_text("from peft import gone")
+    rule = "{when: {peft: '>0'}, reason: it is banned, source: our policy}"
+    Path("rules.yaml").write_text(f"conflicts: [{rule}]")
+    for flags in (["--code", "code"], ["--matrix", "rules.yaml"]):
+        assert in_process("check", *flags).causes == ["package-api-mismatch"]
+
+
+@pytest.mark.parametrize("helpers", ["work", "die"])
+def test_helpers_change_no_finding(helpers, monkeypatch):
+    names = [f"m{number}" for number in range(400)]
+    files = {f"app/{name}.py": "from lib import old\n" + "x = [1, 2]\n" * 300 for name in names}
+    files["app/__init__.py"] = "".join(f"from . import {name}\n" for name in names)
+    files["app/m398.py"] = "print 'too old'"
+    files["app/m399.py"] = "from lib import gone"
+    lib = ("lib", "1", [], {"lib.py": "old = 1"})
+    make_environment(Path("env"), [("app", "1", ["lib"], files), lib])
+
+    kept, keep = [], finder.Location.keep_outline
+    monkeypatch.setattr(finder.Location, "keep_outline", lambda *a: (kept.append(a), keep(*a)))
+    monkeypatch.setattr(lookahead, "usable_cores", lambda: 2)
+    # The walk waits, so that the helpers take part however busy the machine is.
+    monkeypatch.setattr(lookahead._Helper, "is_free", lambda helper: helper._is_alive)
+    if helpers == "die":
+        monkeypatch.setenv("PYTHONHOME", os.devnull)
+    result = in_process("check", "--env", "env", "--gpu", "a100", "--fix-time=0")
+    [error] = result.errors
+    assert "app/m399.py:1 of app 1 needs lib.gone" in error["message"]
+    assert [reason for reason in result.json["unchecked"] if "app/m398.py" in reason]
+    assert bool(kept) == (helpers == "work")
+
+
+def test_a_search_asks_for_a_page_once_and_the_next_command_asks_again(index):
+    for version in range(1, 12):
+        make_wheel(index.folder, "base", str(version), files={"base.py": "a = 1" * (version < 3)})
+    make_wheel(index.folder, "app", "1", ["base"], {"app.py": "from base import a"})
+    held_back = check_pins("app==1").ok()
+    assert "base<=2" in held_back.first["fix"]
+    assert Counter(index.pages)["app"] <= 2 < held_back.stderr.count("Checking the files")
+
+    make_wheel(index.folder, "base", "12", files={"base.py": "a = 1"})
+    assert check_pins("app==1").ok().causes == []
+
+
+def test_a_torch_that_a_pin_rules_out_is_not_checked(index):
+    result = check_pins("torch", "bitsandbytes==0.41.1").ok()
+    assert result.stderr.count("Checking the files") == 1
