@@ -7,6 +7,7 @@ cache. Every other file is the environment's own, since people and packages edit
 from __future__ import annotations
 
 import os
+import re
 import stat
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -26,6 +27,7 @@ from envsmith.util.parallel import Jobs, usable_cores
 
 _SHARED_FROM = 1 << 20
 _KEPT = "library"
+_INTERPRETER = re.compile(r"bin/python[\d.]*|pyvenv\.cfg")
 # sh and Python both read this, so that the environment can be moved.
 _SHEBANG = """\
 #!/bin/sh
@@ -41,6 +43,7 @@ class Unpacker:
 
     def __init__(self, prefix: Path, python: Release, cache: Cache, jobs: Jobs) -> None:
         self._prefix, self._python, self._cache, self._jobs = prefix, python, cache, jobs
+        self._allowed_modes = prefix.stat().st_mode & 0o777  # A new folder shows the umask.
         self._cores = threading.Semaphore(usable_cores())
         self._guard = threading.Lock()
         self._taken: set[str] = set()
@@ -65,6 +68,9 @@ class Unpacker:
         with self._cores, Archives() as archives:
             placed = place_wheel(wheel, self._python, _SHEBANG)
             files = {path.removeprefix(f"{PREFIX}/"): file for path, file in placed.items()}
+            if replaced := next(filter(_INTERPRETER.fullmatch, files), None):
+                message = f"cannot install {wheel.name}: it would replace {replaced}"
+                raise BrokenError.because("bad-wheel", message)
             with self._guard:
                 others = self._taken & files.keys()
                 self._taken.update(files)
@@ -96,15 +102,14 @@ class Unpacker:
         if isinstance(entry, Symlink):
             os.symlink(entry.target, target)
             return
-        mode = 0o777 if entry.executable else 0o666
-        with open(target, "xb", opener=partial(os.open, mode=mode)) as file:
+        with open(target, "xb", opener=partial(os.open, mode=_mode(entry))) as file:
             file.writelines(self._jobs.watched(entry.pieces(archives)))
 
     def _share(self, target: str, file: File, key: str, archives: Archives) -> None:
         # No link can be made to another file system, and each environment then has its own copy.
         kept = self._cache.path(Section.UNPACKED, key) / _KEPT
         with suppress(OSError):
-            if _is_untouched(kept.lstat(), file):
+            if _is_untouched(kept.lstat(), file.size, _mode(file) & self._allowed_modes):
                 os.link(kept, target)
                 self._cache.entry(Section.UNPACKED, key)
                 return
@@ -125,8 +130,11 @@ class Unpacker:
                     remove(entry)
 
 
-def _is_untouched(status: os.stat_result, file: File) -> bool:
+def _mode(file: File) -> int:
+    return 0o777 if file.executable else 0o666
+
+
+def _is_untouched(status: os.stat_result, size: int, mode: int) -> bool:
     """Any write through any of its links gives it a new date."""
-    is_executable = bool(status.st_mode & stat.S_IXUSR)
-    found = (status.st_uid, status.st_size, status.st_mtime, is_executable)
-    return found == (os.geteuid(), file.size, TIMESTAMP, file.executable)
+    found = (status.st_uid, status.st_size, status.st_mtime, stat.S_IMODE(status.st_mode))
+    return found == (os.geteuid(), size, TIMESTAMP, mode)

@@ -42,6 +42,8 @@ class Answer:
 def answer_for_lock(path: Path, flags: object, check: Callable[[], CheckResult]) -> Answer:
     """Reuse a pass of this very lock, with the same flags, settings and envsmith."""
     cache, key = Cache.default(), _key(path, flags)
+    if key is None:
+        return Answer.of(check())
     is_verbose = logging.getLogger(__name__).isEnabledFor(logging.DEBUG)
     if not is_verbose and (known := cache.recall(Section.VERDICTS, key)):
         findings, keys, unseen = known
@@ -54,12 +56,13 @@ def answer_for_lock(path: Path, flags: object, check: Callable[[], CheckResult])
     return answer
 
 
-def _key(path: Path, flags: object) -> str:
-    def content(file: Path) -> object:
-        return sha256_of(file) if file.is_file() and os.access(file, os.R_OK) else file.exists()
-
-    sources = os.environ.get("ENVSMITH_SOURCES")
-    return cache_key("check", own_files(), content(path), content(SETTINGS_FILE), sources, flags)
+def _key(path: Path, flags: object) -> str | None:
+    """None if a file cannot be read, or is a pipe, which can be read only once."""
+    files = [path, SETTINGS_FILE] if os.path.lexists(SETTINGS_FILE) else [path]
+    if not all(os.path.isfile(file) and os.access(file, os.R_OK) for file in files):
+        return None
+    contents, sources = list(map(sha256_of, files)), os.environ.get("ENVSMITH_SOURCES")
+    return cache_key("check", own_files(), path.name, contents, sources, flags)
 
 
 def _needs_only_the_lock(result: CheckResult) -> bool:

@@ -78,7 +78,7 @@ def resolve_with_uv(question: ResolverInput, catalog: Catalog) -> Picked | Unsol
             *([f"--exclude-newer={as_of.isoformat()}"] if as_of else []),
             cwd=folder,
             # Not an argument, which other users of the machine could read.
-            environment=_LOG_OF_THE_SEARCH | named,
+            environment={**_LOG_OF_THE_SEARCH, **named, **caching.variables},
             when_slow=lambda: _require_answers([sources.index_url, *question.extra_indexes]),
         )
         skipped = tuple(dict.fromkeys(_skipped(result.stderr)))

@@ -3,15 +3,12 @@
 import os
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from envsmith.build.unpacking import Unpacker
-from envsmith.model.target import Release
-from envsmith.util.cache.store import Cache
-from envsmith.util.parallel import Jobs
-from tests.support.commands import PYTHON, uv
+from tests.support.commands import COMMAND, PYTHON, uv
 from tests.support.forked import envsmith
 from tests.support.wheels import make_wheel
 
@@ -90,15 +87,29 @@ def test_of_two_wheels_with_one_file_the_later_wins_whichever_is_unpacked_first(
         assert installed("both.txt").read_text() == "zzz"
 
 
-def test_a_wheel_cannot_write_through_a_link(tmp_path):
-    outside, link = tmp_path / "the machine's python", tmp_path / "venv/bin/python"
-    outside.write_text("whole")
-    link.parent.mkdir(parents=True)
-    link.symlink_to(outside)
-    wheel = make_wheel(tmp_path, "sly", "1.0", files={"sly-1.0.data/scripts/python": "#!/bin/sh"})
-    unpacker = Unpacker(tmp_path / "venv", Release(3, 11), Cache.default(), Jobs())
-    unpacker.install([lambda: (wheel, "hash")])
-    assert outside.read_text() == "whole"
+def test_a_library_is_not_shared_across_umasks(index):
+    make_wheel(index.folder, "big", "1.0", files={"big/libbig.so": LIBRARY})
+    for umask, name in ((0o077, "pylock.private.toml"), (0o022, "pylock.toml")):
+        envsmith("lock", *TARGET, "-o", name, "--with=big").ok()
+        subprocess.run([*COMMAND, "build", name], umask=umask, check=True)
+    assert installed("big/libbig.so").stat().st_mode & 0o777 == 0o644
+
+
+def test_a_wheel_cannot_replace_python(index):
+    make_wheel(index.folder, "sly", "1.0", files={"sly-1.0.data/scripts/python": "#!/bin/sh"})
+    assert build("sly").causes == ["bad-wheel"]
+
+
+def test_a_wheel_with_an_odd_record_is_installed(index):
+    with zipfile.ZipFile(index.folder / "odd-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("odd.py", "")
+        wheel.writestr(
+            "odd-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: odd\nVersion: 1.0"
+        )
+        wheel.writestr("odd-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("odd-1.0.dist-info/RECORD", "odd.py,no-algorithm,0\r\r\nalone\n")
+    build("odd").ok()
+    assert installed("odd.py").exists()
 
 
 def test_a_path_that_is_both_a_file_and_a_folder_is_refused(index):

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from envsmith.analysis.imports import finder, lookahead
-from tests.support.commands import in_process
+from envsmith.resolve import uv_backend
+from envsmith.util import uv
+from tests.support.commands import envsmith, in_process
 from tests.support.environments import make_environment
 from tests.support.wheels import make_wheel
 
@@ -41,6 +43,12 @@ def test_a_pass_is_repeated_only_for_the_same_lock_flags_and_settings(index):
     Path("envsmith.yaml").unlink()
     lock("--with", "tqdm")
     assert was_checked(in_process("check"))
+
+
+def test_a_piped_lock_is_always_checked(index):
+    lock()
+    envsmith("check", "/dev/stdin", stdin=Path("pylock.toml").read_text()).ok()
+    assert envsmith("check", "/dev/stdin", stdin="junk").status == 2
 
 
 def test_a_pass_is_not_repeated_if_it_read_other_files(index):
@@ -91,6 +99,19 @@ def test_a_search_asks_for_a_page_once_and_the_next_command_asks_again(index):
 
     make_wheel(index.folder, "base", "12", files={"base.py": "a = 1"})
     assert check_pins("app==1").ok().causes == []
+
+
+def test_a_search_logs_in_without_writing_the_password(index, monkeypatch):
+    index.password, configurations = "hunter/2", []
+    monkeypatch.setenv("ENVSMITH_SOURCES", f"pypi=http://user:hunter%2F2@{index.address}/simple")
+
+    def run_uv(*arguments, cwd, **options):
+        configurations.append((cwd / "uv.toml").read_text())
+        return uv.run_uv(*arguments, cwd=cwd, **options)
+
+    monkeypatch.setattr(uv_backend, "run_uv", run_uv)
+    check_pins("tqdm").ok()
+    assert all("cache-control" in text and "hunter" not in text for text in configurations)
 
 
 def test_a_torch_that_a_pin_rules_out_is_not_checked(index):

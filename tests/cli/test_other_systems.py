@@ -44,6 +44,8 @@ def test_lock_check_and_explain(index, compiler, tmp_path):
     assert without_posix("check", "--json").ok().errors == []
 
     files = {"fused/__init__.py": "import torch", "fused/ops.abi3.so": compiler.extension(DROPPED)}
+    files |= {f"fused/m{number}.py": "" for number in range(60)}  # Enough to call for helpers.
+    files["fused/__init__.py"] += "".join(f"\nimport fused.m{number}" for number in range(60))
     make_wheel(index.folder, "fused", "1.0", ["torch"], files)
     Path("in.txt").write_text("torch==2.6.0\nfused==1.0\n")
     checked = without_posix("check", "-r", "in.txt", "--gpu", "a100", "--json")

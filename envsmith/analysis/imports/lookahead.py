@@ -45,8 +45,8 @@ class Lookahead(ExitStack):
         if _needs_outline(module.location):
             self._waiting += self._imported_by(module)
             self._outlined += 1
-            if self._outlined == _FILES_BEFORE_HELP and sys.executable and usable_cores() > 1:
-                self._helpers = [self.enter_context(_Helper()) for _ in range(_HELPERS)]
+            if self._outlined == _FILES_BEFORE_HELP:
+                self._start_helpers()
         for helper in self._helpers:
             if helper.is_free():
                 for done, plain in helper.exchange(self._next_batch()):
@@ -54,6 +54,12 @@ class Lookahead(ExitStack):
                     if plain and done.location:
                         done.location.keep_outline(plain)
                         self._waiting.extendleft(self._imported_by(done))
+
+    def _start_helpers(self) -> None:
+        # Windows cannot poll a pipe.
+        if sys.executable and usable_cores() > 1 and hasattr(select, "poll"):
+            with suppress(OSError):
+                self._helpers += (self.enter_context(_Helper()) for _ in range(_HELPERS))
 
     def _imported_by(self, module: Module) -> Iterator[Module]:
         steps = module.outline.steps if module.outline else ()

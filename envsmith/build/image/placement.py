@@ -1,4 +1,4 @@
-"""Where each file of a wheel goes in an image: an install that copies no bytes.
+"""Where each file of a wheel goes in an image, or any environment: an install that copies nothing.
 
 Scripts and RECORD are written here, so that no library's version shows in an image's digest.
 """
@@ -18,13 +18,13 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, cast
 
 import installer
 from installer.destinations import WheelDestination
 from installer.exceptions import InstallerError
-from installer.records import InvalidRecordEntry, RecordEntry, parse_record_file
-from installer.sources import WheelFile
+from installer.records import RecordEntry
+from installer.sources import WheelContentElement, WheelFile
 from installer.utils import Scheme
 
 from envsmith.build.image.wheel_layers import File, StoredFile
@@ -45,7 +45,7 @@ if __name__ == "__main__":
 # RuntimeError is zipfile's word for encryption and for methods that it does not know.
 _UNINSTALLABLE = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError),
-    *(InstallerError, InvalidRecordEntry, configparser.Error, KeyError, ValueError, AssertionError),
+    *(InstallerError, csv.Error, configparser.Error, KeyError, ValueError, AssertionError),
 )
 # About stray __pycache__ folders. Set once, since catch_warnings is not safe in threads.
 warnings.filterwarnings("ignore", "Skip installing .* from", RuntimeWarning)
@@ -81,6 +81,13 @@ class _Source(WheelFile):
         """Like uv, go by the .dist-info folder: the file's name may be spelt otherwise."""
         return self.dist_info_dir.removesuffix(".dist-info") + ".data"
 
+    def get_contents(self) -> Iterator[WheelContentElement]:
+        """Like uv, take no offence at an odd RECORD."""
+        for info in self._zipfile.infolist():
+            if not info.is_dir():
+                with self._zipfile.open(info) as stream:
+                    yield (info.filename, "", ""), cast(BinaryIO, stream), False
+
 
 def _require_inside(name: str) -> None:
     # In a layer, a whiteout deletes a file of the layers below.
@@ -100,8 +107,8 @@ class _Placement(WheelDestination):
         self.files: dict[str, File] = {}
         self._wheel, self._archive, self._shebang = wheel, archive, shebang.encode()
         self._python, self._is_pip = python, source.distribution == "pip"
-        rows = parse_record_file(filter(None, source.read_dist_info("RECORD").splitlines()))
-        self._hashes = {name: digest for name, digest, _ in rows}
+        rows = csv.reader(source.read_dist_info("RECORD").splitlines())
+        self._hashes = {row[0].replace("\\", "/"): row[1] for row in rows if len(row) > 1}
         self._folders = {
             "purelib": site_packages(python),
             "platlib": site_packages(python),
