@@ -438,6 +438,9 @@ unknown:
 tokenizer-mismatch:
   kind: data
   fix: Prepare the data again with this model's tokenizer.
+tokenizer-missing:
+  kind: data
+  fix: Fetch its files with `hf download MODEL --include '*token*' --include 'vocab*'`, or name a hub in HF_ENDPOINT.
 sequence-too-long:
   kind: data
   fix: Truncate the rows, or scale the model's rotary positions.

@@ -21,12 +21,12 @@ from envsmith.build.image.wheel_layers import Archives, File, Symlink
 from envsmith.errors import BrokenError
 from envsmith.model.target import Release
 from envsmith.oci.tar import TIMESTAMP
+from envsmith.util.cache.pruning import is_linked
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, cache_key, remove
 from envsmith.util.parallel import Jobs, usable_cores
 
 _SHARED_FROM = 1 << 20
-_KEPT = "library"
 _INTERPRETER = re.compile(r"bin/python[\d.]*|pyvenv\.cfg")
 # sh and Python both read this, so that the environment can be moved.
 _SHEBANG = """\
@@ -107,7 +107,7 @@ class Unpacker:
 
     def _share(self, target: str, file: File, key: str, archives: Archives) -> None:
         # No link can be made to another file system, and each environment then has its own copy.
-        kept = self._cache.path(Section.UNPACKED, key) / _KEPT
+        kept = self._cache.path(Section.UNPACKED, key) / "library"
         with suppress(OSError):
             if _is_untouched(kept.lstat(), file.size, _mode(file) & self._allowed_modes):
                 os.link(kept, target)
@@ -124,9 +124,7 @@ class Unpacker:
         """They take gigabytes, but no room of their own while an environment has them."""
         with suppress(OSError):
             for entry in self._cache.folder(Section.UNPACKED).iterdir():
-                kept = entry / _KEPT
-                is_in_use = kept.exists() and kept.stat().st_nlink > 1
-                if Section.UNPACKED.accepts(entry.name) and not is_in_use:
+                if Section.UNPACKED.accepts(entry.name) and not is_linked(entry):
                     remove(entry)
 
 

@@ -39,7 +39,8 @@ class RemoteImage:
         if image := cls.find(reference, cls.repository_of(reference), which):
             return image
         message = f"{reference.name} has no image {which}"
-        raise UsageError.because("image-unavailable", message, "Check the name and the tag.")
+        fix = "Check the name and the tag. That of an image tested without a GPU ends in -cpu."
+        raise UsageError.because("image-unavailable", message, fix)
 
     @classmethod
     def find(cls, reference: Reference, repository: Repository, which: str) -> RemoteImage | None:

@@ -29,6 +29,7 @@ _JOB_PREFIXES = (
 )
 _JOB_NAMES = ("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "TERM", *DEFAULT_VARIABLES)
 _PROXY_NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_CERTIFICATE_NAMES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 # As process 1, a command would ignore the signals that it has no handler for.
 _INIT = """
 import os, signal, subprocess, sys
@@ -85,6 +86,12 @@ def job_container(
     shared = [folder]
     if "HF_HOME" in variables and Path(variables["HF_HOME"]).is_dir():
         shared.append(Path(variables["HF_HOME"]).absolute())
+    mounts = [Mount(str(path), str(path), type="bind") for path in dict.fromkeys(shared)]
+    # A proxy that the job is told of may need its private CA.
+    for name in _CERTIFICATE_NAMES:
+        if os.path.exists(bundle := os.environ.get(name, "")):
+            inside = variables[name] = f"/run/envsmith/{name}"
+            mounts.append(Mount(inside, os.path.realpath(bundle), type="bind", read_only=True))
     options = {
         # Under rootless Docker, root is the calling user already.
         "user": "0:0" if engine.traits.is_rootless else f"{os.getuid()}:{os.getgid()}",
@@ -94,7 +101,7 @@ def job_container(
         "tty": tty,
     }
     host_options = {
-        "mounts": [Mount(str(path), str(path), type="bind") for path in dict.fromkeys(shared)],
+        "mounts": mounts,
         "network_mode": "host",
         # NCCL and data loaders outgrow Docker's 64 MB of shared memory.
         "ipc_mode": "host",

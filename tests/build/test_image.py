@@ -66,6 +66,14 @@ def test_run_works_in_the_current_folder_as_the_caller():
     assert (result.status, "[gpu-not-visible]" in result.stderr) == (4, True)
 
 
+def test_run_gives_the_job_the_hosts_private_ca(tmp_path_factory):
+    built()
+    bundle = tmp_path_factory.mktemp("certificates") / "ca.pem"
+    bundle.write_text("our CA")
+    command = ("run", "--", "sh", "-c", 'cat "$CURL_CA_BUNDLE"')
+    assert envsmith(*command, env={"CURL_CA_BUNDLE": str(bundle)}).ok().stdout == "our CA"
+
+
 def test_run_passes_on_signals_and_a_terminal():
     built()
     command = [*COMMAND, "run", "--", "sh", "-c"]

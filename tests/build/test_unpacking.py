@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -68,12 +69,14 @@ def test_libraries_are_shared_but_one_that_was_written_to_is_not(index):
     assert installed("big/libbig.so.1").read_bytes() == LIBRARY
 
 
-def test_the_cache_lets_go_of_libraries_that_no_environment_has(index, tmp_path):
+@pytest.mark.parametrize("tidy", [build, partial(envsmith, "cache", "prune")])
+def test_the_cache_lets_go_of_libraries_that_no_environment_has(index, tmp_path, tidy):
     make_wheel(index.folder, "big", "1.0", files={"big/libbig.so": LIBRARY})
     build("big").ok()
+    envsmith("cache", "prune").ok()
     assert len(list(tmp_path.glob("cache/unpacked/*"))) == 1
     shutil.rmtree(VENV)
-    build().ok()
+    tidy().ok()
     assert not list(tmp_path.glob("cache/unpacked/*"))
 
 

@@ -61,6 +61,24 @@ def test_bf16_on_a_t4_and_too_little_memory_are_caught(venv):
     assert "8-bit optimizer" in result.errors[1]["fix"]
 
 
+_BERT = """
+import torch, transformers as t
+t.BertConfig(num_hidden_layers=1, architectures=["BertModel"]).save_pretrained("bert")
+model, loaded = t.AutoModel.from_pretrained("bert", output_loading_info=True)
+assert not loaded["missing_keys"], loaded
+open("vocab.txt", "w").write("[PAD]\\n[UNK]\\n[CLS]\\n[SEP]\\n[MASK]")
+model(**t.BertTokenizer("vocab.txt")("a word", return_tensors="pt"))[0].sum().backward()
+torch.optim.SGD(model.parameters(), 0.1).step()
+"""
+
+
+def test_a_twin_has_every_weight_and_a_tokenizer_with_no_words_is_pointed_out(venv):
+    result = envsmith(
+        "dry-run", "--env", venv, "--gpu", "a100", "--json", "--", "python", "-c", _BERT
+    )
+    assert "tokenizer-missing" in result.ok().causes
+
+
 def test_an_id_beyond_the_embedding_is_the_jobs_own_error(venv):
     result = dry_run(venv, "a100", "float16", 50256, num_hidden_layers=1)
     assert (result.status, result.first["cause"]) == (1, "token-out-of-range")

@@ -103,9 +103,11 @@ def _write_twin(kind: Any, config_file: Path, folder: Path, options: Any) -> Any
         model = saved_as(config)
     dtype = getattr(torch, stored.get("dtype") or stored.get("torch_dtype") or "float32")
     tensors = _stored_tensors(model, dtype)
-    if "Classification" not in str(stored.get("architectures")):  # A trainer may have added a head.
-        labels = (getattr(config, "num_labels", 0),)
-        tensors = {name: tensor for name, tensor in tensors.items() if tensor.shape[:1] != labels}
+    has_head = model.base_model is not model
+    if has_head and "Classification" not in str(stored.get("architectures")):
+        # A trainer may have added it. BERT's own token types have the same shape.
+        labels, body = (getattr(config, "num_labels", 0),), f"{model.base_model_prefix}."
+        tensors = {n: t for n, t in tensors.items() if n.startswith(body) or t.shape[:1] != labels}
     weights.write_without_values(tensors, folder / "model.safetensors")
     return options
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
+from ...smoke.probe.outcome import Problem
 from ...smoke.probe.simulation.gaps import pass_on
 from . import journal, patching
 from .progress import progress
@@ -17,6 +18,8 @@ from .settings import RUN_FOLDER
 
 # Trainers encode a few texts even if the data is tokenized already.
 _TEXTS_OF_DATA = 32
+# A tokenizer for DNA has four.
+_LEAST_WORDS = 4
 _TOKENIZERS = "transformers.tokenization_utils_base"
 _texts_encoded = 0
 _made: dict[str, list[Any]] = defaultdict(list)
@@ -41,11 +44,28 @@ def _note(kind: str, real: Any, made: Any, /, *arguments: Any, **options: Any) -
 def _encode(real: Any, tokenizer: Any, *arguments: Any, **options: Any) -> Any:
     global _texts_encoded
     if _texts_encoded < _TEXTS_OF_DATA:
+        with suppress(Exception):  # A job's own tokenizer need not know its size.
+            if _is_blank(tokenizer):
+                _warn_of_blank_tokenizer(tokenizer.name_or_path)
         text = arguments[0] if arguments else options.get("text")
         _texts_encoded += len(text) if isinstance(text, list) else 1
         if _texts_encoded >= _TEXTS_OF_DATA:
             journal.record("tokenizes", True)
     return pass_on(real, tokenizer, *arguments, **options)
+
+
+def _is_blank(tokenizer: Any) -> bool:
+    """Where it finds no files, transformers 5 makes up one with little but special tokens."""
+    return len(tokenizer) < len(tokenizer.all_special_ids) + _LEAST_WORDS
+
+
+@functools.lru_cache(maxsize=None)
+def _warn_of_blank_tokenizer(name: str) -> None:
+    message = (
+        f"the tokenizer of {name} has no vocabulary, since its files are not here, so the ids, "
+        "the lengths and the memory are not those of the real one"
+    )
+    journal.problem(Problem(message, "tokenizer-missing", severity="warning"))
 
 
 def embedding_rows() -> int | None:
@@ -65,8 +85,7 @@ def save_tokenizers(rows: int | None) -> Any:
         with suppress(Exception):  # A model's folder need not have one.
             load = sys.modules["transformers"].AutoTokenizer.from_pretrained
             models = load(name, trust_remote_code=False)
-            # transformers 5 makes up one with only special tokens if there are no files.
-            if len(models) > 2 * len(models.all_special_ids):
+            if not _is_blank(models):
                 found[MODEL_TOKENIZER] = models
     for folder, tokenizer in found.items():
         tokenizer.save_pretrained(str(RUN_FOLDER / folder))

@@ -24,8 +24,15 @@ class CacheEntry:
 
     @property
     def is_leftover(self) -> bool:
-        """Whether a killed command left it. This is true only while no command is running."""
+        """Whether a killed command or a deleted environment left it, if no command is running."""
+        if self.section is Section.UNPACKED:
+            return not is_linked(self.path)
         return self.section is Section.SCRATCH or is_draft(self.path)
+
+
+def is_linked(entry: Path) -> bool:
+    """Whether an environment has the library of this entry of Section.UNPACKED."""
+    return any(path.is_file() and path.stat().st_nlink > 1 for path in entry.glob("*"))
 
 
 def entries(cache: Cache) -> list[CacheEntry]:
