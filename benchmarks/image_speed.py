@@ -1,8 +1,8 @@
 """Time `envsmith build` against BuildKit with uv, into a registry and into the engine.
 
-    python -m benchmarks.image_speed REGISTRY [--docker CLIENT]
+    python -m benchmarks.image_speed REGISTRY [--docker CLIENT] [--no-bytecode]
 
-It takes about 45 minutes and 40 GB. Give it an engine of its own, with the base that `envsmith
+It takes about 20 minutes and 40 GB. Give it an engine of its own, with the base that `envsmith
 base` makes: it empties the builder's cache. Both sides start with the wheels on disk and the base
 in the engine and the registry, and with nothing else. Then tqdm goes back one release.
 """
@@ -68,7 +68,9 @@ class Bench:
             )
             for parts in layers
         ]
-        for stage in STAGES:
+        # In one layer, any change costs what the first build did.
+        stages = STAGES if torch_apart else STAGES[:1]
+        for stage in stages:
             context = self._context(stage, f"FROM {self.base}\n" + "".join(steps))
             options = ("--progress", "plain", "--network", "none", "-t", f"{name}:{stage}")
             build = timed(self.docker, "build", *options, context, DOCKER_BUILDKIT="1")
@@ -77,7 +79,7 @@ class Bench:
             times[f"{stage} registry"] = build.seconds + push.seconds
             step = re.search(r"(#\d+) \[internal\] load build context", build.log)[1]
             times[f"{stage} context"] = float(re.findall(rf"{step} DONE ([\d.]+)s", build.log)[-1])
-        timed(self.docker, "rmi", *(f"{name}:{stage}" for stage in STAGES))
+        timed(self.docker, "rmi", *(f"{name}:{stage}" for stage in stages))
         timed(self.docker, "builder", "prune", "--all", "--force")
         return times
 
@@ -118,24 +120,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("registry")
     parser.add_argument("--docker", default="docker", help="A client that can use BuildKit.")
+    parser.add_argument("--no-bytecode", dest="bytecode", action="store_false")
     options = parser.parse_args()
     # On the cache's file system, so that wheels can be linked.
     with tempfile.TemporaryDirectory(dir=Cache.default().folder(Section.SCRATCH)) as folder:
         os.chdir(folder)
         bench = Bench(options.registry, options.docker)
-        for bytecode in (False, True):
-            print("With bytecode" if bytecode else "Without bytecode")
-            ours = bench.envsmith(bytecode=bytecode)
-            print(
-                "  envsmith", json.dumps({key: round(s, 1) for key, s in ours.items()}), flush=True
-            )
-            for torch_apart in (False, True):
-                print("  BuildKit,", "torch apart" if torch_apart else "one layer")
-                for key, seconds in bench.buildkit(
-                    bytecode=bytecode, torch_apart=torch_apart
-                ).items():
-                    ratio = f"{seconds / ours[key]:.1f} times envsmith's" if key in ours else ""
-                    print(f"    {key:18}{seconds:7.1f} s  {ratio}", flush=True)
+        ours = bench.envsmith(bytecode=options.bytecode)
+        print("envsmith", json.dumps({key: round(s, 1) for key, s in ours.items()}), flush=True)
+        for torch_apart in (False, True):
+            print("BuildKit,", "torch apart" if torch_apart else "one layer")
+            theirs = bench.buildkit(bytecode=options.bytecode, torch_apart=torch_apart)
+            for key, seconds in theirs.items():
+                ratio = f"{seconds / ours[key]:.1f} times envsmith's" if key in ours else ""
+                print(f"  {key:18}{seconds:7.1f} s  {ratio}", flush=True)
 
 
 if __name__ == "__main__":
