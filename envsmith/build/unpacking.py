@@ -20,7 +20,6 @@ from envsmith.build.image.placement import PREFIX, place_wheel
 from envsmith.build.image.wheel_layers import Archives, File, Symlink
 from envsmith.errors import BrokenError
 from envsmith.model.target import Release
-from envsmith.oci.tar import TIMESTAMP
 from envsmith.util.cache.pruning import is_linked
 from envsmith.util.cache.sections import Section
 from envsmith.util.cache.store import Cache, cache_key, remove
@@ -107,18 +106,19 @@ class Unpacker:
 
     def _share(self, target: str, file: File, key: str, archives: Archives) -> None:
         # No link can be made to another file system, and each environment then has its own copy.
-        kept = self._cache.path(Section.UNPACKED, key) / "library"
+        mode = _mode(file) & self._allowed_modes
         with suppress(OSError):
-            if _is_untouched(kept.lstat(), file.size, _mode(file) & self._allowed_modes):
-                os.link(kept, target)
-                self._cache.entry(Section.UNPACKED, key)
-                return
+            for kept in self._cache.path(Section.UNPACKED, key).iterdir():
+                if _is_untouched(kept, file.size, mode):
+                    os.link(kept, target)
+                    self._cache.entry(Section.UNPACKED, key)
+                    return
+                remove(kept)
         self._write(target, file, archives)
-        os.utime(target, (TIMESTAMP, TIMESTAMP))
         with suppress(OSError):
-            self._cache.entry(Section.UNPACKED, key).mkdir(exist_ok=True)
-            kept.unlink(missing_ok=True)
-            os.link(target, kept)
+            entry = self._cache.entry(Section.UNPACKED, key)
+            entry.mkdir(exist_ok=True)
+            os.link(target, entry / str(os.stat(target).st_mtime_ns))
 
     def _forget_unused_libraries(self) -> None:
         """They take gigabytes, but no room of their own while an environment has them."""
@@ -132,7 +132,8 @@ def _mode(file: File) -> int:
     return 0o777 if file.executable else 0o666
 
 
-def _is_untouched(status: os.stat_result, size: int, mode: int) -> bool:
-    """Any write through any of its links gives it a new date."""
-    found = (status.st_uid, status.st_size, status.st_mtime, stat.S_IMODE(status.st_mode))
-    return found == (os.geteuid(), size, TIMESTAMP, mode)
+def _is_untouched(kept: Path, size: int, mode: int) -> bool:
+    """It is named after its date, which a write through any of its links changes."""
+    status = kept.lstat()
+    found = (status.st_uid, status.st_size, str(status.st_mtime_ns), stat.S_IMODE(status.st_mode))
+    return found == (os.geteuid(), size, kept.name, mode)

@@ -123,6 +123,7 @@ class _Helper(ExitStack):
 
     def exchange(self, batch: _Batch) -> list[tuple[Module, Any]]:
         """Take its answers to the last batch, and give it the next."""
+        self._is_alive = False  # After any interruption, answers might be for the wrong files.
         asked, self._asked = self._asked, [module for module, _ in batch] or None
         sources = [(module.name.partition(".")[0], data) for module, data in batch]
         try:
@@ -130,6 +131,6 @@ class _Helper(ExitStack):
             if sources:
                 outliner.send(self._into, sources)
         except (OSError, EOFError, ValueError):
-            self._is_alive = False
             return []
+        self._is_alive = True
         return list(zip(asked or (), answers, strict=True))
