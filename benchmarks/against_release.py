@@ -47,7 +47,7 @@ def pins(old: Path, *files: Path) -> None:
 
     for file in files:
         work = {"earlier": partial(cold, [old], file), "now": partial(cold, ENVSMITH, file)}
-        in_turns(str(file), 2, work)
+        in_turns(str(file), 3, work)
 
 
 def main(old: str, what: str, *files: str) -> None:
