@@ -104,6 +104,10 @@ class Wheel:
     def read(self, path: str) -> bytes:
         return b"".join(member_pieces(self._source, self.member(path), LARGEST_SOURCE))
 
+    def prefetch(self, path: str) -> None:
+        if isinstance(source := self._source, RemoteFile):
+            source.prefetch(self.member(path).offset)
+
     def library(self, path: str) -> Library:
         shipped = shipped_fingerprints()
         if known := shipped.library(path, self.checksum(path)):

@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 # Small reads are rounded up to blocks, since a wheel's sources lie side by side.
 _BLOCK = 1 << 19
 _BLOCKS_KEPT = 32
+_PARALLEL_PREFETCHES = 6
 _SMALLEST_WORTH_KEEPING = 4 << 20
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _log = logging.getLogger(__name__)
@@ -46,6 +48,7 @@ class Remote:
         self.sources, self.cache = sources, cache
         self.received: dict[str, int] = {}
         self.cancelled = threading.Event()
+        self.prefetches = threading.Semaphore(_PARALLEL_PREFETCHES)
         self._client: FileClient | None = None
         self._guard = threading.Lock()
 
@@ -98,6 +101,8 @@ class RemoteFile:
     def __init__(self, remote: Remote, artifact: File) -> None:
         self._remote, self._artifact = remote, artifact
         self._blocks: dict[int, bytes] = {}
+        # For each block that was ever wanted, the lock that is held while it is fetched.
+        self._wanted: dict[int, threading.Lock] = {}
         self._guard = threading.Lock()
         self._whole: FileBytes | None = None
         self._downloading = threading.Lock()
@@ -109,6 +114,19 @@ class RemoteFile:
         """Announce a long read. If it is most of the file, download it all, as a build will."""
         if length > max(self.size // 2, _SMALLEST_WORTH_KEEPING):
             self._download()
+
+    def prefetch(self, offset: int) -> None:
+        """Announce a short read, so that the wait for the server is over by then."""
+        number = self._block_at(offset)
+        has_room = len(self._wanted) < _BLOCKS_KEPT
+        if has_room and number >= 0 and number not in self._wanted and not self._whole:
+            self._wanted.setdefault(number, threading.Lock())
+            threading.Thread(target=self._prefetch, args=[number], daemon=True).start()
+
+    def _prefetch(self, number: int) -> None:
+        # If the block is needed after all, that read meets the failure and reports it.
+        with self._remote.prefetches, suppress(Exception):
+            self._block(number)
 
     def _download(self) -> FileBytes:
         with self._downloading:
@@ -128,8 +146,7 @@ class RemoteFile:
                 yield from self._fetch(offset, offset + length)
                 return
             while length:
-                # Counted from the end, so that the first block holds all of a small directory.
-                number = (self.size - 1 - offset) // _BLOCK
+                number = self._block_at(offset)
                 start = offset - max(0, self.size - (number + 1) * _BLOCK)
                 piece = self._block(number)[start : start + length]
                 offset, length = offset + len(piece), length - len(piece)
@@ -137,14 +154,20 @@ class RemoteFile:
         except _NoRangesError:  # One server of a pool may differ from the rest.
             yield from self._download().stream(offset, length)
 
+    def _block_at(self, offset: int) -> int:
+        """Counted from the end, so that the first block holds all of a small directory."""
+        return (self.size - 1 - offset) // _BLOCK
+
     def _block(self, number: int) -> bytes:
-        with self._guard:
-            if number not in self._blocks:
+        with self._wanted.setdefault(number, threading.Lock()):
+            if (block := self._blocks.get(number)) is None:
                 end = self.size - number * _BLOCK
-                if len(self._blocks) >= _BLOCKS_KEPT:
-                    del self._blocks[next(iter(self._blocks))]
-                self._blocks[number] = b"".join(self._fetch(max(0, end - _BLOCK), end))
-            return self._blocks[number]
+                block = b"".join(self._fetch(max(0, end - _BLOCK), end))
+                with self._guard:
+                    if len(self._blocks) >= _BLOCKS_KEPT:
+                        del self._blocks[next(iter(self._blocks))]
+                    self._blocks[number] = block
+            return block
 
     def _ask_size(self) -> int:
         response, size = self._request(0, 1)

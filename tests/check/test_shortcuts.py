@@ -1,6 +1,7 @@
 """What makes `check` quick must change no answer."""
 
 import os
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from envsmith.analysis.imports import finder, lookahead
 from envsmith.resolve import uv_backend
+from envsmith.sources.ranged import RemoteFile
 from envsmith.util import uv
 from tests.support.commands import envsmith, in_process
 from tests.support.environments import make_environment
@@ -87,6 +89,40 @@ def test_helpers_change_no_finding(helpers, monkeypatch):
     assert "app/m399.py:1 of app 1 needs lib.gone" in error["message"]
     assert [reason for reason in result.json["unchecked"] if "app/m398.py" in reason]
     assert bool(kept) == (helpers == "work")
+
+
+@pytest.mark.parametrize("prefetches", ["work", "fail"])
+def test_sources_are_fetched_ahead_and_only_once(index, prefetches, monkeypatch):
+    files = {"app/__init__.py": "from . import m0, m1, m2, m3"}
+    for number in range(4):
+        files[f"app/m{number}.py"] = "from tqdm import gone" * (number == 3)
+        files[f"app/m{number}.bin"] = os.urandom(2 << 20)
+    make_wheel(index.folder, "app", "1", ["tqdm"], files)
+    ahead, served, request = [], [], RemoteFile._request
+
+    def watched(file, start, end):
+        if threading.current_thread().daemon and file.size > 8 << 20:
+            ahead.append(start)
+            if prefetches == "fail":
+                raise RuntimeError("no answer")
+        served.append((file, start))
+        return request(file, start, end)
+
+    # The walk waits, so that it cannot overtake the fetch.
+    start = threading.Thread.start
+
+    def start_and_wait(thread):
+        is_prefetch = "_prefetch" in thread.name
+        start(thread)
+        if is_prefetch:
+            thread.join()
+
+    monkeypatch.setattr(RemoteFile, "_request", watched)
+    monkeypatch.setattr(threading.Thread, "start", start_and_wait)
+    [error] = check_pins("app==1", "tqdm").errors
+    assert "app/m3.py:1 of app 1 needs tqdm.gone" in error["message"]
+    assert len(ahead) == 3  # The first lies beside __init__.py.
+    assert len(served) == len(set(served))
 
 
 def test_a_search_asks_for_a_page_once_and_the_next_command_asks_again(index):

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 from envsmith.analysis.imports.outline import Outline, Span, plain_outline
 from envsmith.analysis.imports.user_code import UserCode
 from envsmith.analysis.package import PackageFiles
+from envsmith.analysis.wheels import Wheel
 from envsmith.model.target import Release
 from envsmith.util.python_source import decode
 
@@ -92,10 +93,17 @@ def _text(location: Location) -> str:
     return decode(location.distribution.read(location.path))
 
 
+def prefetch(distribution: Distribution, path: str) -> None:
+    """Say that a file will be read. Otherwise each read would wait for the server in its turn."""
+    if isinstance(distribution, PackageFiles) and isinstance(distribution.contents, Wheel):
+        distribution.contents.prefetch(path)
+
+
 def _sources(distribution: Distribution, folder: str = "") -> Iterator[tuple[str, bytes]]:
-    for path in distribution.files:
-        if path.endswith((".py", ".pyi")) and path.startswith(folder):
-            yield path, distribution.read(path)
+    paths = [p for p in distribution.files if p.endswith((".py", ".pyi")) and p.startswith(folder)]
+    for path in paths:
+        prefetch(distribution, path)
+    return ((path, distribution.read(path)) for path in paths)
 
 
 def mentions(distribution: Distribution, word: str, pattern: str) -> bool:

@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO, cast
 
 from envsmith.analysis.imports import outline, outliner
-from envsmith.analysis.imports.finder import Finder, Location
+from envsmith.analysis.imports.finder import Finder, Location, prefetch
 from envsmith.analysis.imports.values import Module
 from envsmith.errors import BrokenError
 from envsmith.util.parallel import usable_cores
@@ -25,6 +25,8 @@ _FILES_BEFORE_HELP = 50
 # Each is often idle until the walk next looks at it, so even one spare core has room for three.
 _HELPERS = 3
 _BATCH_BYTES = 400_000
+# Room for a whole batch, so that handing it over does not wait for the helper's turn on a core.
+_PIPE_BYTES = 1 << 20
 _Batch = list[tuple[Module, bytes]]
 
 
@@ -66,7 +68,8 @@ class Lookahead(ExitStack):
         for name in reversed(list(_likely_imports(module, steps))):
             while name and name not in self._seen:
                 self._seen.add(name)
-                if _needs_outline(location := self._finder.find(name)):
+                if (location := self._finder.find(name)) and _needs_outline(location):
+                    prefetch(location.distribution, location.path)
                     yield Module(name, location)
                 name = name.rpartition(".")[0]
 
@@ -107,7 +110,9 @@ class _Helper(ExitStack):
         super().__init__()
         command = [sys.executable, "-P", "-m", outliner.__name__]
         pipe, silent = subprocess.PIPE, subprocess.DEVNULL
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=silent)
+        process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=silent, pipesize=_PIPE_BYTES
+        )
         self.enter_context(suppress(BrokenPipeError))
         self.enter_context(process)
         self.callback(process.kill)
