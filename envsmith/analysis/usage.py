@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from envsmith.analysis.imports.finder import mentions
 from envsmith.analysis.imports.project import project_imports
@@ -29,7 +30,11 @@ class Usage:
 
     def dependents(self, name: str) -> list[PackageFiles]:
         """The packages in use that require this one."""
-        return [package for package in self.in_use if name in _required_by([package])]
+        return [package for package, required in self._required.items() if name in required]
+
+    @cached_property
+    def _required(self) -> dict[PackageFiles, set[str]]:
+        return {package: _required_by([package]) for package in self.in_use}
 
     def is_imported_by_a_dependent(self, package: PackageFiles) -> bool:
         """Anywhere in its source: frameworks import most of their dependencies in functions."""

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -150,7 +151,7 @@ class Request:
         given["without"] = (*(name for name in self.without if name not in named), *other.without)
         return replace(self, **given)
 
-    @property
+    @cached_property
     def requirements(self) -> tuple[Requirement, ...]:
         """The files', the jobs' and those of --with. --with and --without win over the others."""
         named = {*map(name_of, self.required), *self.without}

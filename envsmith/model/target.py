@@ -90,9 +90,10 @@ class Target:
 
     def admits(self, requirement: Requirement) -> bool:
         """Whether its marker holds here. One that cannot be evaluated does not."""
-        environment = cast("dict[str, str]", self.marker_environment())
+        if not requirement.marker:
+            return True
         try:
-            return not requirement.marker or requirement.marker.evaluate(environment)
+            return requirement.marker.evaluate(cast("dict[str, str]", self.marker_environment()))
         except (UndefinedComparison, UndefinedEnvironmentName):
             return False
 

@@ -140,15 +140,14 @@ class NamedPackages:
         else:
             with suppress(BrokenError):  # The checks report a file that cannot be read.
                 lines = self.catalog.describe(release).requires or ()
-        own = (r for r in self.request.required_on(target) if name_of(r) == release.name)
+        own = _about(release.name, self.request.requirements, target)
         extras = {"", *(extra for requirement in own for extra in requirement.extras)}
         return [r for r in map(Requirement, lines) if any(_holds(r, target, e) for e in extras)]
 
     def newest_files(self, name: str, target: Target, *bounds: Requirement) -> list[Link]:
         """The files of the newest release that the user's own requirements and these allow."""
         listing = self.resolver.listing
-        own = [*self.request.required_on(target), *filter(target.admits, listing.constraints)]
-        own = [requirement for requirement in own if name_of(requirement) == name]
+        own = _about(name, [*self.request.requirements, *listing.constraints], target)
         if any(r.url or pinned_version(r) for r in own):
             return []
         files = [
@@ -211,6 +210,11 @@ def is_installable(files: Sequence[Link], target: Target) -> bool:
     """Whether one release has a wheel for the target, or is source code alone."""
     wheels = [file for file in files if file.is_wheel]
     return any(usable(wheels or files, target))
+
+
+def _about(name: str, requirements: Iterable[Requirement], target: Target) -> list[Requirement]:
+    """The name is tested first, since markers are slow and a file may have hundreds of lines."""
+    return [r for r in requirements if name_of(r) == name and target.admits(r)]
 
 
 def _holds(requirement: Requirement, target: Target, extra: str) -> bool:
