@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
+import tempfile
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from envsmith.errors import UnfinishedError
 from envsmith.model.lock import Artifact
@@ -30,7 +34,6 @@ if TYPE_CHECKING:
 
 # Small reads are rounded up to blocks, since a wheel's sources lie side by side.
 _BLOCK = 1 << 19
-_BLOCKS_KEPT = 32
 _PARALLEL_PREFETCHES = 6
 _SMALLEST_WORTH_KEEPING = 4 << 20
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
@@ -41,6 +44,28 @@ class _NoRangesError(Exception):
     """The server ignores the Range header."""
 
 
+class _Spool:
+    """Holds blocks in one temporary file. Those of a large stack are over 100 MB."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._guard = threading.Lock()
+
+    def keep(self, block: bytes) -> Callable[[int, int], bytes]:
+        """Return what reads from it, given a start and the most bytes to read."""
+        with self._guard:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            position = self._file.seek(0, os.SEEK_END)
+            return partial(self._read, self._file, position, self._file.write(block))
+
+    def _read(self, file: IO[bytes], position: int, size: int, start: int, length: int) -> bytes:
+        with self._guard:
+            file.seek(position + start)
+            return file.read(min(length, size - start))
+
+
 class Remote:
     """A command's HTTP client and cache, and a count of the bytes read from each file."""
 
@@ -49,6 +74,7 @@ class Remote:
         self.received: dict[str, int] = {}
         self.cancelled = threading.Event()
         self.prefetches = threading.Semaphore(_PARALLEL_PREFETCHES)
+        self.spool = _Spool()
         self._client: FileClient | None = None
         self._guard = threading.Lock()
 
@@ -100,10 +126,9 @@ class RemoteFile:
 
     def __init__(self, remote: Remote, artifact: File) -> None:
         self._remote, self._artifact = remote, artifact
-        self._blocks: dict[int, bytes] = {}
+        self._blocks: dict[int, Callable[[int, int], bytes]] = {}
         # For each block that was ever wanted, the lock that is held while it is fetched.
         self._wanted: dict[int, threading.Lock] = {}
-        self._guard = threading.Lock()
         self._whole: FileBytes | None = None
         self._downloading = threading.Lock()
         # Some servers refuse a range counted from the end, so the size must be known first.
@@ -118,8 +143,7 @@ class RemoteFile:
     def prefetch(self, offset: int) -> None:
         """Announce a short read, so that the wait for the server is over by then."""
         number = self._block_at(offset)
-        has_room = len(self._wanted) < _BLOCKS_KEPT
-        if has_room and number >= 0 and number not in self._wanted and not self._whole:
+        if number >= 0 and number not in self._wanted and not self._whole:
             self._wanted.setdefault(number, threading.Lock())
             threading.Thread(target=self._prefetch, args=[number], daemon=True).start()
 
@@ -148,7 +172,7 @@ class RemoteFile:
             while length:
                 number = self._block_at(offset)
                 start = offset - max(0, self.size - (number + 1) * _BLOCK)
-                piece = self._block(number)[start : start + length]
+                piece = self._block(number)(start, length)
                 offset, length = offset + len(piece), length - len(piece)
                 yield piece
         except _NoRangesError:  # One server of a pool may differ from the rest.
@@ -158,16 +182,13 @@ class RemoteFile:
         """Counted from the end, so that the first block holds all of a small directory."""
         return (self.size - 1 - offset) // _BLOCK
 
-    def _block(self, number: int) -> bytes:
+    def _block(self, number: int) -> Callable[[int, int], bytes]:
         with self._wanted.setdefault(number, threading.Lock()):
-            if (block := self._blocks.get(number)) is None:
+            if number not in self._blocks:
                 end = self.size - number * _BLOCK
                 block = b"".join(self._fetch(max(0, end - _BLOCK), end))
-                with self._guard:
-                    if len(self._blocks) >= _BLOCKS_KEPT:
-                        del self._blocks[next(iter(self._blocks))]
-                    self._blocks[number] = block
-            return block
+                self._blocks[number] = self._remote.spool.keep(block)
+            return self._blocks[number]
 
     def _ask_size(self) -> int:
         response, size = self._request(0, 1)
